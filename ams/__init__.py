@@ -1,0 +1,44 @@
+"""Wrap a costly per-cell routine, state a tolerance, and let a surrogate learn it in the run."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ams.compat.api import (
+    AMSCreateExecutor,
+    AMSDestroyExecutor,
+    AMSExecute,
+    AMSFinalize,
+    AMSInit,
+    AMSQueryModel,
+    AMSRegisterAbstractModel,
+)
+from ams.errors import AMSError
+from ams.executor.decorator import surrogate
+from ams.executor.executor import Executor
+from ams.model.export import export_mlp
+
+if TYPE_CHECKING:
+    from ams.store.store import Store
+
+__all__ = [
+    "AMSCreateExecutor",
+    "AMSDestroyExecutor",
+    "AMSError",
+    "AMSExecute",
+    "AMSFinalize",
+    "AMSInit",
+    "AMSQueryModel",
+    "AMSRegisterAbstractModel",
+    "Executor",
+    "Store",
+    "export_mlp",
+    "surrogate",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        # The store needs h5py and SQLAlchemy, which a rank should not pay for.
+        if name == "Store":
+            return importlib.import_module("ams.store.store").Store
+        raise AttributeError(f"module 'ams' has no attribute {name!r}")

@@ -1,0 +1,124 @@
+"""The executor behind functions and integer handles, in the style of LLNL AMS."""
+
+import itertools
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from ams.arrays import Array
+from ams.domain.tolerance import DEFAULT_RISK, Bound
+from ams.errors import InputError
+from ams.executor.executor import lay_out
+from ams.executor.pipeline import Physics
+from ams.executor.runner import Runner
+from ams.executor.terms import ModelPath, Terms
+from ams.settings import Settings
+
+
+@dataclass
+class _Library:
+    started: bool = False
+    models: dict[int, Terms] = field(default_factory=dict)
+    executors: dict[int, tuple[str, Runner]] = field(default_factory=dict)
+
+
+_library = _Library()
+_lock = threading.RLock()
+# Handles are never used twice, so a stale one is always noticed.
+_model_ids, _executor_ids = itertools.count(), itertools.count()
+
+
+def _started() -> _Library:
+    if not _library.started:
+        raise InputError("call AMSInit first")
+    return _library
+
+
+def _executor(handle: int) -> tuple[str, Runner]:
+    if found := _started().executors.get(handle):
+        return found
+    raise InputError(f"{handle!r} is not a live executor; get one from AMSCreateExecutor")
+
+
+def AMSInit() -> int:
+    """Start the library and return 0. A second call does nothing."""
+    Settings.from_environment()
+    _library.started = True
+    return 0
+
+
+def AMSFinalize() -> int:
+    """Destroy every executor, forget every model, and return 0. `AMSInit` may follow."""
+    with _lock:
+        for handle in list(_library.executors):
+            AMSDestroyExecutor(handle)
+        _library.models.clear()
+        _library.started = False
+    return 0
+
+
+def AMSRegisterAbstractModel(
+    domain_name: str,
+    threshold: float | None = None,
+    surrogate_path: ModelPath | None = None,
+    store_data: bool = True,
+    *,
+    rtol: Bound | None = None,
+    atol: Bound = 0.0,
+    risk: float = DEFAULT_RISK,
+) -> int:
+    """Describe a domain and return its id. For a known domain, the other arguments are ignored."""
+    with _lock:
+        model = AMSQueryModel(domain_name)
+        if model < 0:
+            terms = Terms.of(domain_name, rtol, atol, risk, surrogate_path, threshold, store_data)
+            model = next(_model_ids)
+            _library.models[model] = terms
+        return model
+
+
+def AMSQueryModel(domain_name: str) -> int:
+    """The id of a registered domain, or -1."""
+    models = list(_started().models.items())
+    return next((model for model, terms in models if terms.domain == domain_name), -1)
+
+
+def AMSCreateExecutor(
+    model: int, process_id: int | None = None, world_size: int | None = None
+) -> int:
+    """Return a handle for `AMSExecute`. Rank and world size are detected unless given."""
+    with _lock:
+        terms = _started().models.get(model)
+        if terms is None:
+            raise InputError(f"{model!r} is not a model; get one from AMSRegisterAbstractModel")
+        settings = Settings.from_environment()
+        rank = settings.rank if process_id is None else int(process_id)
+        ranks = max(settings.ranks, rank + 1) if world_size is None else int(world_size)
+        if not 0 <= rank < ranks:
+            raise InputError(f"process_id must be from 0 to {ranks - 1}, but got {rank}")
+        handle = next(_executor_ids)
+        runner = Runner(terms, replace(settings, rank=rank, ranks=ranks))
+        _library.executors[handle] = (terms.domain, runner)
+        return handle
+
+
+def AMSExecute(
+    executor: int,
+    physics: Physics,
+    ins: Sequence[Array] = (),
+    inouts: Sequence[Array] = (),
+    outs: Sequence[Array] = (),
+    *,
+    row_dims: int = 1,
+) -> None:
+    """The same as `Executor.execute`."""
+    domain, runner = _executor(executor)
+    runner.run(physics, lay_out(domain, physics, ins, inouts, outs, row_dims))
+
+
+def AMSDestroyExecutor(executor: int) -> None:
+    """Deliver an executor's rows and free it."""
+    with _lock:
+        _, runner = _executor(executor)
+        del _library.executors[executor]
+    runner.close()

@@ -1,0 +1,1 @@
+"""What describes a wrapped routine: its name, its fields, its tolerance and its rows."""

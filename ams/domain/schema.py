@@ -1,0 +1,113 @@
+"""The fields of a domain, and the columns that they become."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ams.errors import InputError
+
+MAX_COLUMNS = 4096
+
+
+@dataclass(frozen=True)
+class Field:
+    """One array of a call. `shape` leaves out the row axes."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Model input is `ins` then `inouts`; model output is `outs` then `inouts`.
+
+    `context` is a digest of the arguments that a wrapped function takes beside its fields.
+    `flat` marks data or a model whose columns came without a division into fields.
+    """
+
+    ins: tuple[Field, ...]
+    inouts: tuple[Field, ...]
+    outs: tuple[Field, ...]
+    context: str = ""
+    flat: bool = False
+
+    def __post_init__(self) -> None:
+        for side, width in (("input", self.n_inputs), ("output", self.n_outputs)):
+            if not 1 <= width <= MAX_COLUMNS:
+                raise InputError(
+                    f"a domain takes 1 to {MAX_COLUMNS} {side} columns, but got {width}"
+                )
+
+    @classmethod
+    def of_columns(cls, inputs: int, outputs: int) -> "Schema":
+        """The schema of two plain matrices."""
+        ins, outs = Field("inputs", (inputs,), "float64"), Field("outputs", (outputs,), "float64")
+        return cls((ins,), (), (outs,), flat=True)
+
+    @classmethod
+    def from_json(cls, data: Any) -> "Schema":
+        """The inverse of `dataclasses.asdict`."""
+
+        def field(item: Any) -> Field:
+            shape = tuple(item["shape"])
+            if len(shape) > 32 or not all(type(n) is int and 0 <= n <= MAX_COLUMNS for n in shape):
+                raise InputError(f"a field cannot have the shape {shape[:33]}")
+            return Field(str(item["name"]), shape, str(item["dtype"]))
+
+        ins, inouts, outs = (tuple(map(field, data[kind])) for kind in ("ins", "inouts", "outs"))
+        return cls(ins, inouts, outs, str(data["context"]), bool(data["flat"]))
+
+    @property
+    def inputs(self) -> tuple[Field, ...]:
+        return self.ins + self.inouts
+
+    @property
+    def outputs(self) -> tuple[Field, ...]:
+        return self.outs + self.inouts
+
+    @cached_property
+    def n_inputs(self) -> int:
+        return sum(field.width for field in self.inputs)
+
+    @cached_property
+    def n_outputs(self) -> int:
+        return sum(field.width for field in self.outputs)
+
+    def output_names(self) -> list[str]:
+        """A name for each output column."""
+        return [
+            field.name if field.width == 1 else f"{field.name}[:, {column}]"
+            for field in self.outputs
+            for column in range(field.width)
+        ]
+
+    def difference(self, known: "Schema") -> str | None:
+        """How these fields depart from `known`, in words. Names and dtypes may differ."""
+        if self.flat or known.flat:
+            sides = (
+                ("input", self.inputs, self.n_inputs, known.n_inputs),
+                ("output", self.outputs, self.n_outputs, known.n_outputs),
+            )
+            for side, fields, came, wanted in sides:
+                if came != wanted:
+                    names = ", ".join(field.name for field in fields)
+                    return f"the {side} fields ({names}) have {came} columns, not {wanted}"
+            return None
+        for kind in ("ins", "inouts", "outs"):
+            ours, theirs = getattr(self, kind), getattr(known, kind)
+            if len(ours) != len(theirs):
+                return f"{kind} has {len(ours)} fields, not {len(theirs)}"
+            for field, other in zip(ours, theirs, strict=True):
+                if field.width != other.width:
+                    return f"{field.name} has {field.width} columns, not {other.width}"
+        return None
+
+    def same_context(self, known: "Schema") -> bool:
+        """Whether the arguments beside the fields are the ones that `known` was made with."""
+        return self.flat or known.flat or self.context == known.context

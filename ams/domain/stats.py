@@ -1,0 +1,59 @@
+"""What happened to the rows of a domain."""
+
+from dataclasses import dataclass, field, fields
+
+
+@dataclass(slots=True)
+class Stats:
+    """Counts since an executor was made. `stats["rows"]` is the same as `stats.rows`."""
+
+    calls: int = 0
+    rows: int = 0
+    surrogate_rows: int = 0
+    physics_rows: int = 0
+
+    # Why rows went to the physics. With `audits`, these add up to `physics_rows`.
+    no_model: int = 0
+    not_finite: int = 0
+    novel: int = 0
+    uncertain: int = 0
+    recomputed: int = 0  # after a failed audit
+    bypassed: int = 0  # the arguments beside the fields had changed
+
+    audits: int = 0
+    violations: int = 0
+    # An audit at rate q stands for 1/q rows. These are the sum of those weights and of their
+    # squares over the violations, and the largest weight that any audit could have had.
+    violation_weight: float = 0.0
+    violation_weight_squares: float = 0.0
+    max_weight: float = 0.0
+
+    dropped: int = 0  # rows that could not be handed to the transport
+    physics_seconds: float = 0.0
+    total_seconds: float = 0.0
+    models: list[int] = field(default_factory=list)  # versions used; 0 is a model given by path
+    withdrawn: list[int] = field(default_factory=list)
+
+    def __getitem__(self, name: str) -> object:
+        return {item.name: getattr(self, item.name) for item in fields(self)}[name]
+
+    @property
+    def share(self) -> float:
+        """The part of the rows that the surrogate answered."""
+        return self.surrogate_rows / self.rows if self.rows else 0.0
+
+    @property
+    def seconds_per_row(self) -> float:
+        """What the physics has cost."""
+        return self.physics_seconds / self.physics_rows if self.physics_rows else 0.0
+
+    def merge(self, other: "Stats") -> None:
+        """Add the counts of `other` to these."""
+        for item in fields(self):
+            ours, theirs = getattr(self, item.name), getattr(other, item.name)
+            if isinstance(ours, list):
+                setattr(self, item.name, sorted({*ours, *theirs}))
+            elif item.name == "max_weight":
+                self.max_weight = max(ours, theirs)
+            else:
+                setattr(self, item.name, ours + theirs)

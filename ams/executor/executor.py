@@ -1,0 +1,96 @@
+"""The executor, for physics that writes into arrays."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from ams.arrays import Array
+from ams.domain.stats import Stats
+from ams.domain.tolerance import DEFAULT_RISK, Bound
+from ams.errors import InputError
+from ams.executor.layout import LayoutTransform, TensorBundle, check_row_dims
+from ams.executor.pipeline import Physics, Policy
+from ams.executor.runner import Runner
+from ams.executor.terms import ModelPath, Terms, in_domain
+from ams.settings import Settings
+
+
+class Executor:
+    """Answers the rows of one domain with a surrogate where it is sure, else with the physics.
+
+    State a tolerance (`rtol`, `atol`: one number or one for each output; `risk`: the share of
+    the surrogate's answers that may miss it), or give a `model` file and a raw `threshold`.
+    `row_dims` is the number of leading axes that index the rows. Any thread may call it.
+    """
+
+    def __init__(
+        self,
+        domain: str,
+        rtol: Bound | None = None,
+        atol: Bound = 0.0,
+        risk: float = DEFAULT_RISK,
+        *,
+        model: ModelPath | None = None,
+        threshold: float | None = None,
+        row_dims: int = 1,
+        policy: Policy | None = None,
+    ) -> None:
+        terms = Terms.of(domain, rtol, atol, risk, model, threshold)
+        self._domain, self._row_dims = domain, check_row_dims(row_dims)
+        self._runner = Runner(terms, Settings.from_environment(), policy)
+
+    def execute(
+        self,
+        physics: Physics,
+        ins: Sequence[Array] = (),
+        inouts: Sequence[Array] = (),
+        outs: Sequence[Array] = (),
+        *,
+        row_dims: int | None = None,
+    ) -> None:
+        """Fill `outs` and update `inouts`.
+
+        `physics(ins, inouts, outs)` gets lists of `[M, ...]` arrays, for all rows or for some,
+        and writes in place. It must be pure, and treat each row on its own.
+        """
+        axes = self._row_dims if row_dims is None else row_dims
+        self._runner.run(physics, lay_out(self._domain, physics, ins, inouts, outs, axes))
+
+    def stats(self) -> Stats:
+        """What has happened to this executor's rows, in this process."""
+        return self._runner.stats()
+
+    def close(self) -> None:
+        """Deliver the collected rows and free the buffers. Exit does this too."""
+        self._runner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def lay_out(
+    domain: str,
+    physics: Physics,
+    ins: Sequence[Array],
+    inouts: Sequence[Array],
+    outs: Sequence[Array],
+    row_dims: int,
+) -> LayoutTransform:
+    """Check the arguments of a call."""
+    try:
+        if not callable(physics):
+            raise InputError(f"the physics must be callable, but is {type(physics).__name__}")
+        fields = TensorBundle(_listed("ins", ins), _listed("inouts", inouts), _listed("outs", outs))
+        return LayoutTransform(fields, check_row_dims(row_dims))
+    except InputError as error:
+        raise in_domain(domain, error) from None
+
+
+def _listed(kind: str, fields: Sequence[Array] | None) -> list[Array]:
+    if isinstance(fields, np.ndarray) or not (fields is None or hasattr(fields, "__iter__")):
+        raise InputError(f"{kind} must be a list of arrays, but is {type(fields).__name__}")
+    return [] if fields is None else list(fields)

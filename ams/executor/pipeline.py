@@ -1,0 +1,71 @@
+"""The parts that a call is put together from. They are provisional, and may be fused."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from ams.arrays import Array
+from ams.domain.rows import Rows
+from ams.executor.layout import LayoutTransform, TensorBundle
+from ams.executor.serving import Serving
+from ams.executor.workspace import Workspace
+
+Physics = Callable[[list[Array], list[Array], list[Array]], object]
+
+_NONE = np.empty(0, np.intp)
+
+
+@dataclass(slots=True)
+class Batch:
+    """Rows of a call that go to the physics together."""
+
+    index: Array
+    fields: TensorBundle
+    inputs: Array | None  # a copy from before the physics ran, if the rows are to be stored
+
+
+@dataclass(slots=True)
+class EvalContext:
+    """The state of one call, which the actions fill in."""
+
+    physics: Physics
+    layout: LayoutTransform
+    workspace: Workspace
+    serving: Serving | None
+    collecting: bool
+    began: int  # in ns since 1970
+
+    answers: list[Array] = field(default_factory=list)  # one for each output, in the workspace
+    verdicts: Array = field(default_factory=lambda: _NONE)
+    misses: int = 0
+    rate: float = 0.0
+    drawn: Array | None = None
+    batches: list[Batch] = field(default_factory=list)
+    audits: int = 0
+    violations: int = 0
+    failed: bool = False
+    physics_seconds: float = 0.0
+    collected: list[Rows] = field(default_factory=list)
+
+
+Action = Callable[[EvalContext], None]
+
+
+class Pipeline:
+    """Actions, run in order."""
+
+    def __init__(self, *actions: Action) -> None:
+        self.actions = actions
+
+    def run(self, context: EvalContext) -> None:
+        for action in self.actions:
+            action(context)
+
+
+class Policy(Protocol):
+    """Puts the actions together."""
+
+    def make_pipeline(self, *, with_model: bool) -> Pipeline:
+        """The steps of a call that has a model, or of one that has none."""

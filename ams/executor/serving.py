@@ -1,0 +1,57 @@
+"""Which model answers an executor's calls."""
+
+import logging
+import threading
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ams.domain.schema import Schema
+from ams.domain.tolerance import Tolerance
+from ams.executor.audit import Auditor
+from ams.link.channel import Offer
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Audits:
+    """What judges a model. `lock` guards the auditor."""
+
+    tolerance: Tolerance
+    auditor: Auditor
+    random: np.random.Generator
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+@dataclass(frozen=True)
+class Serving:
+    """A model in use. Without a tolerance there are no audits."""
+
+    domain: str
+    offer: Offer
+    threshold: float
+    audits: Audits | None
+
+    def withdraw(self, audits: int, violations: int) -> None:
+        """Stop every executor of the process from using this model."""
+        if not self.offer.withdrawn:
+            self.offer.withdrawn = True
+            log.warning(
+                "%s: model %d failed its audits (%d of the last %d violated) and is withdrawn",
+                *(self.domain, self.offer.version, violations, audits),
+            )
+
+
+def objection(offer: Offer, schema: Schema, wanted: Tolerance | None) -> str | None:
+    """Why a published model must not answer these calls, if there is a reason."""
+    model = offer.model
+    if difference := schema.difference(model.schema):
+        return f"it was made for other fields: here {difference}"
+    if not schema.same_context(model.schema):
+        return "it was made with other arguments"
+    if wanted and (model.threshold is None or not model.tolerance):
+        return "it is not calibrated"
+    if wanted and model.tolerance and not model.tolerance.covers(wanted):
+        return "it was calibrated for a looser tolerance"
+    return None

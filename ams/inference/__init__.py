@@ -1,0 +1,1 @@
+"""Predict-and-gate: the native kernel, its NumPy twin, and the interface that they share."""

@@ -1,0 +1,7 @@
+#ifdef __x86_64__
+#define PREDICT predict_avx512
+#define TARGET __attribute__((target("avx512f,avx512dq,avx512vl,avx512bw,avx2,fma")))
+#define LANES 16
+#define DEPTH 4
+#include "predict.h"
+#endif

@@ -1,0 +1,6 @@
+/* 128-bit vectors, which the compiler maps to SSE2 or NEON. */
+#define PREDICT predict_portable
+#define TARGET
+#define LANES 4
+#define DEPTH 2
+#include "predict.h"

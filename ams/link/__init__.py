@@ -1,0 +1,1 @@
+"""A rank's background work: rows and reports out, models in."""

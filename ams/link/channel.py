@@ -1,0 +1,84 @@
+"""What a process knows of one domain: the model on offer, and the counts to report."""
+
+import logging
+from dataclasses import dataclass
+
+from ams.domain.schema import Schema
+from ams.domain.stats import Stats
+from ams.errors import AMSError
+from ams.inference.backend import Backend, open_backend
+from ams.link.outbox import Outbox, Sender
+from ams.model.file import decode_model
+from ams.model.network import Model
+from ams.transport.interface import Transport
+from ams.transport.messages import Origin
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Offer:
+    """A model that is ready to run. Once `withdrawn`, no executor of the process uses it."""
+
+    version: int
+    model: Model
+    backend: Backend
+    withdrawn: bool = False
+
+
+class Channel:
+    """Calls read `offer` and `schema`, which the link's thread replaces."""
+
+    def __init__(self, domain: str) -> None:
+        self.domain = domain
+        self.offer: Offer | None = None
+        self.schema: Schema | None = None
+        self.senders: list[Sender] = []
+        self._sequence = 0
+        self._last_problem = ""
+        self._origin: Origin | None = None
+        self._retired = Stats()
+        self._reported = Stats()
+
+    def refresh(self, transport: Transport, *, load: bool) -> None:
+        """Take up a new publication. If it is unusable, the old model goes on serving."""
+        try:
+            publication = transport.latest(self.domain, self._sequence)
+            if publication is None:
+                return
+            self._sequence, self.schema = publication.sequence, publication.schema
+            if not (publication.version and load):
+                self.offer = None
+                return
+            model = decode_model(publication.model)
+            self.offer = Offer(publication.version, model, open_backend(model))
+        except (AMSError, OSError) as error:
+            if str(error) != self._last_problem:
+                log.warning("%s: cannot use the published model: %s", self.domain, error)
+            self._last_problem = str(error)
+
+    def retire(self, sender: Sender) -> None:
+        """Keep the counts of an executor that has closed."""
+        self.senders.remove(sender)
+        self._origin = sender.origin or self._origin
+        self._retired.merge(sender.stats)
+
+    def totals(self) -> tuple[Origin | None, Stats]:
+        """The counts of all the domain's executors, open or closed."""
+        total = Stats()
+        total.merge(self._retired)
+        for sender in self.senders:
+            self._origin = sender.origin or self._origin
+            total.merge(sender.stats)
+        return self._origin, total
+
+    def report(self, outbox: Outbox, origin: Origin | None, total: Stats) -> None:
+        """Send `totals`, unless they are the ones sent last."""
+        if origin and total != self._reported and outbox.report(origin, total):
+            self._reported = total
+
+    def forget_counts(self) -> None:
+        """After a fork: the parent reports what happened before it."""
+        self._retired, self._reported = Stats(), Stats()
+        for sender in self.senders:
+            sender.stats = Stats()

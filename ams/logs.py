@@ -1,0 +1,59 @@
+"""Sets up the `ams` logger from `AMS_LOG_LEVEL`, `AMS_LOG_DIR` and `AMS_LOG_PREFIX`."""
+
+import logging
+import os
+import socket
+from functools import lru_cache
+from pathlib import Path
+
+from ams.settings import detect_rank
+
+_LEVELS = ("debug", "info", "warning", "error")
+_HANDLER_NAME = "ams-environment"
+
+log = logging.getLogger("ams")
+
+
+def configure_logging() -> None:
+    """Apply the environment. With none of it set, logging is left to the application."""
+    variables = (os.environ.get(f"AMS_LOG_{name}", "") for name in ("LEVEL", "DIR", "PREFIX"))
+    _configure(*variables, detect_rank())
+
+
+@lru_cache(maxsize=1)
+def _configure(level: str, folder: str, prefix: str, rank: int) -> None:
+    for old in [handler for handler in log.handlers if handler.name == _HANDLER_NAME]:
+        log.removeHandler(old)
+        log.setLevel(logging.NOTSET)
+        old.close()
+    if not (level or folder or prefix):
+        return
+
+    host = socket.gethostname()
+    handler: logging.Handler = logging.StreamHandler()
+    problems = []
+    if folder or prefix:
+        path = Path(folder) / _file_name(prefix or "ams", host, rank)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            handler = logging.FileHandler(path, encoding="utf-8")
+        except OSError as error:
+            problems.append(f"cannot write the log to {path}: {error.strerror}")
+    word = level.strip().lower() or "warning"
+    if word not in _LEVELS:
+        problems.append(f"AMS_LOG_LEVEL is {level!r}, but must be {', '.join(_LEVELS)}")
+        word = "warning"
+
+    handler.name = _HANDLER_NAME
+    handler.setFormatter(
+        logging.Formatter(f"[AMS:%(levelname)s:{host}:{rank}:%(process)d] %(asctime)s %(message)s")
+    )
+    log.addHandler(handler)
+    log.setLevel(word.upper())
+    for problem in problems:
+        log.warning("%s", problem)
+
+
+def _file_name(prefix: str, host: str, rank: int) -> str:
+    name = prefix.replace("<RID>", f".{host}.{rank}").replace("<PID>", f".{host}.{os.getpid()}")
+    return f"{name}.log" if name != prefix else f"{prefix}.{host}.{rank}.log"

@@ -1,0 +1,1 @@
+"""The native model: what it holds, and its file."""

@@ -1,0 +1,128 @@
+"""The model file: safetensors, so data and never code."""
+
+import json
+import zlib
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from ams.arrays import Array
+from ams.domain.schema import Schema
+from ams.domain.tolerance import tolerance_from_json
+from ams.errors import FormatError
+from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Activation, Gate, Layer, Model
+
+FORMAT_VERSION = 1
+MAX_MODEL_BYTES = 1 << 28
+
+
+def encode_model(model: Model) -> bytes:
+    """The bytes of the model's file."""
+    tensors = {"inputs": _matrix(model.inputs), "outputs": _matrix(model.outputs)}
+
+    def chain(name: str, layers: Iterable[Layer]) -> list[tuple[str, float]]:
+        described = []
+        for index, layer in enumerate(layers):
+            tensors[f"{name}.{index}.weight"] = np.ascontiguousarray(layer.weight)
+            tensors[f"{name}.{index}.bias"] = np.ascontiguousarray(layer.bias)
+            described.append((layer.activation.name.lower(), layer.parameter))
+        return described
+
+    gate = model.gate and {
+        "critic": chain("critic", model.gate.critic),
+        "whitening": chain("whitening", [model.gate.whitening]),
+        "limit": model.gate.limit,
+        "gain": model.gate.gain,
+    }
+    description = json.dumps(
+        {
+            "schema": asdict(model.schema),
+            "layers": chain("layers", model.layers),
+            "gate": gate,
+            "threshold": model.threshold,
+            "tolerance": model.tolerance and asdict(model.tolerance),
+            "card": model.card,
+        }
+    )
+    metadata = {
+        "ams_format": str(FORMAT_VERSION),
+        "ams_model": description,
+        "ams_checksum": _checksum(description, tensors),
+    }
+    return safetensors.numpy.save(tensors, metadata)
+
+
+def decode_model(data: bytes) -> Model:
+    """Read and check the bytes of a model's file."""
+    try:
+        tensors = safetensors.numpy.load(data)
+        header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+        metadata = header.get("__metadata__") or {}
+        if "ams_format" not in metadata:
+            raise FormatError("it holds tensors but no AMS model; make one with ams.export_mlp")
+        if metadata["ams_format"] != str(FORMAT_VERSION):
+            raise FormatError(
+                f"it has model format {metadata['ams_format']!r}, and this version of AMS reads "
+                f"format {FORMAT_VERSION}"
+            )
+        if metadata["ams_checksum"] != _checksum(metadata["ams_model"], tensors):
+            raise FormatError("its checksum does not match, so the file is damaged")
+        return _assemble(json.loads(metadata["ams_model"]), tensors)
+    except (safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
+        raise FormatError(f"it is damaged or not a native model file ({error})") from None
+
+
+def read_model(path: Path) -> Model:
+    """Load a model's file; the error names the file."""
+    try:
+        if path.stat().st_size > MAX_MODEL_BYTES:
+            raise FormatError(f"it is larger than the limit of {MAX_MODEL_BYTES >> 20} MiB")
+        return decode_model(path.read_bytes())
+    except (OSError, FormatError) as error:
+        raise FormatError(f"cannot load the model {path}: {error}") from None
+
+
+def _assemble(description: Any, tensors: dict[str, Array]) -> Model:
+    def chain(name: str, described: Any) -> tuple[Layer, ...]:
+        return tuple(
+            Layer(
+                tensors[f"{name}.{index}.weight"],
+                tensors[f"{name}.{index}.bias"],
+                Activation[str(activation).upper()],
+                float(parameter),
+            )
+            for index, (activation, parameter) in enumerate(described)
+        )
+
+    schema = Schema.from_json(description["schema"])
+    gate, threshold = description["gate"], description["threshold"]
+    if gate is not None:
+        (whitening,) = chain("whitening", gate["whitening"])
+        critic = chain("critic", gate["critic"])
+        gate = Gate(critic, whitening, float(gate["limit"]), float(gate["gain"]))
+    return Model(
+        schema=schema,
+        inputs=tensors["inputs"].astype("<f8").view(INPUT_COLUMN).ravel(),
+        outputs=tensors["outputs"].astype("<f8").view(OUTPUT_COLUMN).ravel(),
+        layers=chain("layers", description["layers"]),
+        gate=gate,
+        threshold=None if threshold is None else float(threshold),
+        tolerance=tolerance_from_json(description["tolerance"], schema),
+        card=dict(description["card"]),
+    )
+
+
+def _matrix(table: Array) -> Array:
+    return np.ascontiguousarray(table).view("<f8").reshape(len(table), -1)
+
+
+def _checksum(description: str, tensors: dict[str, Array]) -> str:
+    crc = zlib.crc32(description.encode())
+    for name in sorted(tensors):
+        crc = zlib.crc32(tensors[name].tobytes(), crc)
+    return f"{crc:08x}"

@@ -1,0 +1,124 @@
+"""A native model as plain data. docs/formats.md defines what it computes."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from ams.arrays import Array
+from ams.domain.schema import Schema
+from ams.domain.tolerance import Tolerance
+from ams.errors import FormatError
+
+MAX_WIDTH = 8192
+MAX_LAYERS = 64
+
+
+class Activation(IntEnum):
+    """The numbers are shared with csrc/network.h."""
+
+    NONE = 0
+    SILU = 1
+    LEAKY_RELU = 2  # `parameter` is the slope; 0 gives a ReLU
+    TANH = 3
+    SIGMOID = 4
+    GELU = 5
+    GELU_TANH = 6
+    SOFTPLUS = 7  # `parameter` is beta
+    ELU = 8  # `parameter` is alpha
+
+
+class Warp(IntEnum):
+    """How a column is bent before it is scaled. The numbers are shared with csrc/network.h."""
+
+    NONE = 0
+    LOG = 1  # log(x / unit)
+    ASINH = 2  # asinh(x / unit)
+
+
+# Rows of float64 tables, in the order of the structs in csrc/network.h.
+_SCALING = [(name, "<f8") for name in ("warp", "unit", "shift", "scale")]
+# `low` and `high` bound the raw value.
+INPUT_COLUMN = np.dtype([*_SCALING, ("low", "<f8"), ("high", "<f8")])
+# The network predicts the change from input column `base`, unless that is -1. `whole` rounds.
+OUTPUT_COLUMN = np.dtype([*_SCALING, ("base", "<f8"), ("whole", "<f8")])
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`activation(weight @ x + bias)`, in float32."""
+
+    weight: Array
+    bias: Array
+    activation: Activation = Activation.NONE
+    parameter: float = 0.0
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Scores a row from the last hidden layer.
+
+    `critic` predicts the log of the error in units of the tolerance. The sum of the squares
+    that `whitening` gives is the leverage: above `limit` the row is novel, and above 1 the
+    score grows by `gain * log(leverage)`.
+    """
+
+    critic: tuple[Layer, ...]
+    whitening: Layer
+    limit: float
+    gain: float
+
+
+@dataclass(frozen=True)
+class Model:
+    """Without a `gate`, the last layer has one more output, which is the score."""
+
+    schema: Schema
+    inputs: Array
+    outputs: Array
+    layers: tuple[Layer, ...]
+    gate: Gate | None = None
+    threshold: float | None = None
+    tolerance: Tolerance | None = None
+    card: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        n_in, n_out = self.schema.n_inputs, self.schema.n_outputs
+        _require(self.inputs.shape == (n_in,), "the input transforms do not fit the fields")
+        _require(self.outputs.shape == (n_out,), "the output transforms do not fit the fields")
+        for table in (self.inputs, self.outputs):
+            _require(np.isin(table["warp"], list(Warp)).all(), "a transform is unknown")
+        bases = np.isin(self.outputs["base"], np.arange(-1, n_in))
+        _require(bases.all(), "an output builds on an input that does not exist")
+        _check_chain(self.layers, n_in, n_out + (self.gate is None))
+        if self.gate:
+            hidden = self.layers[-1].weight.shape[1]
+            _check_chain(self.gate.critic, hidden, 1)
+            _check_chain((self.gate.whitening,), hidden, self.gate.whitening.bias.size)
+
+
+def plain_columns(dtype: np.dtype[Any], count: int) -> Array:
+    """Transforms that change nothing and bound nothing."""
+    table = np.empty(count, dtype)
+    table[:] = (Warp.NONE, 1, 0, 1, *((-np.inf, np.inf) if dtype == INPUT_COLUMN else (-1, 0)))
+    return table
+
+
+def _require(holds: object, problem: str) -> None:
+    if not holds:
+        raise FormatError(problem)
+
+
+def _check_chain(layers: tuple[Layer, ...], width: int, last: int) -> None:
+    _require(1 <= len(layers) <= MAX_LAYERS, f"a network has 1 to {MAX_LAYERS} layers")
+    for index, layer in enumerate(layers):
+        size = layer.bias.size
+        _require(
+            layer.weight.shape == (size, width) and layer.bias.ndim == 1,
+            f"layer {index} has weights of shape {layer.weight.shape}, but gets {width} values",
+        )
+        _require(1 <= size <= MAX_WIDTH, f"layer {index} is {size} wide; the limit is {MAX_WIDTH}")
+        _require(layer.weight.dtype == layer.bias.dtype == np.float32, "weights must be float32")
+        width = size
+    _require(width == last, f"the network gives {width} values, but must give {last}")

@@ -1,0 +1,1 @@
+"""Shards, models and their catalog. Ranks never import this."""

@@ -1,0 +1,129 @@
+"""A store as the services write to it: files first, then the catalog."""
+
+import fcntl
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ams.domain.names import folder_name
+from ams.domain.rows import Reason
+from ams.errors import FormatError, StoreError
+from ams.files import write_whole
+from ams.model.file import decode_model, encode_model, read_model
+from ams.model.network import Model
+from ams.store.catalog import Catalog, Domain, Entry, EntryType, Transaction
+from ams.store.shard import Shard, write_shard
+from ams.transport.directory import DirectoryTransport
+from ams.transport.messages import Origin, Publication
+
+
+class Archive:
+    """The folders and the catalog of a store, which is created on first use."""
+
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self.root = Path(root).absolute()
+        try:
+            for type in EntryType:
+                (self.root / type).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise StoreError(f"cannot create a store at {self.root}: {error.strerror}") from None
+        self.catalog = Catalog(self.root)
+        self.directory = DirectoryTransport(self.root)
+
+    def domain(self, name: str) -> Domain:
+        with self.catalog.reading() as catalog:
+            known = catalog.domains()
+        if name not in known:
+            others = f"it has {', '.join(map(repr, known))}" if known else "it is empty"
+            raise StoreError(f"the store {self.root} has no domain {name!r}; {others}")
+        return known[name]
+
+    def work_folder(self, domain: str) -> Path:
+        """The trainer's files for a domain. Losing them costs only time."""
+        return self.root / "work" / folder_name(domain)
+
+    def register(self, origin: Origin) -> str | None:
+        """Make a domain known to the catalog and the ranks, or say why it conflicts."""
+        with self.catalog.writing() as catalog:
+            conflict = catalog.register(origin)
+            if not conflict and not self.directory.last_sequence(origin.domain):
+                # The lowest sequence number, so that this never displaces a model.
+                schema = catalog.domains(origin.domain)[origin.domain].schema
+                self.directory.publish(Publication(1, origin.domain, schema))
+        return conflict
+
+    def commit_shard(self, shard: Shard, type: EntryType = EntryType.CANDIDATES) -> Entry | None:
+        """Store the rows of a registered domain, less those of frames that are stored already."""
+        while len(shard.rows):
+            name = f"{time.time_ns():020}-{uuid.uuid4().hex[:12]}.h5"
+            path = self.root / type / folder_name(shard.origin.domain) / name
+            write_shard(path, shard)
+            with self.catalog.writing() as catalog:
+                known = catalog.known_frames(shard.frames)
+                if not known:
+                    catalog.add_frames(shard.frames)
+                    return list_shard(catalog, shard, type, path)
+            path.unlink()
+            shard = shard.without(known)
+        return None
+
+    def add_model(self, domain: str, model: Model, metadata: dict[str, Any]) -> Entry:
+        """Store a model of a registered domain under the next version."""
+        with self.catalog.writing() as catalog:
+            version = catalog.claim_version(domain, EntryType.MODELS)
+            card = {"domain": domain, "version": version, "metadata": metadata}
+            path = self.root / EntryType.MODELS / folder_name(domain) / f"{version:06}.safetensors"
+            write_whole(path, encode_model(replace(model, card=card)))
+            return catalog.add_entry(domain, EntryType.MODELS, version, path, metadata)
+
+    def publish(self, domain: str, entry: Entry | None) -> None:
+        """Put a model into use everywhere, or take the one in use out of it."""
+        sequence = max(time.time_ns(), self.directory.last_sequence(domain) + 1)
+        publication = Publication(sequence, domain, self.domain(domain).schema)
+        if entry:
+            model = encode_model(read_model(entry.path))
+            publication = replace(publication, version=entry.version, model=model)
+        self.directory.publish(publication)
+
+    def model_in_use(self, domain: str) -> Model | None:
+        """The published model, unless there is none or no rank could read it."""
+        try:
+            publication = self.directory.latest(domain)
+            return decode_model(publication.model) if publication and publication.version else None
+        except FormatError:
+            return None
+
+    def quarantine(self, data: bytes, reason: str) -> None:
+        """Keep what cannot be stored, beside a text file that says why."""
+        path = self.root / "quarantine" / f"{time.time_ns():020}-{uuid.uuid4().hex[:12]}.frame"
+        write_whole(path.with_suffix(".txt"), f"{reason}\n".encode(errors="replace"))
+        write_whole(path, data)
+
+
+def list_shard(catalog: Transaction, shard: Shard, type: EntryType, path: Path) -> Entry:
+    """Enter a shard's file under the next version."""
+    domain = shard.origin.domain
+    misses = int(np.count_nonzero(shard.rows.provenance["reason"] != Reason.ACCEPTED))
+    version = catalog.claim_version(domain, type)
+    return catalog.add_entry(domain, type, version, path, shard.metadata, (len(shard.rows), misses))
+
+
+@contextmanager
+def holding(root: Path, role: str, busy: str, *, shared: bool = False) -> Iterator[None]:
+    """Hold one of a store's locks, or fail with `busy`. A lock ends with its process."""
+    (root / "locks").mkdir(parents=True, exist_ok=True)
+    with (root / "locks" / role).open("a+b") as file:
+        try:
+            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StoreError(f"{root}: {busy}") from None
+        except OSError:
+            pass  # some parallel file systems have no locks
+        yield

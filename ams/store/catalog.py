@@ -1,0 +1,262 @@
+"""The catalog: which files count, behind SQLAlchemy."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sql
+from sqlalchemy.exc import DBAPIError
+
+from ams.domain.schema import Schema
+from ams.domain.stats import Stats
+from ams.domain.tolerance import Tolerance, tolerance_from_json
+from ams.errors import InputError, StoreError
+from ams.store import tables
+from ams.transport.frame import FrameId
+from ams.transport.messages import Origin, Report, stats_from_json
+
+_LOCK_WAIT_SECONDS = 60
+
+
+class DamagedCatalog(StoreError):
+    """The catalog's file is not a sound database."""
+
+
+class EntryType(StrEnum):
+    """Staged rows, rows selected for training, and models. Each is also a folder."""
+
+    CANDIDATES = "candidates"
+    DATA = "data"
+    MODELS = "models"
+
+
+def entry_type(word: object) -> EntryType:
+    """The entry type that a user names."""
+    if word not in list(EntryType):
+        raise InputError(f"entry is {word!r}, but must be {', '.join(EntryType)}")
+    return EntryType(str(word))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A committed file. Versions count from 1 for each domain and type."""
+
+    domain: str
+    type: EntryType
+    version: int
+    path: Path
+    rows: int
+    metadata: dict[str, Any]
+    created: float
+
+
+@dataclass(frozen=True)
+class Domain:
+    name: str
+    schema: Schema
+    tolerance: Tolerance | None
+
+
+class Catalog:
+    """Hands out transactions. It holds no connection between them."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self.path = root / "catalog.sqlite"
+        # No WAL: it fails on shared file systems. The driver begins no transaction of its own.
+        self._engine = sql.create_engine(
+            sql.URL.create("sqlite", database=str(self.path)),
+            poolclass=sql.NullPool,
+            connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None},
+        )
+        with self._connect("BEGIN") as connection:
+            version = _format(connection)
+        if version is None:
+            with self._connect("BEGIN IMMEDIATE") as connection:
+                if (version := _format(connection)) is None:
+                    version = tables.FORMAT_VERSION
+                    tables.metadata.create_all(connection)
+                    connection.execute(tables.about.insert().values(format=version))
+        if version != tables.FORMAT_VERSION:
+            raise StoreError(
+                f"{self.path} has catalog format {version}, and this version of AMS reads "
+                f"format {tables.FORMAT_VERSION}"
+            )
+
+    @contextmanager
+    def reading(self) -> Iterator["Transaction"]:
+        with self._connect("BEGIN") as connection:
+            yield Transaction(connection, self._root)
+
+    @contextmanager
+    def writing(self) -> Iterator["Transaction"]:
+        """Writers take turns, so what one has read stays true until it commits."""
+        with self._connect("BEGIN IMMEDIATE") as connection:
+            yield Transaction(connection, self._root)
+
+    @contextmanager
+    def _connect(self, begin: str) -> Iterator[sql.Connection]:
+        try:
+            with self._engine.begin() as connection:
+                connection.exec_driver_sql(begin)
+                yield connection
+        except DBAPIError as error:
+            problem = f"cannot use the catalog {self.path}: {error.orig}"
+            if getattr(error.orig, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
+                raise DamagedCatalog(f"{problem}; `ams store rebuild` makes a new one") from None
+            raise StoreError(problem) from None
+
+
+def _format(connection: sql.Connection) -> int | None:
+    if not sql.inspect(connection).has_table(tables.about.name):
+        return None
+    return connection.scalar(sql.select(tables.about.c.format))
+
+
+class Transaction:
+    """Everything that is asked of the catalog or told to it."""
+
+    def __init__(self, connection: sql.Connection, root: Path) -> None:
+        self._execute, self._root = connection.execute, root
+
+    def domains(self, name: str | None = None) -> dict[str, Domain]:
+        query = tables.domains.select().order_by("name")
+        found = {}
+        for row in self._execute(query if name is None else query.filter_by(name=name)):
+            schema = Schema.from_json(row.schema)
+            found[row.name] = Domain(row.name, schema, tolerance_from_json(row.tolerance, schema))
+        return found
+
+    def register(self, origin: Origin) -> str | None:
+        """Make a domain known, or say how `origin` conflicts with what is known of it.
+
+        The tolerance is the latest run's, and the strictest within that run.
+        """
+        table, name, tolerance = tables.domains, origin.domain, origin.tolerance
+        known = self.domains(name).get(name)
+        if known is None:
+            self._execute(table.insert().values(name=name, schema=asdict(origin.schema), run=""))
+        elif difference := origin.schema.difference(known.schema):
+            return f"{difference} as in the store"
+        elif not origin.schema.same_context(known.schema):
+            return "the function had other arguments than the store knows it with"
+        if tolerance:
+            run = self._execute(sql.select(table.c.run).filter_by(name=name)).scalar()
+            if known and known.tolerance and origin.run and run == origin.run:
+                tolerance = tolerance.strictest(known.tolerance)
+            if not known or (tolerance, origin.run) != (known.tolerance, run):
+                change = table.update().filter_by(name=name)
+                self._execute(change.values(tolerance=asdict(tolerance), run=origin.run))
+        return None
+
+    def forget_domain(self, name: str) -> None:
+        for table in (tables.entries, tables.versions, tables.reports, tables.trainings):
+            self._execute(table.delete().filter_by(domain=name))
+        self._execute(tables.domains.delete().filter_by(name=name))
+
+    def entries(
+        self, domain: str | None = None, type: EntryType | None = None, after: int = 0
+    ) -> list[Entry]:
+        table = tables.entries
+        wanted = {key: value for key, value in (("domain", domain), ("type", type)) if value}
+        query = table.select().filter_by(**wanted).where(table.c.version > after)
+        return [
+            Entry(
+                r.domain,
+                EntryType(r.type),
+                r.version,
+                self._root / r.path,
+                r.rows,
+                r.metadata,
+                r.created,
+            )
+            for r in self._execute(query.order_by("domain", "type", "version"))
+        ]
+
+    def arrivals(self, domain: str, after: int) -> tuple[int, int]:
+        """Rows, and those of them that are not audits, in candidates above a version."""
+        c = tables.entries.c
+        query = sql.select(sql.func.sum(c.rows), sql.func.sum(c.misses)).where(
+            c.domain == domain, c.type == EntryType.CANDIDATES, c.version > after
+        )
+        rows, misses = self._execute(query).one()
+        return int(rows or 0), int(misses or 0)
+
+    def claim_version(self, domain: str, type: EntryType, found: int | None = None) -> int:
+        """The next version, or the one `found` in a file, which is then never given out."""
+        table, key = tables.versions, {"domain": domain, "type": type}
+        last: int = self._execute(sql.select(table.c.last).filter_by(**key)).scalar() or 0
+        version = found or last + 1
+        self._put(table, key, last=max(last, version))
+        return version
+
+    def add_entry(
+        self,
+        domain: str,
+        type: EntryType,
+        version: int,
+        path: Path,
+        metadata: dict[str, Any],
+        counts: tuple[int, int] = (0, 0),
+    ) -> Entry:
+        """`counts` are a shard's rows, and those of them that are not audits."""
+        entry = Entry(domain, type, version, path, counts[0], metadata, time.time())
+        values = asdict(entry) | {"path": path.relative_to(self._root).as_posix()}
+        self._execute(tables.entries.insert().values(**values, misses=counts[1]))
+        return entry
+
+    def remove_entry(self, entry: Entry) -> None:
+        key = {"domain": entry.domain, "type": entry.type, "version": entry.version}
+        self._execute(tables.entries.delete().filter_by(**key))
+
+    def known_frames(self, ids: Iterable[FrameId]) -> set[FrameId]:
+        by_producer = defaultdict(set)
+        for id in ids:
+            by_producer[id.producer].add(id.sequence)
+        c, known = tables.frames.c, set()
+        for producer, wanted in by_producer.items():
+            span = c.sequence.between(min(wanted), max(wanted))
+            found = self._execute(sql.select(c.sequence).where(c.producer == producer, span))
+            known |= {FrameId(producer, number) for number in wanted.intersection(found.scalars())}
+        return known
+
+    def add_frames(self, ids: Iterable[FrameId]) -> None:
+        if values := [id._asdict() for id in ids]:
+            self._execute(tables.frames.insert(), values)
+
+    def add_report(self, report: Report) -> None:
+        """Keep a report, unless a later one of its process came first."""
+        table, key = (
+            tables.reports,
+            {"domain": report.origin.domain, "producer": report.id.producer},
+        )
+        last = self._execute(sql.select(table.c.sequence).filter_by(**key)).scalar()
+        if last is None or last < report.id.sequence:
+            values = {"sequence": report.id.sequence, "run": report.origin.run}
+            self._put(table, key, **values, stats=asdict(report.stats))
+
+    def stats(self, run: str | None = None) -> dict[str, Stats]:
+        """The ranks' counts for each domain, summed over one run or over all."""
+        query = tables.reports.select().order_by("domain")
+        totals: dict[str, Stats] = defaultdict(Stats)
+        for row in self._execute(query if run is None else query.filter_by(run=run)):
+            totals[row.domain].merge(stats_from_json(row.stats))
+        return dict(totals)
+
+    def trainings(self) -> dict[str, Any]:
+        return {row.domain: row.state for row in self._execute(tables.trainings.select())}
+
+    def set_training(self, domain: str, state: Any) -> None:
+        self._put(tables.trainings, {"domain": domain}, state=state)
+
+    def forget_training(self, domain: str) -> None:
+        self._execute(tables.trainings.delete().filter_by(domain=domain))
+
+    def _put(self, table: sql.Table, key: dict[str, Any], **values: Any) -> None:
+        if not self._execute(table.update().filter_by(**key).values(**values)).rowcount:
+            self._execute(table.insert().values(**key, **values))

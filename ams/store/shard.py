@@ -1,0 +1,84 @@
+"""A shard: a closed HDF5 file of rows that describes itself."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from ams.domain.rows import Rows
+from ams.errors import FormatError
+from ams.files import replacing
+from ams.transport.frame import FrameId
+from ams.transport.messages import Origin
+
+FORMAT_VERSION = 1
+
+_FRAMES = np.dtype([("producer", "S32"), ("sequence", "<u8"), ("rows", "<u8")])
+
+
+@dataclass(frozen=True)
+class Shard:
+    """`frames` gives the id and the number of rows of each frame, in the order of the rows."""
+
+    origin: Origin
+    rows: Rows
+    frames: dict[FrameId, int] = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    def without(self, unwanted: set[FrameId]) -> "Shard":
+        """The same shard less the rows of some frames."""
+        keep = np.repeat([id not in unwanted for id in self.frames], list(self.frames.values()))
+        frames = {id: rows for id, rows in self.frames.items() if id not in unwanted}
+        return Shard(self.origin, self.rows[keep], frames, self.metadata)
+
+
+def write_shard(path: Path, shard: Shard) -> None:
+    """Write, fsync and rename. File locks are off, since many shared file systems lack them."""
+    with replacing(path) as draft, draft.open("w+b") as stream, h5py.File(stream, "w") as file:
+        file.attrs["ams_format"] = FORMAT_VERSION
+        file.attrs["origin"] = shard.origin.header.decode()
+        file.attrs["metadata"] = json.dumps(shard.metadata)
+        file["inputs"], file["outputs"] = shard.rows.inputs, shard.rows.outputs
+        file["provenance"] = shard.rows.provenance
+        file["frames"] = np.array([(*id, rows) for id, rows in shard.frames.items()], _FRAMES)
+
+
+@contextmanager
+def open_hdf5(path: Path) -> Iterator[Any]:
+    """Open any HDF5 file to read; what goes wrong with it becomes an error that names it."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            version = file.attrs.get("ams_format", FORMAT_VERSION)
+            if version != FORMAT_VERSION:
+                raise FormatError(
+                    f"it has shard format {version}, and this version of AMS reads "
+                    f"format {FORMAT_VERSION}"
+                )
+            yield file
+    except (OSError, LookupError, TypeError, ValueError, RuntimeError, FormatError) as error:
+        raise FormatError(f"cannot read {path}: {error}") from None
+
+
+def read_shard(path: Path) -> Shard:
+    with open_hdf5(path) as file:
+        return Shard(
+            Origin.from_header(file.attrs["origin"].encode()),
+            Rows(file["inputs"][:], file["outputs"][:], file["provenance"][:]),
+            _frames(file),
+            json.loads(file.attrs["metadata"]),
+        )
+
+
+def read_frame_ids(path: Path) -> set[FrameId]:
+    with open_hdf5(path) as file:
+        return set(_frames(file))
+
+
+def _frames(file: Any) -> dict[FrameId, int]:
+    listed = file["frames"][:].tolist()
+    return {FrameId(producer.decode(), sequence): rows for producer, sequence, rows in listed}

@@ -1,0 +1,77 @@
+"""The catalog's tables."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Double,
+    ForeignKey,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    Text,
+)
+
+FORMAT_VERSION = 1
+
+metadata = MetaData()
+
+
+def _domain() -> Column[str]:
+    return Column("domain", ForeignKey("domains.name"), primary_key=True)
+
+
+about = Table("about", metadata, Column("format", Integer, primary_key=True, autoincrement=False))
+
+domains = Table(
+    "domains",
+    metadata,
+    Column("name", String(255), primary_key=True),
+    Column("schema", JSON, nullable=False),
+    Column("tolerance", JSON),
+    Column("run", String(64), nullable=False),  # the run that stated the tolerance
+)
+
+entries = Table(
+    "entries",
+    metadata,
+    _domain(),
+    Column("type", String(16), primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("path", Text, nullable=False, unique=True),  # relative to the store
+    Column("rows", BigInteger, nullable=False),
+    Column("misses", BigInteger, nullable=False),  # rows that are not audits
+    Column("metadata", JSON, nullable=False),
+    Column("created", Double, nullable=False),
+)
+
+# The highest version ever given out, so that none is used twice.
+versions = Table(
+    "versions",
+    metadata,
+    _domain(),
+    Column("type", String(16), primary_key=True),
+    Column("last", Integer, nullable=False),
+)
+
+# Ids outlive their shard, so that a frame that comes again is always known.
+frames = Table(
+    "frames",
+    metadata,
+    Column("producer", String(32), primary_key=True),
+    Column("sequence", BigInteger, primary_key=True),
+)
+
+reports = Table(
+    "reports",
+    metadata,
+    _domain(),
+    Column("producer", String(32), primary_key=True),
+    Column("sequence", BigInteger, nullable=False),
+    Column("run", String(64), nullable=False, index=True),
+    Column("stats", JSON, nullable=False),
+)
+
+# The last training of each domain: what the orchestrator needs to go on after a restart.
+trainings = Table("trainings", metadata, _domain(), Column("state", JSON, nullable=False))

@@ -1,0 +1,1 @@
+"""How frames reach the stagers, and models the ranks."""

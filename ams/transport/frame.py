@@ -1,0 +1,82 @@
+"""The envelope of every message. docs/formats.md gives the layout."""
+
+import struct
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from ams.errors import FormatError
+
+MAGIC = b"AMSF"
+FORMAT_VERSION = 1
+MAX_HEADER_BYTES = 1 << 20
+MAX_FRAME_BYTES = 1 << 29
+
+_LEAD = struct.Struct("<4sHI")  # magic, format version, CRC-32 of all that follows
+_FIXED = struct.Struct("<H16sQIQ")  # kind, producer, sequence, header bytes, payload bytes
+_HEADER_START = _LEAD.size + _FIXED.size
+
+
+class Kind(IntEnum):
+    ROWS = 1
+    REPORT = 2
+    PUBLICATION = 3
+
+
+class FrameId(NamedTuple):
+    """A random id of the sending process, as 32 hex digits, and its count of frames."""
+
+    producer: str
+    sequence: int
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A checked envelope. `header` is JSON."""
+
+    kind: Kind
+    id: FrameId
+    header: bytes
+    payload: memoryview
+
+
+def encode_frame(kind: Kind, id: FrameId, header: bytes, payload: Sequence[bytes]) -> bytes:
+    """Wrap a header and the pieces of a payload."""
+    size = sum(map(len, payload))
+    fixed = _FIXED.pack(kind, bytes.fromhex(id.producer), id.sequence, len(header), size)
+    crc = 0
+    for piece in (fixed, header, *payload):
+        crc = zlib.crc32(piece, crc)
+    return b"".join((_LEAD.pack(MAGIC, FORMAT_VERSION, crc), fixed, header, *payload))
+
+
+def decode_frame(data: bytes) -> Frame:
+    """Check an envelope without copying its payload."""
+    if not _HEADER_START <= len(data) <= MAX_FRAME_BYTES:
+        raise FormatError(
+            f"a frame has {_HEADER_START} to {MAX_FRAME_BYTES} bytes: {len(data)} came"
+        )
+    magic, version, crc = _LEAD.unpack_from(data)
+    if magic != MAGIC:
+        raise FormatError(f"not a frame: it starts with {magic!r}, not {MAGIC!r}")
+    if version != FORMAT_VERSION:
+        raise FormatError(
+            f"the frame has format {version}, and this version of AMS reads format {FORMAT_VERSION}"
+        )
+    kind, producer, sequence, header_bytes, payload_bytes = _FIXED.unpack_from(data, _LEAD.size)
+    claimed = _HEADER_START + header_bytes + payload_bytes
+    if claimed != len(data):
+        raise FormatError(f"the frame claims {claimed} bytes, but has {len(data)}")
+    view = memoryview(data)
+    if zlib.crc32(view[_LEAD.size :]) != crc:
+        raise FormatError("the frame's checksum does not match")
+    if kind not in list(Kind):
+        raise FormatError(f"the frame is of the unknown kind {kind}")
+    if header_bytes > MAX_HEADER_BYTES or sequence >= 1 << 63:
+        raise FormatError("the frame's header or sequence number is beyond the limit")
+    split = _HEADER_START + header_bytes
+    return Frame(
+        Kind(kind), FrameId(producer.hex(), sequence), data[_HEADER_START:split], view[split:]
+    )

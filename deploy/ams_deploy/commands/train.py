@@ -1,0 +1,88 @@
+"""`ams train`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ams.domain.tolerance import DEFAULT_RISK, Tolerance
+from ams.errors import InputError, StoreError
+from ams_deploy.commands.options import DEFAULT_STORE, StoreOption
+
+if TYPE_CHECKING:
+    from ams.store.archive import Archive
+
+_GOOD_SHARE = 0.98
+
+
+def train(
+    store: StoreOption = DEFAULT_STORE,
+    domain: Annotated[str | None, typer.Option(help="Default: every domain.")] = None,
+    rtol: Annotated[
+        list[float] | None,
+        typer.Option(help="Once, or once for each output. Default: as the last run stated."),
+    ] = None,
+    atol: Annotated[list[float] | None, typer.Option(help="Like --rtol.")] = None,
+    risk: Annotated[float | None, typer.Option(help="The share that may violate.")] = None,
+    rounds: Annotated[int, typer.Option(min=1, help="At most this many rounds.")] = 5,
+) -> None:
+    """Train on stored rows, and publish the model if it beats the one in use.
+
+    Exits with 1 if a domain is left without a model.
+
+    Example: ams train --store ams-store --domain eos
+    """
+    from ams.store.archive import Archive
+    from ams_orchestrator.orchestrator import sole_orchestrator
+
+    archive = Archive(store)
+    with archive.catalog.reading() as catalog:
+        names = list(catalog.domains()) if domain is None else [domain]
+    if not names:
+        raise StoreError(f"the store {archive.root} is empty; fill it with `ams run`")
+    with sole_orchestrator(archive.root):
+        tolerances = [_state_tolerance(archive, name, rtol, atol, risk) for name in names]
+        served = [_train(archive, *each, rounds) for each in zip(names, tolerances, strict=True)]
+    raise typer.Exit(0 if all(served) else 1)
+
+
+def _state_tolerance(
+    archive: "Archive",
+    name: str,
+    rtol: list[float] | None,
+    atol: list[float] | None,
+    risk: float | None,
+) -> Tolerance:
+    from ams.transport.messages import Origin
+
+    domain = archive.domain(name)
+    if not (domain.tolerance or rtol or atol):
+        raise InputError(f"{name}: no tolerance is known; state one with --rtol")
+    old = domain.tolerance or Tolerance((0.0,), (0.0,), DEFAULT_RISK)
+    tolerance = Tolerance.of(
+        rtol or old.rtol, atol or old.atol, old.risk if risk is None else risk
+    ).by_column(domain.schema)
+    archive.register(Origin(name, domain.schema, tolerance))
+    return tolerance
+
+
+def _train(archive: "Archive", name: str, tolerance: Tolerance, rounds: int) -> bool:
+    from ams.store.training import Request
+    from ams_orchestrator.promotion import conclude
+    from ams_train.job import train as train_once
+
+    for number in range(1, rounds + 1):
+        result = train_once(archive, Request(domain=name, effort=number))
+        entry, merit = conclude(archive, name, tolerance, result), result.candidate
+        if entry and merit:
+            share = merit.answered / merit.rows
+            print(
+                f"{name}: model {entry.version} answers {share:.1%} of held-out rows: {entry.path}"
+            )
+        else:
+            print(f"{name}: no new model: {result.problem or 'the one in use is as good'}")
+        if not result.trained or (merit and merit.answered >= _GOOD_SHARE * merit.rows):
+            break
+    for advice in result.advice:
+        print(f"{name}: {advice}")
+    model = archive.model_in_use(name)
+    return bool(model and model.tolerance and model.tolerance.covers(tolerance))

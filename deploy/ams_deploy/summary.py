@@ -1,0 +1,117 @@
+"""What a run did, in words."""
+
+import textwrap
+from pathlib import Path
+
+from ams.domain.stats import Stats
+from ams.store.archive import Archive
+from ams.store.catalog import Domain
+from ams.store.training import MIN_TRAINING_ROWS, held_out_rows
+from ams_orchestrator.policy import Progress
+from ams_orchestrator.promotion import read_progress
+
+CONFIDENCE = 0.95
+
+
+def violation_bound(stats: Stats) -> float:
+    """An upper bound on the share of the surrogate's answers that violate.
+
+    The audit rate varies, so each violation is weighted by the rows that it stands for. The bound
+    is the gamma interval for a weighted sum of rare counts (Fay and Feuer, 1997).
+    """
+    from scipy.special import gammaincinv
+
+    mean = stats.violation_weight + stats.max_weight
+    variance = stats.violation_weight_squares + stats.max_weight**2
+    violating = gammaincinv(mean**2 / variance, CONFIDENCE) * variance / mean
+    return min(1.0, float(violating) / (stats.surrogate_rows + stats.audits))
+
+
+def progress_line(archive: Archive, run: str) -> str:
+    with archive.catalog.reading() as catalog:
+        totals = catalog.stats(run)
+    parts = []
+    for name, stats in totals.items():
+        state = "no model yet"
+        if stats.models:
+            version = stats.models[-1]
+            state = f"model {version}{' withdrawn' if version in stats.withdrawn else ''}"
+            state += f", {stats.violations:,} violations in {stats.audits:,} audits"
+        parts.append(f"{name}: {stats.rows:,} rows, {stats.share:.1%} by the surrogate, {state}")
+    return " | ".join(parts) or "waiting for the first rows"
+
+
+def summarise(archive: Archive, run: str, *, learning: bool, quarantined: list[Path]) -> str:
+    with archive.catalog.reading() as catalog:
+        totals, domains = catalog.stats(run), catalog.domains()
+    past = read_progress(archive)
+    lines = [f"summary (store {archive.root})"]
+    for name, stats in totals.items():
+        table = _figures(stats)
+        if learning:
+            table += [("note", note) for note in _notes(domains[name], stats, past.get(name))]
+        lines.append(name)
+        for label, text in table:
+            lead = f"  {label:<22}"
+            lines += textwrap.wrap(
+                text, 100, initial_indent=lead, subsequent_indent=" " * len(lead)
+            )
+    if not totals:
+        lines.append("no wrapped routine reported a call")
+    if quarantined:
+        lines.append(
+            f"{len(quarantined):,} frames are in {quarantined[0].parent}, with the reasons"
+        )
+    return "\n".join(lines)
+
+
+def _figures(stats: Stats) -> list[tuple[str, str]]:
+    audits = f"{stats.violations:,} in {stats.audits:,} audits"
+    if stats.max_weight and stats.surrogate_rows:
+        bound = violation_bound(stats)
+        audits += f"; upper bound {bound:.2%} of the answers, at {CONFIDENCE:.0%} confidence"
+    models = _versions(stats.models)
+    if stats.withdrawn:
+        models += f" (withdrawn: {_versions(stats.withdrawn)})"
+    saved = "unknown, since the physics never ran"
+    if stats.physics_rows:
+        alone = stats.rows * stats.seconds_per_row
+        saved = (
+            f"{alone - stats.total_seconds:,.1f} s (an estimate: the calls took "
+            f"{stats.total_seconds:,.1f} s, and the physics alone would take {alone:,.1f} s)"
+        )
+    table = [
+        ("rows", f"{stats.rows:,}"),
+        ("by the surrogate", f"{stats.share:.1%}"),
+        ("audited violations", audits),
+        ("model versions", models),
+        ("time saved", saved),
+    ]
+    if stats.bypassed:
+        why = "the arguments beside the fields were not those that the domain was learnt with"
+        table.append(("bypassed", f"{stats.bypassed:,} rows: {why}"))
+    if stats.dropped:
+        table.append(("dropped", f"{stats.dropped:,} rows could not be written to the store"))
+    return table
+
+
+def _notes(domain: Domain, stats: Stats, progress: Progress | None) -> list[str]:
+    if domain.tolerance is None:
+        return ["no tolerance is stated, so no model is trained"]
+    if progress is None:
+        needed = held_out_rows(domain.tolerance.risk) + MIN_TRAINING_ROWS
+        return [f"no model has been trained yet; the first needs {needed:,} stored rows"]
+    explain = progress.problem and (stats.share < 0.5 or progress.failures)
+    return [*([progress.problem] if explain else []), *progress.advice]
+
+
+def _versions(versions: list[int]) -> str:
+    """Such as `1-4, 7`."""
+    runs: list[list[int]] = []
+    for version in filter(None, versions):
+        if runs and runs[-1][1] == version - 1:
+            runs[-1][1] = version
+        else:
+            runs.append([version, version])
+    words = [f"{first}-{last}" if last > first else str(first) for first, last in runs]
+    return ", ".join(["the given one"] * (0 in versions) + words) or "none"

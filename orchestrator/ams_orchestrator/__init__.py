@@ -1,0 +1,1 @@
+"""When to train, whether to promote, and the schedulers that run the jobs."""

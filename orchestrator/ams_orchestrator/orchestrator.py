@@ -1,0 +1,138 @@
+"""Watches a store, has models trained, and publishes or withdraws them."""
+
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ams.domain.stats import Stats
+from ams.domain.tolerance import Tolerance
+from ams.errors import FormatError
+from ams.store.archive import Archive, holding
+from ams.store.training import Request
+from ams_orchestrator.policy import Observation, Phase, Progress, after_failure, effort, phase
+from ams_orchestrator.promotion import conclude, read_progress, write_progress
+from ams_orchestrator.schedulers.interface import Scheduler
+from ams_orchestrator.trainer import JobFailed, Trainer
+
+log = logging.getLogger("ams.orchestrator")
+
+_POLL_SECONDS = 0.02
+_SURVEY_SECONDS = 0.1
+
+
+@contextmanager
+def sole_orchestrator(store: Path) -> Iterator[None]:
+    """Only one process at a time may train and publish on a store."""
+    with holding(store, "orchestrate", "another orchestrator or `ams train` is using this store"):
+        yield
+
+
+@dataclass
+class _Watch:
+    """What is remembered of a domain's reports between surveys."""
+
+    rows: int = 0
+    answered: int = 0
+    miss_share: float = 0.0
+    withdrawals: int = 0
+
+    def update(self, stats: Stats) -> None:
+        answered = stats.surrogate_rows + stats.audits
+        if stats.rows > self.rows:
+            self.miss_share = 1 - (answered - self.answered) / (stats.rows - self.rows)
+        self.rows, self.answered = stats.rows, answered
+
+
+class Orchestrator:
+    """Trains one domain at a time, the one that has waited longest."""
+
+    def __init__(self, archive: Archive, scheduler: Scheduler) -> None:
+        self._archive = archive
+        self._trainer = Trainer(archive.root, scheduler)
+        self._watches: dict[str, _Watch] = defaultdict(_Watch)
+        self._training: tuple[str, Tolerance] | None = None
+        self._next_survey = 0.0
+
+    def run(self, stop: threading.Event, finish: threading.Event) -> None:
+        """Serve until `stop`.
+
+        After `finish`, serve only until each domain that can be trained has been, once. So a
+        run that was too short for a model still leaves one for the next.
+        """
+        with sole_orchestrator(self._archive.root), closing(self._trainer):
+            if not finish.is_set():
+                self._trainer.warm_up()
+            while not stop.is_set():
+                self._take_result()
+                finishing = finish.is_set()
+                if finishing or time.monotonic() >= self._next_survey:
+                    self._next_survey = time.monotonic() + _SURVEY_SECONDS
+                    if not self._survey(first_only=finishing) and finishing:
+                        return
+                time.sleep(_POLL_SECONDS)
+
+    def _take_result(self) -> None:
+        if not self._training:
+            return
+        domain, tolerance = self._training
+        try:
+            if not (result := self._trainer.poll()):
+                return
+            conclude(self._archive, domain, tolerance, result)
+        except (JobFailed, FormatError) as error:
+            log.warning("%s: %s", domain, error)
+            progress = read_progress(self._archive).get(domain, Progress())
+            write_progress(self._archive, domain, after_failure(progress, str(error), time.time()))
+        self._training, self._next_survey = None, 0.0
+
+    def _survey(self, *, first_only: bool) -> bool:
+        """Start a training if one is due, and say whether any is due or running."""
+        past = defaultdict(Progress, read_progress(self._archive))
+        due = {}
+        for domain, seen in self._observe(past).items():
+            if first_only and (past[domain].tolerance == seen.tolerance or past[domain].failures):
+                continue
+            if phase(past[domain], seen) is Phase.DUE:
+                due[domain] = seen
+        if due and not self._training:
+            domain = min(due, key=lambda name: past[name].ended)
+            tolerance = due[domain].tolerance
+            assert tolerance
+            log.info("%s: training on %d stored rows", domain, due[domain].rows)
+            self._trainer.ask(Request(domain=domain, effort=effort(past[domain], due[domain])))
+            self._training = (domain, tolerance)
+        return bool(due)
+
+    def _observe(self, past: dict[str, Progress]) -> dict[str, Observation]:
+        with self._archive.catalog.reading() as catalog:
+            domains, reports = catalog.domains(), defaultdict(Stats, catalog.stats())
+            rows = {name: catalog.arrivals(name, 0)[0] for name in domains}
+            misses = {name: catalog.arrivals(name, past[name].through)[1] for name in domains}
+        observations = {}
+        for name, domain in domains.items():
+            stats, watch = reports[name], self._watches[name]
+            watch.update(stats)
+            if len(stats.withdrawn) != watch.withdrawals:
+                self._withdraw(name, stats.withdrawn)
+                watch.withdrawals = len(stats.withdrawn)
+            observations[name] = Observation(
+                domain.tolerance,
+                rows[name],
+                misses[name],
+                stats.seconds_per_row,
+                watch.miss_share,
+                time.time(),
+            )
+        return observations
+
+    def _withdraw(self, domain: str, failed: list[int]) -> None:
+        """A model that failed its audits on one rank is taken from all, and from later runs."""
+        model = self._archive.model_in_use(domain)
+        if model and model.card["version"] in failed:
+            log.warning("%s: model %d failed its audits", domain, model.card["version"])
+            self._archive.publish(domain, None)

@@ -1,0 +1,120 @@
+"""A domain's state machine, and the decisions that move it. There is no I/O here.
+
+COLLECTING ──enough rows──▶ DUE ──submitted──▶ training ──result──▶ RESTING
+                             ▲                    └──job failed──▶ BACKING_OFF
+                             └── from RESTING when misses have cost enough, and
+                                 from BACKING_OFF when the wait is over
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from pydantic import BaseModel, ConfigDict
+
+from ams.domain.tolerance import Tolerance
+from ams.store.training import MIN_TRAINING_ROWS, Merit, Result, held_out_rows
+
+_MIN_NEW_MISSES = 50
+# Train again when misses have cost the simulation this share of the last training's time.
+_COST_SHARE = 0.2
+_MAX_SETBACKS = 12
+_MAX_EFFORT = 6.0
+_MAX_RETRY_SECONDS = 300
+
+
+class Phase(Enum):
+    COLLECTING = auto()
+    DUE = auto()
+    RESTING = auto()
+    BACKING_OFF = auto()
+
+
+class Progress(BaseModel):
+    """What the catalog keeps of a domain's last training."""
+
+    model_config = ConfigDict(frozen=True)
+
+    tolerance: Tolerance | None = None
+    through: int = 0  # the highest version of the candidates that it read
+    seconds: float = 0.0
+    ended: float = 0.0
+    miss_share: float = 1.0  # expected of the model that was in use afterwards
+    setbacks: int = 0  # rounds in a row that promoted nothing
+    failures: int = 0  # jobs in a row that left no result
+    problem: str = ""
+    advice: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A domain now. New means since the last training."""
+
+    tolerance: Tolerance | None
+    rows: int
+    new_misses: int
+    seconds_per_row: float  # of the physics; 0 if no rank has said
+    miss_share: float  # in the last moments
+    now: float
+
+
+def phase(progress: Progress, seen: Observation) -> Phase:
+    """Where a domain that is not being trained stands."""
+    if not seen.tolerance or seen.rows < held_out_rows(seen.tolerance.risk) + MIN_TRAINING_ROWS:
+        return Phase.COLLECTING
+    if progress.failures:
+        wait = min(_MAX_RETRY_SECONDS, 0.25 * 2 ** min(progress.failures, _MAX_SETBACKS))
+        return Phase.BACKING_OFF if 0 <= seen.now - progress.ended < wait else Phase.DUE
+    if progress.tolerance != seen.tolerance:
+        return Phase.DUE
+    if seen.new_misses < _MIN_NEW_MISSES:
+        return Phase.RESTING
+    patience = 2 ** _setbacks(progress, seen)
+    if seen.seconds_per_row:
+        due = seen.new_misses * seen.seconds_per_row >= _COST_SHARE * progress.seconds * patience
+    else:
+        due = seen.new_misses >= _COST_SHARE * seen.rows
+    return Phase.DUE if due else Phase.RESTING
+
+
+def effort(progress: Progress, seen: Observation) -> float:
+    """Try harder after rounds that did not help."""
+    return min(_MAX_EFFORT, 1.4 ** _setbacks(progress, seen))
+
+
+def _setbacks(progress: Progress, seen: Observation) -> int:
+    """Past setbacks say nothing once the inputs have moved on."""
+    moved_on = seen.miss_share > min(0.9, 2 * progress.miss_share + 0.02) > progress.miss_share
+    return 0 if moved_on else min(progress.setbacks, _MAX_SETBACKS)
+
+
+def beats(candidate: Merit, incumbent: Merit | None, risk: float) -> bool:
+    """Whether a calibrated model should replace the one in use, judged on the same rows."""
+
+    def standing(merit: Merit) -> tuple[bool, int, float]:
+        plainly_broken = merit.violations > 2 + risk * merit.answered
+        return not plainly_broken, merit.answered - merit.violations, -merit.error
+
+    return standing(candidate)[0] and (
+        incumbent is None or standing(candidate) > standing(incumbent)
+    )
+
+
+def after_result(
+    progress: Progress, tolerance: Tolerance, result: Result, promoted: bool, now: float
+) -> Progress:
+    serving = result.candidate if promoted else result.incumbent
+    return Progress(
+        tolerance=tolerance,
+        through=result.through,
+        seconds=result.seconds,
+        ended=now,
+        miss_share=1 - serving.answered / serving.rows if serving else 1.0,
+        setbacks=0 if promoted else progress.setbacks + 1,
+        problem=result.problem,
+        advice=result.advice,
+    )
+
+
+def after_failure(progress: Progress, problem: str, now: float) -> Progress:
+    changes = {"failures": progress.failures + 1, "ended": now, "problem": problem}
+    return progress.model_copy(update=changes)

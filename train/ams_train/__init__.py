@@ -1,0 +1,1 @@
+"""Selection, fitting, calibration and export. Read round.py first."""

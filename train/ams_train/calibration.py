@@ -1,0 +1,78 @@
+"""Learn-then-Test: the threshold that keeps the promise, and a model's merit at its threshold."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betaincinv
+
+from ams.arrays import Array
+from ams.domain.rows import Reason, Rows
+from ams.domain.tolerance import Tolerance
+from ams.inference.backend import evaluate
+from ams.model.network import Model
+from ams.store.training import Merit
+
+CONFIDENCE = 0.95
+# A score is the log of the error to expect, in tolerances, so one grid serves every model.
+THRESHOLDS = np.log([0.06, 0.12, 0.2, 0.3, 0.42, 0.56, 0.75, 1.0])
+
+
+@dataclass(frozen=True)
+class Calibration:
+    threshold: float
+    accepted: int
+    violations: int
+    bound: float
+
+
+def upper_bound(violations: int, trials: int, confidence: float) -> float:
+    """The one-sided Clopper-Pearson bound on a rate."""
+    if violations >= trials:
+        return 1.0
+    return float(betaincinv(violations + 1, trials - violations, confidence))
+
+
+def calibrate(scores: Array, violated: Array, risk: float) -> Calibration | None:
+    """The loosest threshold whose bound is within `risk` and whose rate is within half of it.
+
+    `scores` are infinite for rows that the guard refuses. Each threshold is tested at a
+    Bonferroni share of the confidence, so the choice among them is free.
+    """
+    confidence = 1 - (1 - CONFIDENCE) / len(THRESHOLDS)
+    for threshold in THRESHOLDS[::-1]:
+        accepted = scores < np.float32(threshold)
+        trials, violations = int(accepted.sum()), int(violated[accepted].sum())
+        bound = upper_bound(violations, trials, confidence)
+        if bound <= risk and violations <= trials * risk / 2:
+            return Calibration(float(threshold), trials, violations, bound)
+    return None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A model on known rows, through the real kernel. `errors` are in tolerances."""
+
+    scores: Array
+    errors: Array  # [rows, columns]; infinite where a value is not finite
+
+    @classmethod
+    def of(cls, model: Model, rows: Rows, tolerance: Tolerance) -> "Trial":
+        answers = evaluate(model, rows.inputs)
+        scores = np.where(answers.verdicts == Reason.ACCEPTED, answers.scores, np.inf)
+        error = np.abs(answers.predictions - rows.outputs)
+        ratio = np.where(error == 0, 0, error / tolerance.allowed(rows.outputs))
+        return cls(scores, np.where(np.isnan(ratio), np.inf, ratio))
+
+    @property
+    def worst(self) -> Array:
+        worst: Array = self.errors.max(axis=1)
+        return worst
+
+    def merit(self, threshold: float) -> Merit:
+        accepted, worst = self.scores < np.float32(threshold), self.worst
+        return Merit(
+            rows=len(worst),
+            answered=int(accepted.sum()),
+            violations=int((worst[accepted] > 1).sum()),
+            error=float(np.log(np.clip(worst, 1e-3, 1e3)).mean()),
+        )

@@ -1,0 +1,106 @@
+"""Fits the surrogate, with its loss measured in tolerances."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from ams.arrays import Array
+from ams.domain.rows import Rows
+from ams.domain.schema import Schema
+from ams.domain.tolerance import Tolerance
+from ams.inference.reference import features
+from ams.model.network import Layer, Model
+from ams_train.soap import descend, random_layers
+from ams_train.transforms import Transforms, choose_transforms, sensitivity
+
+_DEPTH = 3
+_WIDTHS = (32, 48, 64, 96, 128)
+_COLD_STEPS, _COLD_RATE = 1500, 0.01
+_WARM_STEPS, _WARM_RATE = 1000, 0.004
+_RECENT_SHARE = 0.3  # of each batch comes from the newest tenth of the rows
+
+
+@dataclass(frozen=True)
+class Fit:
+    transforms: Transforms
+    layers: list[Layer]
+    warm: bool
+
+
+class _Huber:
+    """Square loss up to the tolerance, or to the present error if that is larger, then linear.
+
+    So rows at a jump, which no smooth network fits, cannot pull the rest away.
+    """
+
+    def __init__(self, n_out: int) -> None:
+        self._n_out, self._knee, self._calls = n_out, 1.0, 0
+
+    def __call__(self, output: Tensor, rest: Tensor) -> Tensor:
+        weights = rest[self._n_out :]
+        errors = output.sub_(rest[: self._n_out]).mul_(weights)
+        if self._calls % 16 == 0:
+            self._knee = max(0.5, 2 * float(errors.abs().amax(dim=0).median()))
+        self._calls += 1
+        return errors.div_(self._knee).clamp_(-1, 1).mul_(weights)
+
+
+def fit(
+    rows: Rows,
+    schema: Schema,
+    tolerance: Tolerance,
+    parent: Model | None,
+    effort: float,
+    random: np.random.Generator,
+) -> Fit:
+    """Train on finite rows, newest first. Go on from `parent` if its transforms still suit them."""
+    transforms = Transforms(parent.inputs, parent.outputs) if parent else None
+    width = _next_width(schema, parent, len(rows))
+    layers = random_layers([schema.n_inputs, *[width] * _DEPTH, schema.n_outputs], random)
+    warm = False
+    if parent and transforms and transforms.suit(rows):
+        warm = True
+        layers = [_embed(old, new) for old, new in zip(parent.layers, layers, strict=True)]
+    else:
+        transforms = choose_transforms(rows, schema, tolerance)
+
+    weights = sensitivity(transforms.outputs, rows.outputs, tolerance)
+    table = np.column_stack(
+        [
+            features(transforms.inputs, rows.inputs),
+            transforms.targets(rows),
+            np.minimum(weights, 1e7),
+        ]
+    ).astype(np.float32)
+    usable = np.isfinite(table).all(axis=1)
+    steps, rate = (_WARM_STEPS, _WARM_RATE) if warm else (_COLD_STEPS, _COLD_RATE)
+    loss, odds = _Huber(schema.n_outputs), _odds(int(usable.sum()))
+    layers = descend(layers, table[usable], loss, round(steps * effort), rate, random, odds)
+    return Fit(transforms.bounded(rows.inputs[usable]), layers, warm)
+
+
+def _odds(rows: int) -> Array:
+    odds = np.full(rows, (1 - _RECENT_SHARE) / rows)
+    newest = max(1, rows // 10)
+    odds[:newest] += _RECENT_SHARE / newest
+    return odds
+
+
+def _next_width(schema: Schema, parent: Model | None, rows: int) -> int:
+    """Start small; grow when more steps have not made the network fit, and the rows allow."""
+    if parent is None:
+        columns = max(schema.n_inputs, schema.n_outputs // 2)
+        return _WIDTHS[int(np.searchsorted([2, 4, 24], columns))]
+    width = parent.layers[0].bias.size
+    wider = next((larger for larger in _WIDTHS if larger > width), width)
+    return wider if parent.card["underfit"] and 2 * rows * schema.n_outputs > wider**2 else width
+
+
+def _embed(old: Layer, new: Layer) -> Layer:
+    """`old` in a layer that may be wider. Its units ignore the new ones, so the function stays."""
+    weight, bias = new.weight.copy(), new.bias.copy()
+    n_out, n_in = old.weight.shape
+    weight[:n_out] = 0
+    weight[:n_out, :n_in], bias[:n_out] = old.weight, old.bias
+    return Layer(weight, bias, new.activation)

@@ -1,0 +1,90 @@
+"""Reads the rows of a round in bounded time and memory, and leaves a selection for the next."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from ams.domain.rows import Rows
+from ams.errors import FormatError
+from ams.store.archive import Archive
+from ams.store.catalog import Domain, Entry, EntryType
+from ams.store.shard import Shard, read_shard
+from ams.store.training import SELECTED_THROUGH, held_out_rows, is_selection
+from ams.transport.messages import Origin
+
+log = logging.getLogger("ams.train")
+
+_MAX_NEW_ROWS = 100_000
+_MAX_SHARDS = 200
+_MAX_ROWS_READ = 3_000_000
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The last selection and what has come since."""
+
+    rows: Rows | None
+    fresh: int  # drawn rows that are not from the selection
+    through: dict[str, int]  # the highest version read, for each entry type
+
+
+def gather(archive: Archive, domain: Domain, random: np.random.Generator) -> Sources:
+    with archive.catalog.reading() as catalog:
+        data = catalog.entries(domain.name, EntryType.DATA)
+    through: dict[str, int] = {EntryType.CANDIDATES: 0, EntryType.DATA: 0}
+    selections = [entry for entry in data if is_selection(entry)][-1:]
+    if old := _read(selections, 1, random):
+        through = selections[0].metadata[SELECTED_THROUGH]
+    with archive.catalog.reading() as catalog:
+        entries = catalog.entries(domain.name, EntryType.CANDIDATES, through[EntryType.CANDIDATES])
+    added = [e for e in data if e.version > through[EntryType.DATA] and not is_selection(e)]
+    entries = added + entries
+    through = through | {entry.type: entry.version for entry in entries}
+
+    assert domain.tolerance
+    entries = _spread(entries)
+    budget = max(_MAX_NEW_ROWS, 10 * held_out_rows(domain.tolerance.risk))
+    new = _read(entries, budget / max(1, sum(entry.rows for entry in entries)), random)
+    fresh = sum(int(rows.provenance["drawn"].sum()) for rows in new)
+    return Sources(Rows.concatenate(old + new) if old or new else None, fresh, through)
+
+
+def leave_selection(archive: Archive, domain: Domain, rows: Rows, through: dict[str, int]) -> None:
+    """Replace the trainer's `data` entry."""
+    origin = Origin(domain.name, domain.schema, domain.tolerance)
+    latest = archive.commit_shard(
+        Shard(origin, rows, {}, {SELECTED_THROUGH: through}), EntryType.DATA
+    )
+    with archive.catalog.writing() as catalog:
+        selections = filter(is_selection, catalog.entries(domain.name, EntryType.DATA))
+        stale = [entry for entry in selections if latest and entry.version < latest.version]
+        for entry in stale:
+            catalog.remove_entry(entry)
+    for entry in stale:
+        entry.path.unlink(missing_ok=True)
+
+
+def _spread(entries: list[Entry]) -> list[Entry]:
+    """If there are too many shards: the newest, and others evenly spaced before them."""
+    rows = sum(entry.rows for entry in entries)
+    count = max(4, min(_MAX_SHARDS, len(entries) * _MAX_ROWS_READ // max(1, rows)))
+    if len(entries) <= count:
+        return entries
+    newest = count // 2
+    spaced = np.linspace(0, len(entries) - newest, count - newest, endpoint=False, dtype=int)
+    return [entries[index] for index in spaced] + entries[-newest:]
+
+
+def _read(entries: list[Entry], share: float, random: np.random.Generator) -> list[Rows]:
+    """Each row with the same chance, so that drawn rows stay a fair sample."""
+    parts = []
+    for entry in entries:
+        try:
+            rows = read_shard(entry.path).rows
+        except FormatError as error:
+            log.warning("%s: training goes on without a shard: %s", entry.domain, error)
+            continue
+        rows = rows[random.random(len(rows)) < share]
+        parts.append(Rows(rows.inputs.astype(float), rows.outputs.astype(float), rows.provenance))
+    return parts
