@@ -51,7 +51,7 @@ def surrogate(
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         if isinstance(function, staticmethod | classmethod):
-            return type(function)(decorate(function.__func__))  # type: ignore[return-value]
+            return type(function)(decorate(function.__func__))
         routine = _Routine(function, terms, axes)
 
         @functools.wraps(function)

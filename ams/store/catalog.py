@@ -115,7 +115,8 @@ class Catalog:
 def _format(connection: sql.Connection) -> int | None:
     if not sql.inspect(connection).has_table(tables.about.name):
         return None
-    return connection.scalar(sql.select(tables.about.c.format))
+    version: int | None = connection.scalar(sql.select(tables.about.c.format))
+    return version
 
 
 class Transaction:

@@ -36,16 +36,16 @@ def sole_orchestrator(store: Path) -> Iterator[None]:
 class _Watch:
     """What is remembered of a domain's reports between surveys."""
 
-    rows: int = 0
-    answered: int = 0
+    latest: Stats
+    at_training: Stats
     miss_share: float = 0.0
     withdrawals: int = 0
 
     def update(self, stats: Stats) -> None:
-        answered = stats.surrogate_rows + stats.audits
-        if stats.rows > self.rows:
-            self.miss_share = 1 - (answered - self.answered) / (stats.rows - self.rows)
-        self.rows, self.answered = stats.rows, answered
+        old, self.latest = self.latest, stats
+        if stats.rows > old.rows:
+            answered = stats.surrogate_rows + stats.audits - old.surrogate_rows - old.audits
+            self.miss_share = 1 - answered / (stats.rows - old.rows)
 
 
 class Orchestrator:
@@ -54,7 +54,7 @@ class Orchestrator:
     def __init__(self, archive: Archive, scheduler: Scheduler) -> None:
         self._archive = archive
         self._trainer = Trainer(archive.root, scheduler)
-        self._watches: dict[str, _Watch] = defaultdict(_Watch)
+        self._watches: dict[str, _Watch] = {}
         self._training: tuple[str, Tolerance] | None = None
         self._next_survey = 0.0
 
@@ -106,6 +106,7 @@ class Orchestrator:
             log.info("%s: training on %d stored rows", domain, due[domain].rows)
             self._trainer.ask(Request(domain=domain, effort=effort(past[domain], due[domain])))
             self._training = (domain, tolerance)
+            self._watches[domain].at_training = self._watches[domain].latest
         return bool(due)
 
     def _observe(self, past: dict[str, Progress]) -> dict[str, Observation]:
@@ -115,7 +116,8 @@ class Orchestrator:
             misses = {name: catalog.arrivals(name, past[name].through)[1] for name in domains}
         observations = {}
         for name, domain in domains.items():
-            stats, watch = reports[name], self._watches[name]
+            stats = reports[name]
+            watch = self._watches.setdefault(name, _Watch(stats, stats))
             watch.update(stats)
             if len(stats.withdrawn) != watch.withdrawals:
                 self._withdraw(name, stats.withdrawn)
@@ -126,6 +128,8 @@ class Orchestrator:
                 misses[name],
                 stats.seconds_per_row,
                 watch.miss_share,
+                stats.audits - watch.at_training.audits,
+                stats.violations - watch.at_training.violations,
                 time.time(),
             )
         return observations

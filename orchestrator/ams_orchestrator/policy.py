@@ -1,9 +1,7 @@
 """A domain's state machine, and the decisions that move it. There is no I/O here.
 
-COLLECTING ──enough rows──▶ DUE ──submitted──▶ training ──result──▶ RESTING
-                             ▲                    └──job failed──▶ BACKING_OFF
-                             └── from RESTING when misses have cost enough, and
-                                 from BACKING_OFF when the wait is over
+A domain is COLLECTING until it has enough rows, and then DUE. A training leaves it RESTING until
+misses have cost enough or audits worsen. A job that fails leaves it BACKING_OFF for a while.
 """
 
 from dataclasses import dataclass
@@ -17,6 +15,8 @@ from ams.store.training import MIN_TRAINING_ROWS, Merit, Result, held_out_rows
 _MIN_NEW_MISSES = 50
 # Train again when misses have cost the simulation this share of the last training's time.
 _COST_SHARE = 0.2
+# Or when audits violate at this share of the risk, before the model has to be withdrawn.
+_WORRYING_SHARE = 0.5
 _MAX_SETBACKS = 12
 _MAX_EFFORT = 6.0
 _MAX_RETRY_SECONDS = 300
@@ -54,6 +54,8 @@ class Observation:
     new_misses: int
     seconds_per_row: float  # of the physics; 0 if no rank has said
     miss_share: float  # in the last moments
+    new_audits: int
+    new_violations: int
     now: float
 
 
@@ -65,6 +67,8 @@ def phase(progress: Progress, seen: Observation) -> Phase:
         wait = min(_MAX_RETRY_SECONDS, 0.25 * 2 ** min(progress.failures, _MAX_SETBACKS))
         return Phase.BACKING_OFF if 0 <= seen.now - progress.ended < wait else Phase.DUE
     if progress.tolerance != seen.tolerance:
+        return Phase.DUE
+    if seen.new_violations >= max(2, _WORRYING_SHARE * seen.tolerance.risk * seen.new_audits):
         return Phase.DUE
     if seen.new_misses < _MIN_NEW_MISSES:
         return Phase.RESTING
@@ -92,7 +96,7 @@ def beats(candidate: Merit, incumbent: Merit | None, risk: float) -> bool:
 
     def standing(merit: Merit) -> tuple[bool, int, float]:
         plainly_broken = merit.violations > 2 + risk * merit.answered
-        return not plainly_broken, merit.answered - merit.violations, -merit.error
+        return not plainly_broken, merit.answered, -merit.error
 
     return standing(candidate)[0] and (
         incumbent is None or standing(candidate) > standing(incumbent)

@@ -18,6 +18,7 @@ _DEPTH = 3
 _WIDTHS = (32, 48, 64, 96, 128)
 _COLD_STEPS, _COLD_RATE = 1500, 0.01
 _WARM_STEPS, _WARM_RATE = 1000, 0.004
+_MAX_WORK = 5 * 64**2  # effort times width squared: a slow round leaves the model out of date
 _RECENT_SHARE = 0.3  # of each batch comes from the newest tenth of the rows
 
 
@@ -28,10 +29,11 @@ class Fit:
     warm: bool
 
 
-class _Huber:
-    """Square loss up to the tolerance, or to the present error if that is larger, then linear.
+class _RobustLoss:
+    """Square loss up to about the tolerance, or to the present error if that is larger.
 
-    So rows at a jump, which no smooth network fits, cannot pull the rest away.
+    Beyond that the pull of a row fades, so rows at a jump, which no smooth network fits, cannot
+    drag the rest away.
     """
 
     def __init__(self, n_out: int) -> None:
@@ -41,9 +43,10 @@ class _Huber:
         weights = rest[self._n_out :]
         errors = output.sub_(rest[: self._n_out]).mul_(weights)
         if self._calls % 16 == 0:
-            self._knee = max(0.5, 2 * float(errors.abs().amax(dim=0).median()))
+            self._knee = max(0.7, 3 * float(errors.abs().amax(dim=0).median()))
         self._calls += 1
-        return errors.div_(self._knee).clamp_(-1, 1).mul_(weights)
+        errors.div_(self._knee).clamp_(-1e6, 1e6)
+        return errors.div_(errors.square().add_(1).pow_(0.75)).mul_(weights)
 
 
 def fit(
@@ -75,9 +78,10 @@ def fit(
     ).astype(np.float32)
     usable = np.isfinite(table).all(axis=1)
     steps, rate = (_WARM_STEPS, _WARM_RATE) if warm else (_COLD_STEPS, _COLD_RATE)
-    loss, odds = _Huber(schema.n_outputs), _odds(int(usable.sum()))
+    effort = min(effort, max(1, _MAX_WORK / width**2))
+    loss, odds = _RobustLoss(schema.n_outputs), _odds(int(usable.sum()))
     layers = descend(layers, table[usable], loss, round(steps * effort), rate, random, odds)
-    return Fit(transforms.bounded(rows.inputs[usable]), layers, warm)
+    return Fit(transforms, layers, warm)
 
 
 def _odds(rows: int) -> Array:

@@ -9,28 +9,29 @@ from ams.model.network import Gate, Layer
 from ams_train.soap import descend, random_layers
 
 _QUANTILE = 0.9
-_CRITIC_WIDTHS = (16, 16)
-_CRITIC_STEPS, _CRITIC_RATE = 400, 0.01
+# Widths and steps. Where the network fits nearly every row there is little for a critic to learn.
+_SMALL_CRITIC, _LARGE_CRITIC = ((16, 16), 300), ((32, 16), 800)
+_CRITIC_RATE = 0.01
 _ERROR_RANGE = (0.03, 10.0)  # in tolerances; outside it the decision is plain anyway
 _EIGENVALUE_FLOOR = 1e-8  # of the largest; below it, float32 rounding would count as novelty
 _LEVERAGE_QUANTILE = 0.98  # of the training rows has a leverage of 1 or less
 _GAIN = 0.5
-_LIMIT = 30.0
 
 
 def _pinball(output: Tensor, target: Tensor) -> Tensor:
     return output.sub_(target).mul_(8).sigmoid_().sub_(_QUANTILE)
 
 
-def fit_gate(hidden: Array, errors: Array, random: np.random.Generator) -> Gate:
+def fit_gate(hidden: Array, errors: Array, limit: float, random: np.random.Generator) -> Gate:
     """`hidden` is the last hidden layer on the training rows, and `errors` are in tolerances."""
     whitening = _whitening(hidden[np.isfinite(errors)])
     targets = np.log(np.clip(errors, *_ERROR_RANGE))
-    critic = random_layers([hidden.shape[1], *_CRITIC_WIDTHS, 1], random)
+    widths, steps = _LARGE_CRITIC if np.mean(errors > 1) > 0.02 else _SMALL_CRITIC
+    critic = random_layers([hidden.shape[1], *widths, 1], random)
     critic[-1].bias[:] = np.quantile(targets, _QUANTILE)
     table = np.column_stack([hidden, targets]).astype(np.float32)
-    critic = descend(critic, table, _pinball, _CRITIC_STEPS, _CRITIC_RATE, random)
-    return Gate(tuple(critic), whitening, _LIMIT, _GAIN)
+    critic = descend(critic, table, _pinball, steps, _CRITIC_RATE, random)
+    return Gate(tuple(critic), whitening, limit, _GAIN)
 
 
 def _whitening(hidden: Array) -> Layer:

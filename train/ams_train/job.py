@@ -41,7 +41,7 @@ def train(archive: Archive, request: Request) -> Result:
         domain.schema,
         domain.tolerance,
         sources.rows,
-        sources.fresh,
+        sources.new,
         parent,
         incumbent,
         request.effort,

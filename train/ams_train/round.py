@@ -15,12 +15,12 @@ from ams_train.advice import suggest_atol
 from ams_train.calibration import Trial, calibrate
 from ams_train.fitting import fit
 from ams_train.gate import fit_gate
+from ams_train.hindsight import Hindsight, Margins
 from ams_train.selection import Split, hold_out, thin
 
 MAX_TRAINING_ROWS = 20_000
 _RECENT_ROWS = 4_000
 _UNDEFINED_ROWS = 2_000
-_MIN_DISTINCT_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class Task:
 
     schema: Schema
     tolerance: Tolerance
-    rows: Rows
-    fresh: int  # drawn rows that came since the last round
+    rows: Rows  # the last round's selection, then the rows that came since
+    new: int  # how many came since
     parent: Model | None = None
     incumbent: Model | None = None
     effort: float = 1.0
@@ -51,8 +51,17 @@ class Outcome:
 def train_round(task: Task, random: np.random.Generator) -> Outcome:
     """Select, fit, gate, calibrate, and measure against the model in use."""
     tolerance, least = task.tolerance, held_out_rows(task.tolerance.risk)
-    lineage = [model.card.get("held_from", 0) for model in (task.parent,) if model]
-    split = hold_out(task.rows, least, task.fresh, max(lineage, default=0), random)
+    rows, new, margins = task.rows, task.rows[len(task.rows) - task.new :], Margins()
+    floor = 0
+    if task.parent:
+        floor = task.parent.card["held_from"]
+        hindsight = Hindsight.of(task.parent, new, tolerance)
+        changed = hindsight.change_of_physics()
+        margins = hindsight.margins if changed else hindsight.next_margins(tolerance.risk)
+        if changed:  # what the old physics computed would mislead
+            rows, new = (part[part.provenance["call"] >= changed] for part in (rows, new))
+
+    split = hold_out(rows, least, int(new.provenance["drawn"].sum()), floor, random)
     if split is None or len(split.training) < MIN_TRAINING_ROWS:
         return Outcome(
             problem=f"too few rows: risk={tolerance.risk:g} needs {least} drawn at random to "
@@ -62,47 +71,29 @@ def train_round(task: Task, random: np.random.Generator) -> Outcome:
     if not len(training):
         return Outcome(problem="no row is finite in all its inputs and outputs")
     undefined = _undefined(split.training)
-    kept = Rows.concatenate([split.held_out, training, undefined])
-    model = _fit_model(task, split, training, undefined, random)
-
+    model = _fit_model(task, split, training, undefined, margins, random)
     # What is measured is what a rank would load.
-    model = decode_model(encode_model(model))
-    comparing, calibrating = (
-        split.held_out[part]
-        for part in np.split(np.arange(len(split.held_out)), [len(split.held_out) // 4])
-    )
-    trial = Trial.of(model, calibrating, tolerance)
-    advice = suggest_atol(calibrating.outputs, trial.errors, task.schema, tolerance)
-    found = calibrate(trial.scores, trial.worst > 1, tolerance.risk)
-    if found is None:
-        problem = (
-            f"no threshold keeps risk={tolerance.risk:g}: the best model so far is within the "
-            f"tolerance on {np.mean(trial.worst <= 1):.1%} of {len(calibrating)} held-out rows"
-        )
-        return Outcome(kept, model, problem=problem, advice=advice)
-
-    card = model.card | {
-        "calibration_rows": len(calibrating),
-        "accepted": found.accepted,
-        "violations": found.violations,
-        "bound": found.bound,
-    }
-    model = replace(model, threshold=found.threshold, card=card)
-    merits = [_merit(each, comparing, tolerance) for each in (model, task.incumbent)]
-    return Outcome(kept, model, *merits, advice=advice)
+    outcome = _validate(task, decode_model(encode_model(model)), split.held_out)
+    return replace(outcome, kept=Rows.concatenate([split.held_out, training, undefined]))
 
 
 def _undefined(rows: Rows) -> Rows:
     """Rows for which the physics has no finite answer. The gate learns to refuse their like."""
     chosen = np.isfinite(rows.inputs).all(axis=1) & ~np.isfinite(rows.outputs).all(axis=1)
-    return rows[chosen.nonzero()[0][-_UNDEFINED_ROWS:]]
+    return rows[np.flatnonzero(chosen)[-_UNDEFINED_ROWS:]]
 
 
 def _fit_model(
-    task: Task, split: Split, training: Rows, undefined: Rows, random: np.random.Generator
+    task: Task,
+    split: Split,
+    training: Rows,
+    undefined: Rows,
+    margins: Margins,
+    random: np.random.Generator,
 ) -> Model:
     fitted = fit(training, task.schema, task.tolerance, task.parent, task.effort, random)
-    transforms, layers = fitted.transforms, tuple(fitted.layers)
+    seen = np.concatenate([training.inputs, split.held_out.inputs])
+    transforms, layers = fitted.transforms.bounded(seen, margins.reach), tuple(fitted.layers)
     blank = Layer(np.zeros_like(layers[-1].weight[:1]), np.zeros(1, np.float32))
     model = Model(
         task.schema,
@@ -120,9 +111,37 @@ def _fit_model(
         "held_from": split.held_from,
         "training_rows": len(training),
         "width": layers[0].bias.size,
+        "reach": margins.reach,
         "underfit": bool(fitted.warm and np.mean(errors[: len(training)] > 0.5) > 0.05),
     }
-    return replace(model, gate=fit_gate(hidden[usable], errors[usable], random), card=card)
+    gate = fit_gate(hidden[usable], errors[usable], margins.limit, random)
+    return replace(model, gate=gate, card=card)
+
+
+def _validate(task: Task, model: Model, held_out: Rows) -> Outcome:
+    """Three quarters of the rows set the threshold, and the others compare the two models."""
+    tolerance, index = task.tolerance, np.arange(len(held_out))
+    compared = (index % 2 == 0) & (2 * index >= len(held_out))  # the later, the more it matters
+    comparing, calibrating = held_out[compared], held_out[~compared]
+    trial = Trial.of(model, calibrating, tolerance)
+    advice = suggest_atol(calibrating.outputs, trial.errors, task.schema, tolerance)
+    found = calibrate(trial.scores, trial.worst > 1, tolerance.risk)
+    if found is None:
+        problem = (
+            f"no threshold keeps risk={tolerance.risk:g}: the last model was within the "
+            f"tolerance on {np.mean(trial.worst <= 1):.1%} of {len(calibrating)} held-out rows"
+        )
+        return Outcome(model=model, problem=problem, advice=advice)
+
+    card = model.card | {
+        "calibration_rows": len(calibrating),
+        "accepted": found.accepted,
+        "violations": found.violations,
+        "bound": found.bound,
+    }
+    model = replace(model, threshold=found.threshold, card=card)
+    candidate, incumbent = (_merit(m, comparing, tolerance) for m in (model, task.incumbent))
+    return Outcome(model=model, candidate=candidate, incumbent=incumbent, advice=advice)
 
 
 def _merit(model: Model | None, rows: Rows, tolerance: Tolerance) -> Merit | None:

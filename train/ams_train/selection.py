@@ -33,7 +33,7 @@ class Split:
     """No model of this lineage has trained on a drawn row whose key is `held_from` or more."""
 
     training: Rows
-    held_out: Rows
+    held_out: Rows  # oldest first
     held_from: int
 
 
@@ -59,7 +59,8 @@ def hold_out(
     if 2 * np.count_nonzero(keys < whole) >= np.count_nonzero(keys < start):
         start = whole
     held = drawn & (keys >= start)
-    return Split(rows[~held], rows[random.permutation(held.nonzero()[0])[:most]], start)
+    chosen = random.permutation(held.nonzero()[0])[:most]
+    return Split(rows[~held], rows[chosen[np.argsort(keys[chosen])]], start)
 
 
 def thin(rows: Rows, limit: int, recent: int) -> Rows:
@@ -67,7 +68,7 @@ def thin(rows: Rows, limit: int, recent: int) -> Rows:
 
     The cover is the newest row in each cell of the finest grid that stays within the limit.
     """
-    rows = rows[np.isfinite(rows.inputs).all(axis=1) & np.isfinite(rows.outputs).all(axis=1)]
+    rows = rows[np.flatnonzero(np.isfinite(np.hstack([rows.inputs, rows.outputs])).all(axis=1))]
     rows = rows[np.argsort(order_keys(rows))[::-1]]
     rows = rows[_first_of_each(rows.inputs.astype(np.float64).view(np.uint64))]
     if len(rows) <= limit:

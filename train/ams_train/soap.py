@@ -45,7 +45,7 @@ class _Arena:
     def __init__(self, shapes: list[tuple[int, int]]) -> None:
         sizes = [rows * columns for rows, columns in shapes]
         self.flat = torch.zeros(sum(sizes))
-        pieces = zip(self.flat.split(sizes), shapes, strict=True)
+        pieces = zip(torch.split(self.flat, sizes), shapes, strict=True)
         self.layers = [piece.view(shape) for piece, shape in pieces]
 
 

@@ -25,7 +25,7 @@ class Sources:
     """The last selection and what has come since."""
 
     rows: Rows | None
-    fresh: int  # drawn rows that are not from the selection
+    new: int  # how many of the rows, at the end, are not from the selection
     through: dict[str, int]  # the highest version read, for each entry type
 
 
@@ -46,8 +46,7 @@ def gather(archive: Archive, domain: Domain, random: np.random.Generator) -> Sou
     entries = _spread(entries)
     budget = max(_MAX_NEW_ROWS, 10 * held_out_rows(domain.tolerance.risk))
     new = _read(entries, budget / max(1, sum(entry.rows for entry in entries)), random)
-    fresh = sum(int(rows.provenance["drawn"].sum()) for rows in new)
-    return Sources(Rows.concatenate(old + new) if old or new else None, fresh, through)
+    return Sources(Rows.concatenate(old + new) if old or new else None, sum(map(len, new)), through)
 
 
 def leave_selection(archive: Archive, domain: Domain, rows: Rows, through: dict[str, int]) -> None:

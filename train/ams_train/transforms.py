@@ -14,7 +14,6 @@ from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Warp, plain_columns
 
 _TRIAL_ROWS = 1500
 _MAX_TRIAL_INPUTS = 64  # beyond this, trial fits cost more than they give
-_BOX_MARGIN = 0.25  # of an input's range; inside the box, the leverage decides
 
 
 @dataclass(frozen=True)
@@ -42,12 +41,13 @@ class Transforms:
         size = np.sqrt(np.square(values[usable]).mean(axis=0))
         return bool((size <= np.where(fixed, 0, 4)).all())
 
-    def bounded(self, inputs: Array) -> "Transforms":
-        """The same transforms, with a box around these inputs."""
+    def bounded(self, inputs: Array, reach: float) -> "Transforms":
+        """The same transforms, with a box that reaches some deviations beyond these inputs."""
         table = self.inputs.copy()
         warped = warp(table, inputs)
-        low, high = warped.min(axis=0), warped.max(axis=0)
-        margin = _BOX_MARGIN * (high - low)
+        usable = np.isfinite(warped).all(axis=1)
+        low, high = warped[usable].min(axis=0), warped[usable].max(axis=0)
+        margin = np.where(high > low, reach * table["scale"], 0)
         corners = unwarp(table, np.stack([low - margin, high + margin]))
         table["low"], table["high"] = corners.min(axis=0), corners.max(axis=0)
         return Transforms(table, self.outputs)
@@ -86,7 +86,7 @@ def choose_transforms(rows: Rows, schema: Schema, tolerance: Tolerance) -> Trans
     inputs["shift"], spread = _centre(warp(inputs, rows.inputs))
     inputs["scale"] = np.where(spread > 0, spread, 1)
     outputs["shift"], outputs["scale"] = _centre(_increments(outputs, rows))
-    return Transforms(inputs, outputs).bounded(rows.inputs)
+    return Transforms(inputs, outputs)
 
 
 def _increments(columns: Array, rows: Rows) -> Array:
