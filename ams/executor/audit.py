@@ -2,6 +2,8 @@
 
 import math
 
+from ams.domain.stats import Stats
+
 # The steady audit rate. It caps the gain at 200x.
 MIN_RATE = 0.005
 MAX_RATE = 0.25
@@ -14,6 +16,7 @@ PROBE_ROWS = 12
 AUDITS_PER_FALSE_ALARM = 10_000
 # Violation rates to watch for, as multiples of the rate that calibration aims at.
 _ALTERNATIVES = (4, 20, 100)
+_MAX_STRAIN = 3.0
 
 
 class Auditor:
@@ -21,10 +24,15 @@ class Auditor:
 
     A CUSUM for each alternative weighs the audits against the calibrated aim, half of `risk`.
     A sum never falls below zero, so a good past earns no credit.
+
+    Models that each go stale soon could break the promise together, however promptly each is
+    withdrawn. So while the executor's `record` is worse than the aim, audits are more frequent
+    and the alarm comes sooner.
     """
 
-    def __init__(self, risk: float, ranks: int) -> None:
-        aim = risk / 2
+    def __init__(self, risk: float, ranks: int, record: Stats) -> None:
+        self._record = record
+        self._aim = aim = risk / 2
         rates = sorted({min(aim * factor, (1 + aim) / 2) for factor in _ALTERNATIVES})
         self._steps = [(math.log(p / aim), math.log((1 - p) / (1 - aim))) for p in rates]
         self._sums = [0.0] * len(rates)
@@ -39,7 +47,7 @@ class Auditor:
         # While the physics runs on many rows anyway, more draws cost little, and they give the
         # next model a sample to calibrate on sooner.
         rate = max(MIN_RATE, self._trial / (self._seen + rows), self._miss_share / 4)
-        rate = min(rate, MAX_RATE)
+        rate = min(rate * self._strain(), MAX_RATE)
         probe = PROBE_ROWS / rows
         if not self._audited:
             rate = max(rate, probe)
@@ -59,4 +67,12 @@ class Auditor:
             min(self._alarm, max(0.0, total + violations * bad + (audits - violations) * good))
             for total, (bad, good) in zip(self._sums, self._steps, strict=True)
         ]
-        return max(self._sums) < self._alarm
+        return max(self._sums) < self._alarm / self._strain()
+
+    def _strain(self) -> float:
+        """1 until the estimated violations exceed the aim by more than one audit's worth."""
+        record = self._record
+        budget = self._aim * (record.surrogate_rows + record.audits) + record.max_weight
+        if record.violation_weight <= budget:
+            return 1.0
+        return min(_MAX_STRAIN, (record.violation_weight / budget) ** 3)

@@ -213,7 +213,7 @@ class Runner:
         assert origin and threshold is not None
         audits = None
         if origin.tolerance:
-            auditor = Auditor(origin.tolerance.risk, self._settings.ranks)
+            auditor = Auditor(origin.tolerance.risk, self._settings.ranks, self._sender.stats)
             audits = Audits(origin.tolerance, auditor, self._random)
         return Serving(origin.domain, offer, threshold, audits)
 

@@ -3,22 +3,22 @@
 import numpy as np
 
 from ams.arrays import Array
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
+from ams.model.network import Model, Warp
 
 _NEAR_ZERO = 0.1  # of an output's typical size
 
 
-def suggest_atol(outputs: Array, errors: Array, schema: Schema, tolerance: Tolerance) -> list[str]:
+def suggest_atol(outputs: Array, errors: Array, model: Model) -> list[str]:
     """Name the outputs that miss the tolerance because they pass near zero.
 
     `outputs` are the physics' values and `errors` the model's, in tolerances.
     """
-    advice = []
-    for column, name in enumerate(schema.output_names()):
+    advice, tolerance = [], model.tolerance
+    assert tolerance
+    for column, name in enumerate(model.schema.output_names()):
         finite = np.isfinite(outputs[:, column])
         values, violated = outputs[finite, column], errors[finite, column] > 1
-        if not values.any():
+        if model.outputs["warp"][column] == Warp.LOG or not values.any():
             continue
         typical = float(np.median(np.abs(values[values != 0])))
         suggestion = tolerance.rtol[column] * typical

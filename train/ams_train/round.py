@@ -124,7 +124,7 @@ def _validate(task: Task, model: Model, held_out: Rows) -> Outcome:
     compared = (index % 2 == 0) & (2 * index >= len(held_out))  # the later, the more it matters
     comparing, calibrating = held_out[compared], held_out[~compared]
     trial = Trial.of(model, calibrating, tolerance)
-    advice = suggest_atol(calibrating.outputs, trial.errors, task.schema, tolerance)
+    advice = suggest_atol(calibrating.outputs, trial.errors, model)
     found = calibrate(trial.scores, trial.worst > 1, tolerance.risk)
     if found is None:
         problem = (

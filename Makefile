@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+KERNEL := $(wildcard ams/inference/csrc/*)
+
+.PHONY: install demo test lint bench
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml setup.py constraints.txt $(KERNEL)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,examples]'
+	touch $@
+
+# Learns the equation of state of CO2 from an empty store.
+demo: install
+	rm -rf build/demo-store
+	$(BIN)/ams run --store build/demo-store -- $(BIN)/python examples/real_gas/sim.py
+
+test: install
+	$(BIN)/python -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# About a quarter of an hour, nearly all of it the runs with the physics alone.
+bench: install
+	$(BIN)/python benchmarks/rank_memory.py
+	$(BIN)/python benchmarks/end_to_end.py real_gas
+	$(BIN)/python benchmarks/end_to_end.py drift

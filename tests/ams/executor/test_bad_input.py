@@ -1,0 +1,107 @@
+import re
+
+import numpy as np
+import pytest
+
+import ams
+from support import Recorder, linear_model, save
+
+
+def refused(message):
+    return pytest.raises(ams.AMSError, match=re.escape(message))
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"ins": [np.ones(5), np.ones(4)]}, "eos: ins[1] has 4 rows, but ins[0] has 5"),
+        ({"inouts": [np.ones(6)]}, "inouts[0] has 6 rows, but ins[0] has 5"),
+        ({"ins": [np.ones(5), np.ones((5, 3))]}, "(ins[0], ins[1]) have 4 columns, not 2"),
+        ({"ins": [np.ones(5)], "inouts": [read_only(np.ones(5))]}, "inouts[0] is read-only"),
+        ({"ins": [np.ones(5), [1] * 5]}, "ins[1] must be a NumPy array, but is of type list"),
+        ({"ins": [np.ones(5), np.ones(5, complex)]}, "ins[1] must hold float32, float64"),
+        ({"ins": np.ones((2, 5))}, "ins must be a list of arrays, but is ndarray"),
+        ({"ins": []}, "at least one field in ins or inouts"),
+        ({"ins": [np.ones((5, 5000))]}, "1 to 4096 input columns, but got 5000"),
+        ({"row_dims": 2}, "ins[0] has shape (5,), but needs at least 2 row axes"),
+        ({"row_dims": 0}, "row_dims must be a whole number of at least 1"),
+    ],
+)
+def test_a_bad_call_is_refused_before_anything_is_written(fields, message):
+    executor = ams.Executor("eos", model=save(linear_model([[1, 1]])), threshold=9)
+    out, physics = np.zeros(5), Recorder(None)
+    good = {"ins": [np.ones(5), np.ones(5)], "outs": [out]}
+    with refused(message):
+        executor.execute(physics, **(good | fields))
+    assert not out.any() and not physics.calls
+    executor.execute(physics, **good)
+    assert out.tolist() == [2] * 5
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"rtol": 0}, "eos: rtol or atol must be above zero for every output"),
+        ({"rtol": [1e-3, 0]}, "rtol or atol must be above zero"),
+        ({"rtol": -1e-3}, "rtol must be a finite number of at least 0"),
+        ({"rtol": "1e-3"}, "but got '1e-3'"),
+        ({"rtol": 1e-3, "atol": np.nan}, "atol must be a finite number"),
+        ({"rtol": 1e-3, "risk": 0}, "risk must be above 0 and below 1, but got 0"),
+        ({"threshold": np.nan}, "threshold must be a number"),
+        ({"model": "missing.safetensors", "threshold": 1}, "missing.safetensors does not exist"),
+    ],
+)
+def test_bad_terms_are_refused_at_once(options, message):
+    for make in (ams.Executor, ams.surrogate):
+        with refused(message):
+            make("eos", **options)
+
+
+@pytest.mark.parametrize("name", ["", " ", "..", "../x", "a\\b", "a\n", "\ud800", "x" * 256, 7])
+def test_an_unusable_domain_name(name):
+    with refused("a domain name must"):
+        ams.Executor(name, rtol=1e-3)
+
+
+def test_too_many_tolerances():
+    with refused("rtol has 3 values, but there are 1 outputs with 2 columns"):
+        ams.Executor("d", rtol=[1, 2, 3]).execute(print, [np.ones(1)], outs=[np.ones((1, 2))])
+
+
+def test_an_uncalibrated_model_needs_a_threshold():
+    with refused("is not calibrated, so give a threshold"):
+        ams.Executor("d", rtol=1e-3, model=save(linear_model([[1]], threshold=None)))
+
+
+def test_other_fields_in_a_later_call():
+    executor = ams.Executor("d", rtol=1e-3)
+    executor.execute(Recorder(abs), [np.ones(3)], outs=[np.ones(3)])
+    executor.execute(Recorder(abs), [np.ones((4, 1), np.float32)], outs=[np.ones((4, 1))])
+    with refused("outs[0] has 2 columns, not 1 as in the first call; use another domain name"):
+        executor.execute(Recorder(abs), [np.ones(3)], outs=[np.ones((3, 2))])
+
+
+def test_physics_that_replaces_an_output():
+    def physics(ins, inouts, outs):
+        outs[0] = 2 * ins[0]
+
+    with refused("the physics replaced outs[0], but must write into it"):
+        ams.Executor("d", rtol=1e-3).execute(physics, [np.ones(3)], outs=[np.ones(3)])
+
+
+def test_a_closed_executor():
+    with ams.Executor("d", rtol=1e-3) as executor:
+        executor.close()
+    with refused("d: the executor is closed"):
+        executor.execute(print, [np.ones(1)], outs=[np.ones(1)])
+
+
+def test_an_unknown_mode_lists_the_modes(monkeypatch):
+    monkeypatch.setenv("AMS_MODE", "train")
+    with refused("AMS_MODE is 'train', but must be learn, collect, frozen, off"):
+        ams.Executor("d", rtol=1e-3)

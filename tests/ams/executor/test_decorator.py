@@ -1,0 +1,190 @@
+"""The given model adds 100 to the truth, which shows who answered a row."""
+
+import dataclasses
+import inspect
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import ams
+from support import linear_model, save
+
+X = np.array([0.25, 0.75, 0.125])
+MARK = np.array([100, 0, 100])
+
+
+def marked(weight, **options):
+    return ams.surrogate("d", model=save(linear_model(weight, 100)), threshold=0.5, **options)
+
+
+def test_the_signature_and_the_name_are_kept():
+    def eos(density, energy=None, *, fluid: str = "CO2"):
+        """Words."""
+
+    wrapped = ams.surrogate("d", rtol=1e-3)(eos)
+    assert inspect.signature(wrapped) == inspect.signature(eos)
+    assert (wrapped.__name__, wrapped.__doc__, wrapped.__wrapped__) == ("eos", "Words.", eos)
+
+
+class Pair(NamedTuple):
+    first: np.ndarray
+    second: np.ndarray
+
+
+@pytest.mark.parametrize("container", [tuple, list, Pair._make])
+def test_the_model_returns_what_the_function_would(container):
+    @marked([[1], [2], [3]])
+    def f(x):
+        return container([x.astype(np.float32), np.outer(x, [2, 3])])
+
+    first, second = f(X), f(X)
+    assert type(second) is type(first) is type(container([1, 2]))
+    assert second[0].dtype == np.float32 and second[0].tolist() == (X + MARK).tolist()
+    assert second[1].tolist() == (np.outer(X, [2, 3]) + MARK[:, None]).tolist()
+    assert first[0].tolist() == X.tolist() and f.stats().surrogate_rows == 2
+
+
+def test_numbers_become_inputs_however_they_are_passed():
+    seen = []
+
+    @marked([[1, 10]])
+    def f(x, dt=1):
+        seen.append(dt)
+        return x + 10 * dt
+
+    f(X)
+    assert f(X, 2).tolist() == f(dt=np.float32(2), x=X).tolist() == (X + 20 + MARK).tolist()
+    assert f(X, np.array(0.5)).tolist() == (X + 5 + MARK).tolist()
+    assert [np.ndim(dt) for dt in seen] == [0] * 4
+
+
+def test_star_arguments():
+    @marked([[1, 2, 4, 3]])
+    def f(*fields, scale, **more):
+        return fields[0] + 2 * fields[1] + 3 * scale + 4 * more["z"]
+
+    f(X, X, scale=1.0, z=X)
+    assert f(X, X, z=X, scale=1.0).tolist() == (7 * X + 3 + MARK).tolist()
+
+
+@dataclasses.dataclass(frozen=True)
+class Gas:
+    gamma: float
+
+
+@pytest.mark.parametrize(
+    ("make", "other"),
+    [
+        (lambda: "CO2", "N2"),
+        (lambda: True, False),
+        (lambda: None, "x"),
+        (lambda: {"k": [1, np.ones(2)]}, {"k": [1, np.zeros(2)]}),
+        (lambda: Gas(1.4), Gas(1.3)),
+        (lambda: np.sin, np.cos),
+    ],
+)
+def test_a_change_in_another_argument_bypasses_the_model(make, other):
+    seen = []
+
+    @marked([[1]])
+    def f(x, option):
+        seen.append(option)
+        return x
+
+    f(X, make())
+    assert f(X, other).tolist() == X.tolist() and seen[-1] is other
+    assert f(X, make()).tolist() == (X + MARK).tolist()
+    assert f.stats().bypassed == 3
+
+
+def test_a_change_in_place_bypasses_the_model():
+    f, options = marked([[1]])(lambda x, options: x), {"gamma": 1.4}
+    f(X, options)
+    options["gamma"] = 1.3
+    assert f(X, options).tolist() == X.tolist()
+
+
+def test_methods():
+    class Material:
+        def __init__(self):
+            self.factor, self.calls, self.time = 2.0, 0, 0.0
+
+        @marked([[2]])
+        def stress(self, x):
+            self.calls += 1
+            return self.factor * x
+
+        @marked([[3]])
+        @staticmethod
+        def static(x):
+            return 3 * x
+
+    steel = Material()
+    steel.stress(X), steel.static(X)
+    steel.time += 1
+    assert steel.stress(X).tolist() == (2 * X + MARK).tolist()
+    assert steel.static(X).tolist() == (3 * X + MARK).tolist()
+    assert Material().stress(X).tolist() == (2 * X).tolist()
+    steel.factor = 5.0
+    assert steel.stress(X).tolist() == (5 * X).tolist()
+
+
+def test_rows_that_cannot_be_packed_bypass_the_model():
+    f = marked([[1]])(lambda x, names: x * [len(name) for name in names])
+    for _ in range(2):
+        assert f(X, ["a", "bb", "ccc"]).tolist() == (X * [1, 2, 3]).tolist()
+
+
+def test_calls_without_plain_arrays_go_to_the_function():
+    f = marked([[2]])(lambda x: 2 * x)
+    f(X)
+    assert f(0.25) == 0.5
+    assert f(np.ma.array(X, mask=[1, 0, 0])).tolist() == [None, 1.5, 0.25]
+
+
+def test_grids_and_no_rows():
+    f = marked([[1], [2]], row_dims=2)(lambda x: np.column_stack([x, 2 * x]))
+    grid = np.asfortranarray(np.linspace(0, 1, 12).reshape(3, 4))
+    assert f(grid[:0]).shape == (0, 4, 2)
+    wanted = np.stack([grid, 2 * grid], -1)
+    np.testing.assert_array_equal(f(grid), wanted)
+    np.testing.assert_allclose(f(grid), wanted + 100 * (grid < 0.5)[..., None], atol=1e-4)
+    assert f(grid[:0]).shape == (0, 4, 2)
+
+
+def test_floats_are_not_cut_to_the_integers_of_a_first_result():
+    f = ams.surrogate("d", rtol=1e-3)(lambda x: np.array([max(0, value) for value in x.tolist()]))
+    assert f(-X).tolist() == [0, 0, 0]
+    assert f(X).tolist() == X.tolist()
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x[1:], r"d: result has shape \(2,\), but must have 3 rows"),
+        (lambda x: (x, x.sum()), r"result\[1\] has shape \(\), but must have 3 rows"),
+        (lambda x: None, "result must be an array of real numbers, but got NoneType"),
+    ],
+)
+def test_a_result_of_the_wrong_shape(function, message):
+    with pytest.raises(ams.AMSError, match=message):
+        ams.surrogate("d", rtol=1e-3)(function)(X)
+
+
+def test_a_result_that_changes_width():
+    f = ams.surrogate("d", rtol=1e-3)(lambda x: np.outer(x, x))
+    f(X)
+    with pytest.raises(ams.AMSError, match="result has 2 columns, not 3"):
+        f(X[:2])
+
+
+def test_errors_name_the_argument():
+    f = ams.surrogate("eos", rtol=1e-3)(lambda density, energy: density)
+    with pytest.raises(ams.AMSError, match="eos: energy has 2 rows, but density has 3"):
+        f(X, X[:2])
+
+
+def test_the_decorator_needs_its_arguments():
+    with pytest.raises(ams.AMSError, match="needs a domain"):
+        ams.surrogate(abs)

@@ -1,0 +1,105 @@
+"""A rank as a process: what it loads, starts, and leaves when it forks or exits."""
+
+import platform
+
+import numpy as np
+import pytest
+
+from ams.inference.backend import KERNELS
+from support import linear_model, publish, run, save, script, stored_rows
+
+
+def test_a_rank_with_a_model_loads_no_heavy_library_and_starts_one_thread(archive):
+    publish(archive, linear_model([[2]], 1))
+    program = """
+        import sys, numpy as np, psutil
+        threads = psutil.Process().num_threads()
+        import ams
+        f = ams.surrogate("d", rtol=1e-3)(lambda x: 2 * x + 1)
+        for _ in range(3):
+            f(np.linspace(0, 1, 100_000))
+        heavy = {"torch", "h5py", "sqlalchemy", "pika", "scipy", "pydantic"} & set(sys.modules)
+        print(f.stats().surrogate_rows > 0, heavy, psutil.Process().num_threads() - threads)
+    """
+    assert run(script(program)).stdout == "True set() 1\n"
+
+
+def test_forked_children_deliver_their_own_rows_once(archive):
+    program = """
+        import multiprocessing, os, sys, numpy as np, ams
+        f = ams.surrogate("d", rtol=1e-3)(lambda x: 2 * x)
+
+        def work(start):
+            f(np.arange(start, start + 10.0))
+
+        work(0)
+        if not (child := os.fork()):
+            work(10)
+            sys.exit()
+        os.waitpid(child, 0)
+        worker = multiprocessing.get_context("fork").Process(target=work, args=[20])
+        worker.start()
+        worker.join()
+        work(30)
+    """
+    run(script(program))
+    np.testing.assert_array_equal(np.sort(stored_rows(archive.root).inputs[:, 0]), np.arange(40))
+    with archive.catalog.reading() as catalog:
+        assert catalog.stats()["d"].rows == 40
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="few other processors can trap")
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_floating_point_traps_may_be_on_and_stay_on(archive, monkeypatch, kernel):
+    monkeypatch.setenv("AMS_KERNEL", kernel)
+    publish(archive, linear_model([[1, 1e30]]))
+    program = """
+        import ctypes, numpy as np, ams
+        x = np.zeros((3000, 2))
+        x[:4] = [[np.nan, 0], [0, np.inf], [0, 1e30], [1e300, 0]]
+        y, libm = np.empty(3000, np.float32), ctypes.CDLL("libm.so.6")
+        libm.feenableexcept(1 | 4 | 8)  # invalid, division by zero, overflow
+        with ams.Executor("d", rtol=1e-3) as executor:
+            for truth in (0, np.inf):
+                executor.execute(lambda _, __, outs: outs[0].fill(truth), [x], outs=[y])
+        stats = executor.stats()
+        print(libm.fegetexcept(), stats.not_finite, stats.surrogate_rows > 0, stats.withdrawn)
+    """
+    assert run(script(program)).stdout == "13 8 True [1]\n"
+
+
+def test_nothing_piles_up_over_batch_sizes_and_model_swaps(archive):
+    entry = publish(archive, linear_model([[2]], 1))
+    program = f"""
+        import gc, numpy as np, ams
+        from ams.executor.workspace import HostAllocator
+        from ams.link.channel import Offer
+        from ams.store.archive import Archive
+
+        archive, rng, requests = Archive({str(archive.root)!r}), np.random.default_rng(0), []
+        (entry,) = ams.Store(archive.root).entries("d", "models")
+        allocate = HostAllocator.allocate
+        HostAllocator.allocate = lambda *args: requests.append(1) or allocate(*args)
+        f = ams.surrogate("d", rtol=1e-3)(lambda x: 2 * x + 1)
+        f(np.ones(5000)), f(np.ones(5000))
+        warm = len(requests)
+        for version in range({entry.version} + 1, 12):
+            archive.publish("d", archive.add_model("d", archive.model_in_use("d"), {{}}))
+            while version not in f.stats().models:
+                f(rng.random(rng.integers(1, 5000)))
+        print(len(requests) - warm, sum(isinstance(each, Offer) for each in gc.get_objects()))
+    """
+    assert run(script(program)).stdout == "0 1\n"
+
+
+def test_without_the_native_kernel_numpy_answers():
+    program = f"""
+        import sys, numpy as np
+        sys.modules["ams.inference._kernel"] = None
+        import ams
+        y = np.empty(1)
+        executor = ams.Executor("d", model={str(save(linear_model([[2]], 100)))!r}, threshold=1)
+        executor.execute(print, [np.array([0.25])], outs=[y])
+        print(y)
+    """
+    assert run(script(program)).stdout == "[100.5]\n"

@@ -1,0 +1,148 @@
+import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+
+import h5py
+import numpy as np
+import pytest
+
+import ams
+from ams.domain.rows import Rows
+from ams.store.archive import Archive, holding
+from ams.store.shard import Shard, write_shard
+from ams.store.upkeep import rebuild, remove_domain, remove_entries
+from ams.transport.frame import FrameId
+from support import commit, linear_model, numbered, origin_of, publish
+
+ORIGIN = origin_of(numbered(0, 1))
+
+
+def shard_of(*sequences):
+    """Frame n holds the rows 10n to 10n + 9."""
+    rows = Rows.concatenate([numbered(10 * n, 10 * n + 10) for n in sequences])
+    return Shard(ORIGIN, rows, {FrameId("ab" * 16, n): 10 for n in sequences})
+
+
+def numbers(store):
+    return sorted(ams.Store(store).read("d")[0][:, 0].tolist())
+
+
+def test_a_shard_is_plain_hdf5(archive):
+    with h5py.File(commit(archive, numbered(0, 2)).path) as file:
+        assert file["inputs"][:].tolist() == [[0, 0.5], [1, 1.5]]
+        assert file["outputs"][:].tolist() == [[0], [-1]]
+
+
+def test_reading_whole_by_version_and_in_batches(archive):
+    for start in (0, 25):
+        commit(archive, numbered(start, start + 25))
+    store = ams.Store(archive.root)
+    assert store.read("d")[1].ravel().tolist() == [-n for n in range(50)]
+    assert store.read("d", versions=[2])[0][0, 0] == 25
+    batches = list(store.batches("d", rows=10))
+    assert [len(inputs) for inputs, _ in batches] == [10, 10, 5] * 2
+    np.testing.assert_array_equal(np.concatenate([x for x, _ in batches]), store.read("d")[0])
+    assert [array.shape for array in store.read("d", "data")] == [(0, 2), (0, 1)]
+
+
+def test_reading_names_what_is_wrong(archive):
+    path, store = commit(archive, numbered(0, 2)).path, ams.Store(archive.root)
+    with pytest.raises(ams.AMSError, match="no domain 'e'; it has 'd'"):
+        store.read("e")
+    with pytest.raises(ams.AMSError, match="no candidates of version 4"):
+        store.read("d", versions=[1, 4])
+    with pytest.raises(ams.AMSError, match="must be candidates, data, models"):
+        store.read("d", "shards")
+    path.write_bytes(path.read_bytes()[:1000])
+    with pytest.raises(ams.AMSError, match=f"cannot read .*{path.name}"):
+        store.read("d")
+
+
+def test_odd_paths_and_names_stay_text(tmp_path):
+    root, name = tmp_path / "a b?c#d%20", "x'); DROP TABLE entries; --"
+    commit(Archive(root), numbered(0, 3), name)
+    assert ams.Store(root).domains() == [name] and len(ams.Store(root).read(name)[0]) == 3
+
+
+def test_a_frame_is_stored_once_even_after_its_shard_is_removed(archive):
+    archive.register(ORIGIN)
+    first = archive.commit_shard(shard_of(0, 1))
+    assert archive.commit_shard(shard_of(1, 2)).rows == 10
+    assert numbers(archive.root) == list(range(30))
+    remove_entries(archive, "d", [first])
+    assert archive.commit_shard(shard_of(0)) is None
+    assert archive.commit_shard(shard_of(3)).version == 3
+    assert len(list(archive.root.glob("candidates/*/*"))) == 2
+
+
+def test_the_tolerance_is_the_strictest_of_the_latest_run(archive):
+    for run, rtol, wanted in [("a", 1e-3, 1e-3), ("a", 1e-2, 1e-3), ("b", 1e-1, 1e-1)]:
+        archive.register(replace(origin_of(numbered(0, 1), rtol=rtol), run=run))
+        assert archive.domain("d").tolerance.rtol == (wanted,)
+
+
+@pytest.mark.parametrize("catalog", ["kept", "deleted", "damaged"])
+def test_a_rebuild_finds_each_row_once_and_the_models(archive, catalog):
+    archive.register(ORIGIN)
+    folder = archive.commit_shard(shard_of(1, 2)).path.parent
+    write_shard(folder / "0-cut-short.h5", shard_of(0, 1))
+    write_shard(folder / "9-cut-short.h5", shard_of(2))
+    models = [publish(archive, linear_model([[1, 1]])) for _ in range(2)]
+    remove_entries(archive, "d", models[:1])
+    if catalog == "deleted":
+        archive.catalog.path.unlink()
+    elif catalog == "damaged":
+        archive.catalog.path.write_bytes(b"not a database" * 100)
+        with pytest.raises(ams.AMSError, match="ams store rebuild"):
+            ams.Store(archive.root)
+
+    assert rebuild(archive.root).problems == []
+    assert numbers(archive.root) == list(range(30))
+    assert archive.domain("d").tolerance == ORIGIN.tolerance
+    assert archive.commit_shard(shard_of(0, 2)) is None
+    assert archive.model_in_use("d").card["version"] == 2
+    assert archive.add_model("d", linear_model([[1, 1]]), {}).version == 3
+    assert rebuild(archive.root).added == 0
+
+
+def test_a_rebuild_reports_lost_and_unreadable_files_and_takes_back_a_restored_one(archive):
+    path = commit(archive, numbered(0, 5)).path
+    shutil.move(path, "backup")
+    path.with_name("junk.h5").write_text("junk")
+    outcome = rebuild(archive.root)
+    assert outcome.missing == [path] and "junk.h5" in outcome.problems[0]
+    assert path.with_name("junk.h5").exists() and numbers(archive.root) == []
+    shutil.move("backup", path)
+    rebuild(archive.root)
+    assert numbers(archive.root) == list(range(5))
+
+
+def test_removing_the_model_in_use_withdraws_it(archive):
+    remove_entries(archive, "d", [publish(archive, linear_model([[1]]))])
+    assert archive.model_in_use("d") is None
+
+
+def test_a_removed_domain_can_take_other_fields(archive):
+    publish(archive, linear_model([[1]]))
+    commit(archive, numbered(0, 2), "other")
+    assert "2 columns, not 1" in archive.register(ORIGIN)
+    remove_domain(archive, "d")
+    assert archive.register(ORIGIN) is None
+    assert archive.directory.latest("d").schema == ORIGIN.schema
+    assert [entry.domain for entry in ams.Store(archive.root).entries()] == ["other"]
+
+
+def test_upkeep_waits_for_a_run_to_end(archive):
+    with (
+        holding(archive.root, "stage", "", shared=True),
+        pytest.raises(ams.AMSError, match="a run"),
+    ):
+        rebuild(archive.root)
+
+
+def test_a_catalog_of_a_newer_format_is_refused(archive):
+    with closing(sqlite3.connect(archive.catalog.path)) as database, database:
+        database.execute("UPDATE about SET format = 2")
+    with pytest.raises(ams.AMSError, match="catalog format 2"):
+        ams.Store(archive.root)

@@ -1,0 +1,60 @@
+import subprocess
+from contextlib import contextmanager
+
+import numpy as np
+
+import ams
+from ams.store.training import Merit, Result
+from ams_orchestrator.orchestrator import sole_orchestrator
+from ams_orchestrator.promotion import conclude, read_progress
+from support import AMS, ams_command, commit, drain, linear_model, publish, rows_of, wait_for
+
+
+@contextmanager
+def orchestrator():
+    with subprocess.Popen([*AMS, "orchestrate"]) as process:
+        try:
+            yield
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+def test_each_domain_gets_a_model_and_a_restart_repeats_nothing(archive):
+    x = np.random.default_rng(0).random((4000, 2))
+    for name in ("a", "b"):
+        commit(archive, rows_of(x, 1 + x.prod(axis=1)), name)
+    commit(archive, rows_of(x[:100], x[:100]), "too few")
+    ams_command("orchestrate", "--until-trained")
+    assert [archive.model_in_use(name).card["version"] for name in ("a", "b")] == [1, 1]
+    progress = read_progress(archive)
+    ams_command("orchestrate", "--until-trained")
+    assert read_progress(archive) == progress and set(progress) == {"a", "b"}
+
+
+def test_a_model_that_fails_on_one_rank_is_withdrawn_from_all(archive):
+    publish(archive, linear_model([[2]], 1))
+    with ams.Executor("d", rtol=1e-3) as executor:
+        executor.execute(lambda _, __, outs: outs[0].fill(9), [np.zeros(99)], outs=[np.empty(99)])
+    drain(archive.root)
+    assert archive.model_in_use("d")
+    with orchestrator():
+        wait_for(lambda: archive.model_in_use("d") is None)
+
+
+def test_a_model_that_is_no_better_is_not_published(archive):
+    model = linear_model([[2]])
+    path = publish(archive, model).path
+
+    def outcome(answered):
+        ours, theirs = (Merit(rows=300, answered=n, violations=0, error=0) for n in (answered, 250))
+        result = Result(through=1, seconds=1, model=path, candidate=ours, incumbent=theirs)
+        conclude(archive, "d", model.tolerance, result)
+        return archive.model_in_use("d").card["version"], read_progress(archive)["d"].setbacks
+
+    assert [outcome(240), outcome(260)] == [(1, 1), (2, 0)]
+
+
+def test_a_store_has_one_orchestrator(archive):
+    with sole_orchestrator(archive.root):
+        assert "another orchestrator" in ams_command("orchestrate", code=1).stderr

@@ -1,0 +1,90 @@
+from dataclasses import replace
+
+import pytest
+
+from ams.domain.tolerance import Tolerance
+from ams.store.training import Merit, Result
+from ams_orchestrator.policy import (
+    Observation,
+    Phase,
+    Progress,
+    after_failure,
+    after_result,
+    beats,
+    effort,
+    phase,
+)
+
+TOLERANCE = Tolerance.of(1e-3, 0, 0.01)
+SEEN = Observation(
+    TOLERANCE,
+    rows=5000,
+    new_misses=0,
+    seconds_per_row=1e-3,
+    miss_share=0.0,
+    new_audits=0,
+    new_violations=0,
+    now=100.0,
+)
+TRAINED = Progress(tolerance=TOLERANCE, seconds=2.0, miss_share=0.01)
+
+
+def merit(answered, violations=0, error=0.0):
+    return Merit(rows=300, answered=answered, violations=violations, error=error)
+
+
+@pytest.mark.parametrize(
+    ("progress", "changes", "wanted"),
+    [
+        (Progress(), {"rows": 1649}, Phase.COLLECTING),
+        (Progress(), {"rows": 1650}, Phase.DUE),
+        (Progress(), {"tolerance": None}, Phase.COLLECTING),
+        (TRAINED, {}, Phase.RESTING),
+        (TRAINED, {"new_misses": 300}, Phase.RESTING),
+        (TRAINED, {"new_misses": 500}, Phase.DUE),
+        (TRAINED, {"new_misses": 500, "seconds_per_row": 1e-6}, Phase.RESTING),
+        (TRAINED, {"new_misses": 2000, "seconds_per_row": 0}, Phase.DUE),
+        (TRAINED, {"tolerance": Tolerance.of(1e-4, 0, 0.01)}, Phase.DUE),
+        (TRAINED, {"new_audits": 300, "new_violations": 3}, Phase.DUE),
+        (TRAINED, {"new_audits": 3000, "new_violations": 3}, Phase.RESTING),
+    ],
+)
+def test_when_training_is_due(progress, changes, wanted):
+    assert phase(progress, replace(SEEN, **changes)) is wanted
+
+
+def test_rounds_that_do_not_help_come_later_and_try_harder_until_the_inputs_move():
+    seen, progress = replace(SEEN, new_misses=500), TRAINED
+    for _ in range(3):
+        result = Result(through=1, seconds=2.0, incumbent=merit(297))
+        progress = after_result(progress, TOLERANCE, result, promoted=False, now=0)
+    assert phase(progress, seen) is Phase.RESTING and effort(progress, seen) > 2
+    assert phase(progress, replace(seen, new_misses=4000)) is Phase.DUE
+    moved = replace(seen, miss_share=0.5)
+    assert phase(progress, moved) is Phase.DUE and effort(progress, moved) == 1
+
+
+def test_failed_jobs_are_retried_after_a_growing_wait():
+    progress, waits = Progress(), []
+    for _ in range(4):
+        progress = after_failure(progress, "killed", now=0)
+        times = (tenth / 10 for tenth in range(1000))
+        waits.append(next(t for t in times if phase(progress, replace(SEEN, now=t)) is Phase.DUE))
+    assert waits == [0.5, 1, 2, 4]
+
+
+@pytest.mark.parametrize(
+    ("candidate", "incumbent", "wins"),
+    [
+        (merit(100), None, True),
+        (merit(280), merit(270), True),
+        (merit(270), merit(280), False),
+        (merit(300), merit(300), False),
+        (merit(300, error=-1), merit(300), True),
+        (merit(200), merit(300, violations=30), True),
+        (merit(300, violations=30), merit(200), False),
+        (merit(300, violations=30), None, False),
+    ],
+)
+def test_promotion(candidate, incumbent, wins):
+    assert beats(candidate, incumbent, 0.01) is wins

@@ -1,0 +1,84 @@
+import subprocess
+
+import numpy as np
+import pytest
+
+from ams.domain.stats import Stats
+from ams.transport.frame import FrameId
+from ams.transport.messages import Report
+from support import AMS, drain, message_of, numbered, rows_of, run, script, stored_rows
+
+
+def send_numbered(archive, frames):
+    for n in range(frames):
+        archive.directory.send(message_of(numbered(10 * n, 10 * n + 10)).encode())
+
+
+def assert_each_once(archive, frames):
+    stored = np.sort(stored_rows(archive.root).inputs[:, 0])
+    np.testing.assert_array_equal(stored, np.arange(10 * frames))
+    assert not list(archive.root.glob("exchange/frames/*"))
+
+
+def test_a_frame_that_comes_again_is_dropped(archive):
+    frame = message_of(numbered(0, 10)).encode()
+    for copies in (2, 1):
+        for _ in range(copies):
+            archive.directory.send(frame)
+        assert_each_once(archive, 1)
+
+
+def test_what_cannot_be_stored_goes_to_quarantine_and_the_rest_goes_on(archive):
+    send_numbered(archive, 1)
+    wider = message_of(rows_of(np.ones((2, 3)), np.ones(2))).encode()
+    bad = [b"", b"junk" * 20, wider[:-1], wider]
+    for data in bad:
+        archive.directory.send(data)
+    archive.directory.send(message_of(numbered(10, 20)).encode())
+    assert drain(archive.root).quarantined == 4
+    kept = sorted(archive.root.glob("quarantine/*.frame"))
+    assert [path.read_bytes() for path in kept] == bad
+    assert "have 3 columns, not 2" in kept[-1].with_suffix(".txt").read_text()
+    assert_each_once(archive, 2)
+
+
+def test_the_latest_report_of_each_process_counts(archive):
+    origin = message_of(numbered(0, 1)).origin
+    for producer, sequence, rows in [("a", 5, 50), ("a", 2, 20), ("b", 1, 7)]:
+        report = Report(FrameId(producer * 32, sequence), origin, Stats(rows=rows))
+        archive.directory.send(report.encode())
+    drain(archive.root)
+    with archive.catalog.reading() as catalog:
+        assert catalog.stats()["d"].rows == 57
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "ams.files:_sync",
+        "ams.store.catalog:Transaction.known_frames",
+        "ams.store.catalog:Transaction.add_entry",
+        "ams.transport.directory:DirectoryTransport.acknowledge",
+    ],
+)
+def test_a_kill_at_any_step_of_the_commit_loses_and_repeats_nothing(archive, step):
+    archive.register(message_of(numbered(0, 1)).origin)
+    send_numbered(archive, 5)
+    owner, _, name = step.replace(":", ".").rpartition(".")
+    program = f"""
+        import os, pkgutil, signal
+        from ams_deploy.cli import main
+        owner = pkgutil.resolve_name({owner!r})
+        setattr(owner, {name!r}, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+        main()
+    """
+    run([*script(program), "stage", "--until-idle"], code=-9)
+    assert_each_once(archive, 5)
+
+
+def test_stagers_that_race_store_each_row_once(archive):
+    send_numbered(archive, 1500)
+    command = [*AMS, "stage", "--until-idle"]
+    stagers = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for _ in range(3)]
+    assert [stager.wait() for stager in stagers] == [0, 0, 0]
+    assert_each_once(archive, 1500)

@@ -1,0 +1,27 @@
+import numpy as np
+
+from ams_train.hindsight import Hindsight, Margins
+
+
+def hindsight(excess, violated):
+    ones = np.ones(len(excess))
+    calls = np.arange(len(excess))
+    return Hindsight(Margins(), calls, ones, excess, ones / 2, ones > 0, violated)
+
+
+def test_the_reach_follows_how_far_the_parent_held():
+    excess = np.linspace(-3, 0.5, 5000)
+    reaches = [hindsight(excess, excess > held).next_margins(0.01).reach for held in (0, 0.3, 9)]
+    assert reaches[0] < Margins().reach < reaches[1] < 0.3 < reaches[2]
+
+
+def test_without_rows_outside_the_data_the_margins_stay():
+    margins = hindsight(np.full(500, -1.0), np.zeros(500, bool)).next_margins(0.01)
+    np.testing.assert_allclose([margins.reach, margins.limit], [Margins().reach, Margins().limit])
+
+
+def test_a_change_of_physics_is_dated_and_scattered_violations_are_none():
+    inside, index = np.full(500, -1.0), np.arange(500)
+    assert hindsight(inside, index >= 420).change_of_physics() == 420
+    assert hindsight(inside, index % 5 == 0).change_of_physics() is None
+    assert hindsight(-inside, index >= 420).change_of_physics() is None

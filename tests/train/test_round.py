@@ -1,0 +1,132 @@
+"""Training from rows alone, judged on fresh rows."""
+
+import numpy as np
+import pytest
+import torch
+
+from ams.domain.rows import Reason, Rows
+from ams.domain.schema import Field, Schema
+from ams.domain.tolerance import Tolerance
+from ams.inference.backend import evaluate
+from ams_train.round import Task, train_round
+from support import rows_of
+
+torch.set_num_threads(1)
+
+
+def uniform(count, seed=0):
+    return np.random.default_rng(seed).random((count, 2))
+
+
+def smooth(x):
+    return np.column_stack([np.exp(x[:, 0] * x[:, 1]), 2 + np.sin(3 * x[:, 0]) * x[:, 1]])
+
+
+def train(inputs, outputs, last=None, rtol=1e-3, atol=0.0, schema=None):
+    new = rows_of(inputs, outputs, first_call=1000 * bool(last))
+    schema = schema or Schema.of_columns(inputs.shape[1], new.outputs.shape[1])
+    tolerance = Tolerance.of(rtol, atol, 0.01).by_column(schema)
+    rows, parent = (Rows.concatenate([last.kept, new]), last.model) if last else (new, None)
+    with np.errstate(all="ignore"):
+        task = Task(schema, tolerance, rows, len(new), parent, parent)
+        return train_round(task, np.random.default_rng(0))
+
+
+def share(outcome, inputs, outputs):
+    """The share of rows that the model answers; the answers must keep the promise."""
+    model = outcome.model
+    assert model.threshold is not None, outcome.problem
+    answers = evaluate(model, inputs, model.threshold)
+    accepted = answers.verdicts == Reason.ACCEPTED
+    exceeded = model.tolerance.exceeded(answers.predictions, outputs.reshape(len(inputs), -1))
+    assert exceeded.any(axis=1)[accepted].sum() <= 0.01 * accepted.sum()
+    return accepted.mean()
+
+
+@pytest.fixture(scope="module")
+def first():
+    return train(uniform(6000), smooth(uniform(6000)))
+
+
+def test_a_smooth_function_is_learnt_and_other_inputs_are_refused(first):
+    x = uniform(5000, seed=1)
+    assert share(first, x, smooth(x)) > 0.97
+    assert share(first, x + 1.2, smooth(x + 1.2)) == 0
+
+
+def test_the_guard_refuses_a_hole_inside_the_range():
+    x = uniform(6000)
+    x[:, 1] = x[:, 0] + 0.1 * x[:, 1]
+    outcome, far = train(x, smooth(x)), uniform(1000, seed=1) * 0.3 + [0.7, 0]
+    assert share(outcome, x, smooth(x)) > 0.97 and share(outcome, far, smooth(far)) == 0
+
+
+def test_a_later_round_learns_a_new_range_keeps_the_old_and_wins(first):
+    x = uniform(6000, seed=2) + np.array([0.5, 0])
+    second = train(x, smooth(x), first)
+    assert second.candidate.answered > 1.5 * second.incumbent.answered
+    for test in (uniform(3000, seed=3), uniform(3000, seed=3) + np.array([0.5, 0])):
+        assert share(second, test, smooth(test)) > 0.95
+
+
+def test_rows_of_an_earlier_physics_are_left_out(first):
+    x, test = uniform(6000, seed=2), uniform(3000, seed=3)
+    second = train(x, 1.05 * smooth(x), first)
+    assert len(second.kept) <= 6000 and share(second, test, 1.05 * smooth(test)) > 0.95
+
+
+def decades(u):
+    x = np.column_stack([10 ** (8 * u[:, 0] - 4), 500 + 1000 * u[:, 1]])
+    return x, -(x[:, 0] ** 1.5) * np.exp(-9000 / x[:, 1])
+
+
+def awkward_columns(u):
+    x = np.column_stack([1e6 + u[:, 0], u[:, 1], u[:, 1], np.full(len(u), 3.0), u[:, 0] > 0.5])
+    return x, np.column_stack([smooth(u), np.zeros(len(u)), np.full(len(u), 0.1)])
+
+
+def undefined_corner(u):
+    x, y = u.copy(), smooth(u)
+    y[u.sum(axis=1) > 1.7] = np.nan
+    x[::50, 0] = np.inf
+    return x, y
+
+
+@pytest.mark.parametrize("case", [decades, awkward_columns, undefined_corner])
+def test_unkind_data_needs_no_setting(case):
+    assert share(train(*case(uniform(8000))), *case(uniform(5000, seed=1))) > 0.85
+
+
+def test_a_small_step_of_a_wide_state_is_learnt_as_an_increment():
+    def step(u):
+        return 100 * u - 50, 100 * u - 50 + 1e-3 * smooth(u)
+
+    outcome = train(*step(uniform(6000)), rtol=0, atol=1e-5)
+    assert outcome.model.outputs["base"].tolist() == [0, 1]
+    assert share(outcome, *step(uniform(3000, seed=1))) > 0.95
+
+
+def test_an_integer_output_is_answered_exactly():
+    x = np.floor(4 * uniform(6000))
+    x[:, 1] = uniform(6000, seed=1)[:, 0]
+    schema = Schema((Field("x", (2,), "float64"),), (), (Field("n", (), "int32"),))
+    assert share(train(x, x[:, 0] ** 2, schema=schema), x, x[:, 0] ** 2) > 0.95
+
+
+def test_an_output_that_crosses_zero_is_named_with_an_atol_that_helps(first):
+    x = uniform(8000)
+    y = smooth(x) - [0, 2.4]
+    (advice,) = train(x, y).advice
+    assert advice.startswith("outputs[:, 1] comes near zero") and first.advice == []
+    helped = train(x, y, atol=float(advice.split("atol=")[1].split()[0]))
+    assert helped.advice == [] and share(helped, x, y) > 0.9
+
+
+def test_noise_gives_no_model_and_says_so():
+    outcome = train(uniform(4000), 1 + 0.1 * uniform(4000, seed=1))
+    assert outcome.candidate is None and "no threshold keeps risk=0.01" in outcome.problem
+
+
+def test_too_few_rows_give_no_model():
+    outcome = train(uniform(1000), smooth(uniform(1000)))
+    assert outcome.model is None and "too few rows" in outcome.problem
