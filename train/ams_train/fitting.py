@@ -16,8 +16,8 @@ from ams_train.transforms import Transforms, choose_transforms, sensitivity
 
 _DEPTH = 3
 _WIDTHS = (32, 48, 64, 96, 128)
-_COLD_STEPS, _COLD_RATE = 1500, 0.01
-_WARM_STEPS, _WARM_RATE = 1000, 0.004
+_COLD_STEPS, _COLD_RATE = 1500, 0.015
+_WARM_STEPS, _WARM_RATE = 1000, 0.002
 _MAX_WORK = 5 * 64**2  # effort times width squared: a slow round leaves the model out of date
 _RECENT_SHARE = 0.3  # of each batch comes from the newest tenth of the rows
 

@@ -16,8 +16,8 @@ from ams.arrays import Array
 from ams.model.network import Activation, Layer
 
 BATCH = 256
-_MOMENTUM = 0.9
-_MEMORY = 0.95  # of the second moments and of the factors
+_MOMENTUM = 0.97
+_MEMORY = 0.97  # of the second moments and of the factors
 _REBASE_STEPS = 12
 _WARM_UP_STEPS = 30
 _BATCHES_AT_ONCE = 32
