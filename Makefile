@@ -9,7 +9,7 @@ install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml setup.py constraints.txt $(KERNEL)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,examples]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,examples,postgres]'
 	touch $@
 
 # Learns the equation of state of CO2 from an empty store.
@@ -31,3 +31,5 @@ bench: install
 	$(BIN)/python benchmarks/rank_memory.py
 	$(BIN)/python benchmarks/end_to_end.py real_gas
 	$(BIN)/python benchmarks/end_to_end.py drift
+	$(BIN)/python benchmarks/staging.py
+	$(BIN)/python benchmarks/collecting.py

@@ -7,7 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ams.floats import quiet_floats
+
 Array = NDArray[Any]
+
+KERNEL_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 
 
 def as_columns(field: Array) -> Array:
@@ -26,6 +30,9 @@ def column_spans(fields: Iterable[Array]) -> Iterator[tuple[Array, slice]]:
 
 def join(fields: Sequence[Array]) -> Array:
     """A new `[N, k]` matrix of the fields: float32 if they all are, else float64."""
-    single = all(field.dtype == np.float32 for field in fields)
-    columns = [as_columns(field) for field in fields]
-    return np.concatenate(columns, axis=1, dtype=np.float32 if single else np.float64)
+    columns = [field[:, None] if field.ndim == 1 else as_columns(field) for field in fields]
+    dtype = fields[0].dtype
+    if dtype in KERNEL_TYPES and all(field.dtype == dtype for field in fields):
+        return np.concatenate(columns, axis=1)
+    with quiet_floats():  # converting a signalling NaN would trap
+        return np.concatenate(columns, axis=1, dtype=np.float64)

@@ -15,3 +15,11 @@ class FormatError(AMSError):
 
 class StoreError(AMSError):
     """The store cannot do what was asked."""
+
+
+class BrokerError(AMSError):
+    """The broker cannot be used. If `final`, trying again will not help."""
+
+    def __init__(self, message: str, *, final: bool = False) -> None:
+        super().__init__(message)
+        self.final = final

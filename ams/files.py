@@ -33,6 +33,13 @@ def write_whole(path: Path, data: bytes, *, durable: bool = True) -> None:
         draft.write_bytes(data)
 
 
+def write_private(path: Path, text: str) -> None:
+    """Write a secret, which at no moment anyone but its owner can read."""
+    with replacing(path) as draft:
+        draft.touch(mode=0o600)
+        draft.write_text(text, encoding="utf-8")
+
+
 def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

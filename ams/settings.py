@@ -1,11 +1,16 @@
 """What a rank reads from its environment."""
 
+import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
+from ams.domain.names import check_namespace
 from ams.errors import InputError
+
+DEFAULT_NAMESPACE = "default"
+_DEFAULT_SPOOL_MB = 4096.0
 
 # Innermost launcher first: Flux inside Slurm leaves Slurm's variables set.
 _RANK_VARIABLES = (
@@ -33,6 +38,16 @@ def _first_number(names: tuple[str, ...], default: int) -> int:
     return next((int(value) for value in values if value.isdecimal()), default)
 
 
+def _amount(name: str, default: float) -> float:
+    text = os.environ.get(name, "").strip()
+    try:
+        if not text or 0 < float(text) < math.inf:
+            return float(text or default)
+    except ValueError:
+        pass
+    raise InputError(f"{name} must be a number above 0, but is {text!r}")
+
+
 def detect_rank() -> int:
     """This process's rank under Flux, MPI or Slurm, or 0."""
     return _first_number(_RANK_VARIABLES, 0)
@@ -43,6 +58,11 @@ class Settings:
     """How this process takes part in a run."""
 
     store: Path | None
+    broker: str = field(repr=False)  # it may hold a password
+    namespace: str
+    spool: Path
+    spool_bytes: int
+    collect_rate: float  # rows a second
     mode: Mode
     run: str
     rank: int
@@ -50,15 +70,21 @@ class Settings:
 
     @classmethod
     def from_environment(cls) -> "Settings":
-        """Read `AMS_STORE`, `AMS_MODE`, `AMS_RUN` and the launcher's variables."""
+        """Read the variables that docs/commands.md lists, and the launcher's."""
         word = os.environ.get("AMS_MODE", "").strip() or Mode.LEARN
         try:
             mode = Mode(word.lower())
         except ValueError:
             raise InputError(f"AMS_MODE is {word!r}, but must be {', '.join(Mode)}") from None
         store = os.environ.get("AMS_STORE")
+        spool = os.environ.get("AMS_SPOOL") or (Path(store, "spool") if store else "ams-spool")
         return cls(
             store=Path(store).absolute() if store else None,
+            broker=os.environ.get("AMS_BROKER", ""),
+            namespace=check_namespace(os.environ.get("AMS_NAMESPACE") or DEFAULT_NAMESPACE),
+            spool=Path(spool).absolute(),
+            spool_bytes=int(_amount("AMS_SPOOL_MB", _DEFAULT_SPOOL_MB) * 2**20),
+            collect_rate=_amount("AMS_COLLECT_RATE", math.inf),
             mode=mode,
             run=os.environ.get("AMS_RUN", ""),
             rank=detect_rank(),

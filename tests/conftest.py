@@ -1,7 +1,12 @@
 import os
+import subprocess
+import uuid
+from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+import servers
 
 settings.register_profile(
     "seeded",
@@ -35,3 +40,47 @@ def archive(store):
     from ams.store.archive import Archive
 
     return Archive(store)
+
+
+@pytest.fixture(scope="session")
+def rabbit(tmp_path_factory):
+    server = servers.Rabbit(tmp_path_factory.mktemp("rabbit"))
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def broker(rabbit, monkeypatch):
+    """The session's broker, with a new namespace for this process and its children."""
+    if not rabbit.running:
+        rabbit.revive()
+    rabbit.namespace = uuid.uuid4().hex
+    rabbit.queue = f"ams.{rabbit.namespace}.data"
+    monkeypatch.setenv("AMS_BROKER", rabbit.url)
+    monkeypatch.setenv("AMS_NAMESPACE", rabbit.namespace)
+    return rabbit
+
+
+@pytest.fixture
+def cable(broker):
+    with closing(servers.Cable(broker.address)) as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.postgres() as url:
+        yield url
+
+
+@pytest.fixture
+def spawn():
+    """Starts processes, and kills those that are left when the test ends."""
+    with ExitStack() as stack:
+
+        def start(command, **options):
+            process = stack.enter_context(subprocess.Popen(command, text=True, **options))
+            stack.callback(process.kill)
+            return process
+
+        yield start

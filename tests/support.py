@@ -20,6 +20,7 @@ from ams.store.archive import Archive
 from ams.store.shard import Shard, read_shard
 from ams.transport.frame import FrameId
 from ams.transport.messages import Origin, RowsMessage
+from ams_stage.policies import sequential
 from ams_stage.stager import Stager
 
 ROOT = Path(__file__).parent.parent
@@ -55,9 +56,8 @@ def publish(archive, model, domain="d"):
 
 def drain(store):
     """Stage all that waits."""
-    archive, stop = Archive(store), threading.Event()
-    stop.set()
-    return Stager(archive, archive.directory).run(stop)
+    with sequential(store, None) as submit:
+        return Stager(Archive(store).directory, submit).run(threading.Event(), until_idle=True)
 
 
 def stored_rows(store, domain="d"):
@@ -108,6 +108,31 @@ def script(code, name="program.py"):
     """The command that runs `code`."""
     Path(name).write_text(textwrap.dedent(code))
     return [sys.executable, name]
+
+
+# Before the shard's rename, after it, and inside the catalog's transaction.
+COMMIT_STEPS = [
+    "ams.files:_sync",
+    "ams.store.catalog:Transaction.known_frames",
+    "ams.store.catalog:Transaction.add_entry",
+]
+
+
+def killed_at(step):
+    """The `ams` command, with a SIGKILL of itself in place of one function."""
+    owner, _, name = step.replace(":", ".").rpartition(".")
+    program = f"""
+        import os, pkgutil, signal
+        from ams_deploy.cli import main
+
+        def die(self, work=True, *_):
+            if work:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        setattr(pkgutil.resolve_name({owner!r}), {name!r}, die)
+        main()
+    """
+    return script(program, f"{uuid.uuid4().hex}.py")
 
 
 def run(command, code=0, **options):

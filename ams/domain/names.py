@@ -1,4 +1,4 @@
-"""Domain names, and the folder names that stand for them."""
+"""Names of domains and namespaces, and the folder names that stand for domains."""
 
 import hashlib
 import re
@@ -7,6 +7,7 @@ import unicodedata
 from ams.errors import InputError
 
 MAX_NAME_BYTES = 255
+MAX_NAMESPACE_BYTES = 100
 _UNPRINTABLE = ("Cc", "Cs", "Zl", "Zp")
 
 
@@ -25,6 +26,16 @@ def check_name(name: object) -> str:
     else:
         return name
     raise InputError(f"a domain name {problem}, but got {name[:60]!r}")
+
+
+def check_namespace(name: str) -> str:
+    """Return `name` if it can be part of the names of queues, and the name of a folder."""
+    if not (re.fullmatch(r"\w[\w.@+-]*", name) and len(name.encode()) <= MAX_NAMESPACE_BYTES):
+        raise InputError(
+            f"a namespace is up to {MAX_NAMESPACE_BYTES} bytes of letters, digits and _.@+-, "
+            f"but got {name[:60]!r}"
+        )
+    return name
 
 
 def folder_name(domain: str) -> str:

@@ -1,5 +1,6 @@
 """Rows that the physics computed, each with the story of why."""
 
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -30,6 +31,7 @@ PROVENANCE = np.dtype(
         ("drawn", "u1"),  # 1 if picked at random from its call, whatever the gate said
     ]
 )
+_RECORD = struct.Struct("<qIfBB")  # the same
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,13 @@ class Rows:
         return cls(
             np.concatenate([part.inputs for part in parts]),
             np.concatenate([part.outputs for part in parts]),
-            np.concatenate([part.provenance for part in parts], dtype=PROVENANCE),
+            # As bytes: NumPy joins structured arrays field by field, which is slow for small ones.
+            np.frombuffer(
+                bytearray().join([part.provenance.tobytes() for part in parts]), PROVENANCE
+            ),
         )
 
 
 def whole_call(count: int, call: int, reason: Reason, model: int = 0) -> Array:
     """The provenance of rows from a call that was stored whole."""
-    provenance = np.empty(count, PROVENANCE)
-    provenance[:] = (call, model, 1.0, reason, 1)
-    return provenance
+    return np.frombuffer(bytearray(_RECORD.pack(call, model, 1.0, reason, 1)) * count, PROVENANCE)

@@ -28,6 +28,7 @@ class Stats:
     violation_weight_squares: float = 0.0
     max_weight: float = 0.0
 
+    sampled_out: int = 0  # rows left out to keep within the collection budget
     dropped: int = 0  # rows that could not be handed to the transport
     physics_seconds: float = 0.0
     total_seconds: float = 0.0

@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-from ams.arrays import Array, as_columns, join
+from ams.arrays import KERNEL_TYPES, Array, as_columns, join
 from ams.domain.rows import Reason, Rows, whole_call
 from ams.errors import InputError
 from ams.executor.layout import TensorBundle
@@ -17,7 +17,6 @@ from ams.executor.pipeline import Batch, EvalContext, Pipeline
 from ams.floats import quiet_floats
 
 _UINT8, _FLOAT32, _FLOAT64 = np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64)
-_KERNEL_TYPES = (_FLOAT64, _FLOAT32)
 
 
 class DefaultPolicy:
@@ -32,12 +31,11 @@ class DefaultPolicy:
 def physics_alone(call: EvalContext) -> None:
     """Without a model, the physics works on the caller's own arrays."""
     fields = call.layout.fields
-    inputs = _snapshot(call, fields.inputs)
+    inputs = join(fields.inputs) if call.collecting else None
     _callback(call, fields)
     if inputs is not None:
         provenance = whole_call(len(inputs), call.began, Reason.NO_MODEL)
-        with quiet_floats():
-            call.collected.append(Rows(inputs, join(fields.outputs), provenance))
+        call.collected.append(Rows(inputs, join(fields.outputs), provenance))
     call.layout.write_back(fields.outputs)
 
 
@@ -48,7 +46,7 @@ def predict(call: EvalContext) -> None:
     outputs = fields.outputs
     call.verdicts = workspace.array("verdicts", (rows,), _UINT8)
     call.answers = [
-        workspace.array(i, f.shape, f.dtype if f.dtype in _KERNEL_TYPES else _FLOAT64)
+        workspace.array(i, f.shape, f.dtype if f.dtype in KERNEL_TYPES else _FLOAT64)
         for i, f in enumerate(outputs)
     ]
     call.misses = call.serving.offer.backend.predict(
@@ -59,7 +57,7 @@ def predict(call: EvalContext) -> None:
         workspace.array("scores", (rows,), _FLOAT32),
     )
     for i, field in enumerate(outputs):
-        if field.dtype not in _KERNEL_TYPES:
+        if field.dtype not in KERNEL_TYPES:
             call.answers[i] = _converted(call.answers[i], field)
 
 
@@ -100,9 +98,8 @@ def judge_audits(call: EvalContext) -> None:
     if not len(audited):
         return
     rows = batch.index[audited]
-    with quiet_floats():
-        predicted = join([answer[rows] for answer in call.answers])
-        computed = join([field[audited] for field in batch.fields.outputs])
+    predicted = join([answer[rows] for answer in call.answers])
+    computed = join([field[audited] for field in batch.fields.outputs])
     call.audits = len(audited)
     call.violations = int(audits.tolerance.exceeded(predicted, computed).any(axis=1).sum())
     with audits.lock:
@@ -136,15 +133,7 @@ def collect(call: EvalContext) -> None:
         if not call.failed:
             provenance["probability"][reasons == Reason.ACCEPTED] = call.rate
             provenance["drawn"] = 0 if call.drawn is None else call.drawn[batch.index]
-        with quiet_floats():
-            call.collected.append(Rows(batch.inputs, join(batch.fields.outputs), provenance))
-
-
-def _snapshot(call: EvalContext, inputs: list[Array]) -> Array | None:
-    if not call.collecting:
-        return None
-    with quiet_floats():
-        return join(inputs)
+        call.collected.append(Rows(batch.inputs, join(batch.fields.outputs), provenance))
 
 
 def _gather(call: EvalContext, index: Array) -> Batch:
@@ -160,7 +149,7 @@ def _gather(call: EvalContext, index: Array) -> Batch:
     fields = TensorBundle(
         packed("ins", given.ins), packed("inouts", given.inouts), packed("outs", given.outs)
     )
-    return Batch(index, fields, _snapshot(call, fields.inputs))
+    return Batch(index, fields, join(fields.inputs) if call.collecting else None)
 
 
 def _callback(call: EvalContext, fields: TensorBundle) -> None:
@@ -178,7 +167,7 @@ def _callback(call: EvalContext, fields: TensorBundle) -> None:
 
 
 def _for_kernel(field: Array) -> Array:
-    if field.dtype not in _KERNEL_TYPES:
+    if field.dtype not in KERNEL_TYPES:
         field = field.astype(np.float64)
     return field if field.ndim <= 2 else as_columns(field)
 

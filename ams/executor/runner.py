@@ -51,7 +51,7 @@ class Runner:
         self._sender = Sender(terms.domain)
         self._link: Link | None = None
         self._channel = Channel(terms.domain)
-        if settings.store and settings.mode is not Mode.OFF:
+        if (settings.store or settings.broker) and settings.mode is not Mode.OFF:
             self._link, self._channel = Link.attach(settings, self._sender)
         self._collecting = bool(self._link) and terms.store_data and settings.mode != Mode.FROZEN
         self._signature: object = None
@@ -147,7 +147,7 @@ class Runner:
             except InputError as error:
                 raise in_domain(domain, error) from None
             if self._sender.origin is None:
-                self._sender.origin = Origin(domain, schema, tolerance, settings.run, settings.rank)
+                self._sender.origin = Origin(domain, schema, tolerance, settings.run)
             self._signature = layout.signature()
 
     def _check_fields(self, schema: Schema) -> None:
@@ -160,7 +160,7 @@ class Runner:
                 )
         elif (stored := self._channel.schema) and (difference := schema.difference(stored)):
             raise InputError(
-                f"{difference} as in the store {self._settings.store}; use another domain name or "
+                f"{difference} as in the store; use another domain name or another "
                 "store, or delete the domain with `ams store remove --domain NAME --all`"
             )
 

@@ -10,7 +10,7 @@ from ams.inference.backend import Backend, open_backend
 from ams.link.outbox import Outbox, Sender
 from ams.model.file import decode_model
 from ams.model.network import Model
-from ams.transport.interface import Transport
+from ams.transport.interface import Uplink
 from ams.transport.messages import Origin
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class Channel:
         self._retired = Stats()
         self._reported = Stats()
 
-    def refresh(self, transport: Transport, *, load: bool) -> None:
+    def refresh(self, transport: Uplink, *, load: bool) -> None:
         """Take up a new publication. If it is unusable, the old model goes on serving."""
         try:
             publication = transport.latest(self.domain, self._sequence)

@@ -1,4 +1,4 @@
-"""The one thread that a process runs for each store that it uses."""
+"""The one thread that a process runs for each store or broker that it uses."""
 
 import atexit
 import logging
@@ -13,13 +13,13 @@ from ams.link.channel import Channel
 from ams.link.outbox import Outbox, Sender
 from ams.settings import Mode, Settings
 from ams.transport.directory import DirectoryTransport
-from ams.transport.interface import Transport
+from ams.transport.interface import Uplink
 
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.05
 REPORT_SECONDS = 0.5
-DELIVERY_SECONDS = 30.0
+DELIVERY_SECONDS = 25.0  # which leaves time to hang up within 30 s
 
 _links: dict[Settings, "Link"] = {}
 _registry = threading.Lock()  # guards _links, and each link's channels and senders
@@ -28,14 +28,13 @@ _registry = threading.Lock()  # guards _links, and each link's channels and send
 class Link:
     """Shared by the executors of a process. It ends when the last of them closes."""
 
-    def __init__(self, settings: Settings, transport: Transport) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._transport = transport
         self._channels: dict[str, Channel] = {}
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self.outbox = Outbox(self._transport)
+        self._uplink: Uplink | None = None  # a forked process needs its own connections
         self._requests: SimpleQueue[threading.Event | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
         for channel in self._channels.values():
@@ -43,12 +42,11 @@ class Link:
 
     @classmethod
     def attach(cls, settings: Settings, sender: Sender) -> tuple["Link", Channel]:
-        """Join the store's link. The stored model is on offer when this returns."""
-        assert settings.store
+        """Join the link. A model that is in the store is on offer when this returns."""
         with _registry:
-            if settings not in _links:
-                _links[settings] = cls(settings, DirectoryTransport(settings.store))
-            link = _links[settings]
+            link = _links.get(settings) or cls(settings)
+            link._connect()
+            _links[settings] = link
             if sender.domain not in link._channels:
                 channel = Channel(sender.domain)
                 link._refresh(channel)
@@ -58,13 +56,17 @@ class Link:
         return link, channel
 
     def detach(self, sender: Sender) -> None:
-        """Deliver what the sender collected, and leave."""
-        self.deliver()
+        """Hand over what the sender collected, and leave."""
+        with _registry:
+            last = sum(len(channel.senders) for channel in self._channels.values()) == 1
+            if last:
+                del _links[self._settings]
+        if last:
+            self._finish()
+            return
+        self._hand_over()
         with _registry:
             self._channels[sender.domain].retire(sender)
-            if not any(channel.senders for channel in self._channels.values()):
-                del _links[self._settings]
-                self._requests.put(None)
 
     def keep_running(self) -> None:
         """Start the thread at the first call of a process, forked or not."""
@@ -72,11 +74,12 @@ class Link:
             return
         with _registry:
             if not self._thread:
+                self._connect()
                 self._thread = threading.Thread(target=self._run, name="ams-link", daemon=True)
                 self._thread.start()
                 # Workers of multiprocessing leave by os._exit, which skips atexit.
                 if workers := sys.modules.get("multiprocessing.util"):
-                    workers.Finalize(None, _deliver_all, exitpriority=0)
+                    workers.Finalize(None, _finish_all, exitpriority=0)
 
     def hurry(self) -> threading.Event:
         """Have rows and counts sent now; the event says when they are."""
@@ -84,14 +87,37 @@ class Link:
         self._requests.put(done)
         return done
 
-    def deliver(self) -> None:
-        """Wait, within a limit, until all that was collected has left the process."""
+    def _connect(self) -> None:
+        settings = self._settings
+        if self._uplink:
+            return
+        if settings.broker:
+            from ams.rabbit.uplink import RabbitUplink
+
+            self._uplink = RabbitUplink(settings)
+        else:
+            assert settings.store
+            self._uplink = DirectoryTransport(settings.store)
+        self.outbox = Outbox(self._uplink, settings)
+
+    def _hand_over(self) -> None:
         if self._thread and not self.hurry().wait(DELIVERY_SECONDS):
             log.warning("gave up on delivering rows after %.0f s", DELIVERY_SECONDS)
 
+    def _finish(self) -> None:
+        """Wait, within a limit, until all that was collected has left the process."""
+        deadline = time.monotonic() + DELIVERY_SECONDS
+        self._hand_over()
+        if self._thread:
+            self._requests.put(None)
+        uplink, self._uplink, self._thread = self._uplink, None, None
+        if uplink:
+            uplink.close(deadline - time.monotonic())
+
     def _refresh(self, channel: Channel) -> None:
         with quiet_floats():
-            channel.refresh(self._transport, load=self._settings.mode is not Mode.COLLECT)
+            if uplink := self._uplink:
+                channel.refresh(uplink, load=self._settings.mode is not Mode.COLLECT)
 
     def _run(self) -> None:
         reported = 0.0
@@ -125,9 +151,9 @@ class Link:
                 self._refresh(channel)
 
 
-def _deliver_all() -> None:
+def _finish_all() -> None:
     for link in list(_links.values()):
-        link.deliver()
+        link._finish()
 
 
 def _after_fork() -> None:
@@ -137,5 +163,5 @@ def _after_fork() -> None:
         link._start_afresh()
 
 
-atexit.register(_deliver_all)
+atexit.register(_finish_all)
 os.register_at_fork(after_in_child=_after_fork)

@@ -2,14 +2,18 @@
 
 import itertools
 import logging
+import math
 import threading
+import time
 import uuid
 from collections import defaultdict
 
 from ams.domain.rows import Rows
 from ams.domain.stats import Stats
+from ams.link.budget import Budget
+from ams.settings import Settings
 from ams.transport.frame import FrameId
-from ams.transport.interface import Transport
+from ams.transport.interface import Uplink
 from ams.transport.messages import Origin, Report, RowsMessage
 
 log = logging.getLogger(__name__)
@@ -31,8 +35,10 @@ class Sender:
 class Outbox:
     """One producer: its frames share a random id and are numbered in turn."""
 
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
+    def __init__(self, transport: Uplink, settings: Settings) -> None:
+        self._transport, self._rank = transport, settings.rank
+        limited = settings.collect_rate < math.inf
+        self._budget = Budget(settings.collect_rate, time.monotonic()) if limited else None
         self._producer = uuid.uuid4().hex
         self._sequence = itertools.count(1)
         self._held: dict[Sender, list[Rows]] = defaultdict(list)
@@ -44,6 +50,11 @@ class Outbox:
     def add(self, sender: Sender, rows: Rows) -> None:
         """Keep rows for the next flush. Past the memory limit, the caller does the flush."""
         with self._holding:
+            if self._budget:
+                offered, rows = len(rows), self._budget.sample(rows, time.monotonic())
+                sender.stats.sampled_out += offered - len(rows)
+                if not len(rows):
+                    return
             self._held[sender].append(rows)
             self._bytes += rows.nbytes + _BOOKKEEPING_BYTES
             full = self._bytes > MEMORY_BYTES
@@ -61,12 +72,14 @@ class Outbox:
                 step = max(1, FRAME_BYTES * len(rows) // rows.nbytes)
                 for start in range(0, len(rows), step):
                     piece = rows[start : start + step]
-                    if not self._send(RowsMessage(self._next_id(), sender.origin, piece)):
+                    if not self._send(
+                        RowsMessage(self._next_id(), sender.origin, piece, self._rank)
+                    ):
                         sender.stats.dropped += len(piece)
 
     def report(self, origin: Origin, stats: Stats) -> bool:
         """Send counts, and say whether that worked."""
-        return self._send(Report(self._next_id(), origin, stats))
+        return self._send(Report(self._next_id(), origin, stats, self._rank))
 
     def _next_id(self) -> FrameId:
         return FrameId(self._producer, next(self._sequence))
@@ -76,7 +89,7 @@ class Outbox:
             self._transport.send(message.encode())
         except OSError as error:
             if not self._warned:
-                log.warning("cannot write to the store, so rows are dropped for now: %s", error)
+                log.warning("cannot write frames, so rows are dropped for now: %s", error)
             self._warned = True
             return False
         return True

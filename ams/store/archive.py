@@ -53,10 +53,10 @@ class Archive:
         """Make a domain known to the catalog and the ranks, or say why it conflicts."""
         with self.catalog.writing() as catalog:
             conflict = catalog.register(origin)
-            if not conflict and not self.directory.last_sequence(origin.domain):
-                # The lowest sequence number, so that this never displaces a model.
+            announced = self._publication(origin.domain)
+            if not (conflict or (announced and announced.schema)):
                 schema = catalog.domains(origin.domain)[origin.domain].schema
-                self.directory.publish(Publication(1, origin.domain, schema))
+                self._announce(Publication(0, origin.domain, schema))
         return conflict
 
     def commit_shard(self, shard: Shard, type: EntryType = EntryType.CANDIDATES) -> Entry | None:
@@ -85,20 +85,34 @@ class Archive:
 
     def publish(self, domain: str, entry: Entry | None) -> None:
         """Put a model into use everywhere, or take the one in use out of it."""
-        sequence = max(time.time_ns(), self.directory.last_sequence(domain) + 1)
-        publication = Publication(sequence, domain, self.domain(domain).schema)
+        publication = Publication(0, domain, self.domain(domain).schema)
         if entry:
             model = encode_model(read_model(entry.path))
             publication = replace(publication, version=entry.version, model=model)
-        self.directory.publish(publication)
+        self._announce(publication)
+
+    def unpublish(self, domain: str) -> None:
+        """Tell the ranks that a domain is gone."""
+        self._announce(Publication(0, domain, None))
 
     def model_in_use(self, domain: str) -> Model | None:
         """The published model, unless there is none or no rank could read it."""
+        publication = self._publication(domain)
         try:
-            publication = self.directory.latest(domain)
             return decode_model(publication.model) if publication and publication.version else None
         except FormatError:
             return None
+
+    def _publication(self, domain: str) -> Publication | None:
+        try:
+            return self.directory.latest(domain)
+        except FormatError:
+            return None
+
+    def _announce(self, publication: Publication) -> None:
+        # Numbered by the clock, so that it also outranks what a broker keeps of an earlier store.
+        sequence = max(time.time_ns(), self.directory.last_sequence(publication.domain) + 1)
+        self.directory.publish(replace(publication, sequence=sequence))
 
     def quarantine(self, data: bytes, reason: str) -> None:
         """Keep what cannot be stored, beside a text file that says why."""

@@ -10,21 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sql
-from sqlalchemy.exc import DBAPIError
 
 from ams.domain.schema import Schema
 from ams.domain.stats import Stats
 from ams.domain.tolerance import Tolerance, tolerance_from_json
 from ams.errors import InputError, StoreError
 from ams.store import tables
+from ams.store.database import open_database
 from ams.transport.frame import FrameId
 from ams.transport.messages import Origin, Report, stats_from_json
-
-_LOCK_WAIT_SECONDS = 60
-
-
-class DamagedCatalog(StoreError):
-    """The catalog's file is not a sound database."""
 
 
 class EntryType(StrEnum):
@@ -63,53 +57,34 @@ class Domain:
 
 
 class Catalog:
-    """Hands out transactions. It holds no connection between them."""
+    """Hands out transactions."""
 
     def __init__(self, root: Path) -> None:
-        self._root = root
-        self.path = root / "catalog.sqlite"
-        # No WAL: it fails on shared file systems. The driver begins no transaction of its own.
-        self._engine = sql.create_engine(
-            sql.URL.create("sqlite", database=str(self.path)),
-            poolclass=sql.NullPool,
-            connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None},
-        )
-        with self._connect("BEGIN") as connection:
+        self._root, self._database = root, open_database(root)
+        with self._database.begin(write=False) as connection:
             version = _format(connection)
         if version is None:
-            with self._connect("BEGIN IMMEDIATE") as connection:
+            with self._database.begin(write=True) as connection:
                 if (version := _format(connection)) is None:
                     version = tables.FORMAT_VERSION
                     tables.metadata.create_all(connection)
                     connection.execute(tables.about.insert().values(format=version))
         if version != tables.FORMAT_VERSION:
             raise StoreError(
-                f"{self.path} has catalog format {version}, and this version of AMS reads "
-                f"format {tables.FORMAT_VERSION}"
+                f"{self._database.name} has catalog format {version}, and this version of AMS "
+                f"reads format {tables.FORMAT_VERSION}"
             )
 
     @contextmanager
     def reading(self) -> Iterator["Transaction"]:
-        with self._connect("BEGIN") as connection:
+        with self._database.begin(write=False) as connection:
             yield Transaction(connection, self._root)
 
     @contextmanager
     def writing(self) -> Iterator["Transaction"]:
         """Writers take turns, so what one has read stays true until it commits."""
-        with self._connect("BEGIN IMMEDIATE") as connection:
+        with self._database.begin(write=True) as connection:
             yield Transaction(connection, self._root)
-
-    @contextmanager
-    def _connect(self, begin: str) -> Iterator[sql.Connection]:
-        try:
-            with self._engine.begin() as connection:
-                connection.exec_driver_sql(begin)
-                yield connection
-        except DBAPIError as error:
-            problem = f"cannot use the catalog {self.path}: {error.orig}"
-            if getattr(error.orig, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
-                raise DamagedCatalog(f"{problem}; `ams store rebuild` makes a new one") from None
-            raise StoreError(problem) from None
 
 
 def _format(connection: sql.Connection) -> int | None:

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ams.errors import FormatError
+from ams.errors import FormatError, StoreError
 from ams.model.file import read_model
 from ams.store.archive import Archive, holding, list_shard
-from ams.store.catalog import DamagedCatalog, Entry, EntryType
+from ams.store.catalog import Entry, EntryType
+from ams.store.database import POSTGRES_FILE, SQLITE_FILE, DamagedCatalog, use_postgres
 from ams.store.shard import read_frame_ids, read_shard, write_shard
 from ams.store.training import is_selection
 from ams.transport.frame import FrameId
@@ -50,7 +51,7 @@ def remove_domain(archive: Archive, domain: str) -> None:
     remove_entries(archive, domain, entries)
     with _alone(archive.root), archive.catalog.writing() as catalog:
         catalog.forget_domain(domain)
-        archive.directory.forget(domain)
+        archive.unpublish(domain)
         shutil.rmtree(archive.work_folder(domain), ignore_errors=True)
 
 
@@ -69,9 +70,25 @@ def rebuild(root: Path) -> Rebuilt:
         try:
             return _reconcile(Archive(root))
         except DamagedCatalog:
-            for path in list(root.glob("catalog.sqlite*")):
-                path.rename(root / f"damaged-{time.time_ns()}-{path.name}")
+            _set_sqlite_aside(root, "damaged")
             return _reconcile(Archive(root))
+
+
+def move_to_postgres(root: Path, url: str) -> Rebuilt:
+    """Give a new or filled store a catalog in PostgreSQL, built from its files."""
+    with _alone(root):
+        if (root / POSTGRES_FILE).exists():
+            raise StoreError(
+                f"{root} has its catalog in PostgreSQL already, as {POSTGRES_FILE} says"
+            )
+        use_postgres(root, url)
+        _set_sqlite_aside(root, "replaced")
+        return _reconcile(Archive(root))
+
+
+def _set_sqlite_aside(root: Path, why: str) -> None:
+    for path in list(root.glob(f"{SQLITE_FILE}*")):
+        path.rename(root / f"{why}-{time.time_ns()}-{path.name}")
 
 
 def _reconcile(archive: Archive) -> Rebuilt:

@@ -1,13 +1,14 @@
 """The default transport: files that appear by rename, in `exchange/` of the store."""
 
 import errno
+import mmap
 import os
 import shutil
 import time
 import uuid
 from collections.abc import Hashable, Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
 from ams.domain.names import folder_name
 from ams.files import write_whole
@@ -20,8 +21,32 @@ _RESERVE_BYTES = 1 << 30
 _RESERVE_SHARE = 0.02
 
 
+def write_frame(folder: Path, frame: bytes) -> Path:
+    """Add a frame to a folder, under a name that sorts by time."""
+    folder.mkdir(parents=True, exist_ok=True)
+    disk = shutil.disk_usage(folder)
+    if disk.free - len(frame) < min(_RESERVE_BYTES, _RESERVE_SHARE * disk.total):
+        raise OSError(errno.ENOSPC, "the disk is nearly full", str(folder))
+    path = folder / f"{time.time_ns():020}-{uuid.uuid4().hex}.frame"
+    write_whole(path, frame, durable=False)
+    return path
+
+
+def read_frame(path: Path) -> bytes:
+    """A file's bytes. One that is too large for a frame is mapped, so that it takes no memory."""
+    with path.open("rb") as file:
+        if os.fstat(file.fileno()).st_size <= MAX_FRAME_BYTES:
+            return file.read()
+        return cast(bytes, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
 class DirectoryTransport:
-    """A `Transport` for parts that share a file system."""
+    """An `Uplink` and a `Downlink` for parts that share a file system.
+
+    Its publications are also the store's own record of which model is in use.
+    """
+
+    window = 20_000
 
     def __init__(self, store: Path) -> None:
         self._inbox = store / "exchange" / "frames"
@@ -29,19 +54,15 @@ class DirectoryTransport:
         self._handed_out: set[Hashable] = set()
 
     def send(self, frame: bytes) -> None:
-        self._inbox.mkdir(parents=True, exist_ok=True)
-        disk = shutil.disk_usage(self._inbox)
-        if disk.free - len(frame) < min(_RESERVE_BYTES, _RESERVE_SHARE * disk.total):
-            raise OSError(errno.ENOSPC, "the disk is nearly full", str(self._inbox))
-        name = f"{time.time_ns():020}-{uuid.uuid4().hex}.frame"
-        write_whole(self._inbox / name, frame, durable=False)
+        write_frame(self._inbox, frame)
+
+    def close(self, seconds: float) -> None:
+        """A frame is delivered when `send` returns."""
 
     def receive(self) -> Iterator[Delivery]:
-        for name in _listing(self._inbox, ".frame"):
-            if name in self._handed_out:
-                continue
+        for name in self._new_names():
             try:
-                data = _read(self._inbox / name)
+                data = read_frame(self._inbox / name)
             except FileNotFoundError:  # another stager has committed it
                 continue
             self._handed_out.add(name)
@@ -52,41 +73,36 @@ class DirectoryTransport:
             (self._inbox / str(tag)).unlink(missing_ok=True)
             self._handed_out.discard(tag)
 
+    def waiting(self) -> int:
+        return len(self._new_names())
+
     def publish(self, publication: Publication) -> None:
         folder = self._board / folder_name(publication.domain)
         write_whole(folder / f"{publication.sequence:020}.frame", publication.encode())
-        for name in _listing(folder, ".frame")[:-1]:
+        for name in _frame_names(folder)[:-1]:
             (folder / name).unlink(missing_ok=True)
 
     def latest(self, domain: str, after: int = 0) -> Publication | None:
         while (sequence := self.last_sequence(domain)) > after:
             path = self._board / folder_name(domain) / f"{sequence:020}.frame"
             try:
-                return Publication.decode(_read(path))
+                return Publication.decode(read_frame(path))
             except FileNotFoundError:
                 after = sequence  # a newer one has just replaced it
         return None
 
     def last_sequence(self, domain: str) -> int:
         """The number of the domain's newest publication, or 0."""
-        stems = (name[:-6] for name in _listing(self._board / folder_name(domain), ".frame"))
+        stems = (name[:-6] for name in _frame_names(self._board / folder_name(domain)))
         return max((int(stem) for stem in stems if stem.isdecimal()), default=0)
 
-    def forget(self, domain: str) -> None:
-        """Remove all that was published for a domain."""
-        with suppress(FileNotFoundError):
-            shutil.rmtree(self._board / folder_name(domain))
+    def _new_names(self) -> list[str]:
+        return [name for name in _frame_names(self._inbox) if name not in self._handed_out]
 
 
-def _listing(folder: Path, ending: str) -> list[str]:
+def _frame_names(folder: Path) -> list[str]:
     try:
         with os.scandir(folder) as entries:
-            return sorted(e.name for e in entries if e.name.endswith(ending) and e.is_file())
+            return sorted(e.name for e in entries if e.name.endswith(".frame") and e.is_file())
     except FileNotFoundError:
         return []
-
-
-def _read(path: Path) -> bytes:
-    """The file, cut just past the limit so that the decoder refuses an oversized one."""
-    with path.open("rb") as file:
-        return file.read(min(os.fstat(file.fileno()).st_size, MAX_FRAME_BYTES + 1))

@@ -3,7 +3,6 @@
 import struct
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -12,10 +11,10 @@ from ams.errors import FormatError
 MAGIC = b"AMSF"
 FORMAT_VERSION = 1
 MAX_HEADER_BYTES = 1 << 20
-MAX_FRAME_BYTES = 1 << 29
+MAX_FRAME_BYTES = 1 << 24
 
 _LEAD = struct.Struct("<4sHI")  # magic, format version, CRC-32 of all that follows
-_FIXED = struct.Struct("<H16sQIQ")  # kind, producer, sequence, header bytes, payload bytes
+_FIXED = struct.Struct("<H16sQIIQ")  # kind, producer, sequence, rank, header bytes, payload bytes
 _HEADER_START = _LEAD.size + _FIXED.size
 
 
@@ -25,6 +24,9 @@ class Kind(IntEnum):
     PUBLICATION = 3
 
 
+_KINDS = {kind.value: kind for kind in Kind}
+
+
 class FrameId(NamedTuple):
     """A random id of the sending process, as 32 hex digits, and its count of frames."""
 
@@ -32,20 +34,22 @@ class FrameId(NamedTuple):
     sequence: int
 
 
-@dataclass(frozen=True)
-class Frame:
+class Frame(NamedTuple):
     """A checked envelope. `header` is JSON."""
 
     kind: Kind
     id: FrameId
+    rank: int
     header: bytes
     payload: memoryview
 
 
-def encode_frame(kind: Kind, id: FrameId, header: bytes, payload: Sequence[bytes]) -> bytes:
+def encode_frame(
+    kind: Kind, id: FrameId, header: bytes, payload: Sequence[bytes], rank: int = 0
+) -> bytes:
     """Wrap a header and the pieces of a payload."""
     size = sum(map(len, payload))
-    fixed = _FIXED.pack(kind, bytes.fromhex(id.producer), id.sequence, len(header), size)
+    fixed = _FIXED.pack(kind, bytes.fromhex(id.producer), id.sequence, rank, len(header), size)
     crc = 0
     for piece in (fixed, header, *payload):
         crc = zlib.crc32(piece, crc)
@@ -65,18 +69,24 @@ def decode_frame(data: bytes) -> Frame:
         raise FormatError(
             f"the frame has format {version}, and this version of AMS reads format {FORMAT_VERSION}"
         )
-    kind, producer, sequence, header_bytes, payload_bytes = _FIXED.unpack_from(data, _LEAD.size)
+    kind, producer, sequence, rank, header_bytes, payload_bytes = _FIXED.unpack_from(
+        data, _LEAD.size
+    )
     claimed = _HEADER_START + header_bytes + payload_bytes
     if claimed != len(data):
         raise FormatError(f"the frame claims {claimed} bytes, but has {len(data)}")
     view = memoryview(data)
     if zlib.crc32(view[_LEAD.size :]) != crc:
         raise FormatError("the frame's checksum does not match")
-    if kind not in list(Kind):
+    if kind not in _KINDS:
         raise FormatError(f"the frame is of the unknown kind {kind}")
     if header_bytes > MAX_HEADER_BYTES or sequence >= 1 << 63:
         raise FormatError("the frame's header or sequence number is beyond the limit")
     split = _HEADER_START + header_bytes
     return Frame(
-        Kind(kind), FrameId(producer.hex(), sequence), data[_HEADER_START:split], view[split:]
+        _KINDS[kind],
+        FrameId(producer.hex(), sequence),
+        rank,
+        data[_HEADER_START:split],
+        view[split:],
     )

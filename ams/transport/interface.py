@@ -1,4 +1,7 @@
-"""What ranks, stagers and the store ask of a transport."""
+"""What ranks and services ask of a transport.
+
+Frames arrive at least once and in any order. Their ids make that exactly once.
+"""
 
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple, Protocol
@@ -13,20 +16,42 @@ class Delivery(NamedTuple):
     data: bytes
 
 
-class Transport(Protocol):
-    """Frames arrive at least once and in any order. Their ids make that exactly once."""
+class Uplink(Protocol):
+    """A rank's end. Only `close` may wait for the network."""
 
     def send(self, frame: bytes) -> None:
         """Take charge of a frame, or raise `OSError`. Any thread may call this."""
 
+    def latest(self, domain: str, after: int = 0) -> Publication | None:
+        """The domain's newest publication so far, if its sequence number is above `after`."""
+
+    def close(self, seconds: float) -> None:
+        """Deliver what is held, within a limit."""
+
+
+class Downlink(Protocol):
+    """A stager's end."""
+
+    window: int  # no more frames come while this many are not acknowledged
+
     def receive(self) -> Iterator[Delivery]:
-        """The frames that wait and that this object has not yet handed out."""
+        """The frames that have arrived and that this object has not yet handed out."""
 
     def acknowledge(self, tags: Iterable[Hashable]) -> None:
         """Forget frames. Any other is delivered again to the next receiver."""
 
-    def publish(self, publication: Publication) -> None:
+    def waiting(self) -> int:
+        """How many frames are still to come, or `BrokerError` if that cannot be known."""
+
+
+class Control(Protocol):
+    """The services' messages, where the ranks cannot see the store."""
+
+    def notify(self, domain: str, rows: int) -> None:
+        """Tell the orchestrator of committed rows."""
+
+    def announce(self, publication: Publication) -> None:
         """Offer a publication to every rank, also to those that start later."""
 
-    def latest(self, domain: str, after: int = 0) -> Publication | None:
-        """The domain's newest publication, if its sequence number is above `after`."""
+    def announced(self, domain: str) -> int:
+        """The sequence number that the ranks can be relied on to get, or 0."""

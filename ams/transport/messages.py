@@ -1,7 +1,6 @@
 """What frames carry: rows and reports from the ranks, publications to them."""
 
 import json
-import math
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,19 +25,28 @@ _ROWS = struct.Struct("<IBB")  # rows, bytes in an input value, bytes in an outp
 def _reading(what: str) -> Iterator[None]:
     try:
         yield
-    except (LookupError, TypeError, ValueError, RecursionError, struct.error) as error:
+    except (
+        ArithmeticError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+        struct.error,
+    ) as error:
         raise FormatError(f"the {what} is malformed: {error}") from None
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where rows come from. It is the same in each frame of an executor, so it is parsed once."""
+    """Where rows come from. A domain's frames share it throughout a run, so it is parsed once."""
 
     domain: str
     schema: Schema
     tolerance: Tolerance | None = None
     run: str = ""
-    rank: int = 0
+
+    def __hash__(self) -> int:
+        return hash(self.header)  # far quicker than hashing each field
 
     @cached_property
     def header(self) -> bytes:
@@ -52,7 +60,7 @@ class Origin:
             schema = Schema.from_json(data["schema"])
             tolerance = tolerance_from_json(data["tolerance"], schema)
             run = ascii(data["run"])[1:-1][:64]
-            return Origin(check_name(data["domain"]), schema, tolerance, run, int(data["rank"]))
+            return Origin(check_name(data["domain"]), schema, tolerance, run)
 
 
 @dataclass(frozen=True)
@@ -62,13 +70,14 @@ class RowsMessage:
     id: FrameId
     origin: Origin
     rows: Rows
+    rank: int = 0
 
     def encode(self) -> bytes:
         rows = self.rows
         lead = _ROWS.pack(len(rows), rows.inputs.itemsize, rows.outputs.itemsize)
         arrays = (rows.inputs, rows.outputs, rows.provenance)
         payload = [lead, *(array.tobytes() for array in arrays)]
-        return encode_frame(Kind.ROWS, self.id, self.origin.header, payload)
+        return encode_frame(Kind.ROWS, self.id, self.origin.header, payload, self.rank)
 
 
 @dataclass(frozen=True)
@@ -78,10 +87,11 @@ class Report:
     id: FrameId
     origin: Origin
     stats: Stats
+    rank: int = 0
 
     def encode(self) -> bytes:
         payload = json.dumps(asdict(self.stats)).encode()
-        return encode_frame(Kind.REPORT, self.id, self.origin.header, [payload])
+        return encode_frame(Kind.REPORT, self.id, self.origin.header, [payload], self.rank)
 
 
 @dataclass(frozen=True)
@@ -93,12 +103,13 @@ class Publication:
 
     sequence: int
     domain: str
-    schema: Schema
+    schema: Schema | None  # None once the domain has been removed
     version: int = 0
     model: bytes = b""
 
     def encode(self) -> bytes:
-        header = {"domain": self.domain, "schema": asdict(self.schema), "version": self.version}
+        schema = self.schema and asdict(self.schema)
+        header = {"domain": self.domain, "schema": schema, "version": self.version}
         id = FrameId("0" * 32, self.sequence)
         return encode_frame(Kind.PUBLICATION, id, json.dumps(header).encode(), [self.model])
 
@@ -107,8 +118,8 @@ class Publication:
         frame = decode_frame(data)
         with _reading("publication"):
             header = json.loads(frame.header)
-            domain, schema = check_name(header["domain"]), Schema.from_json(header["schema"])
-            version = int(header["version"])
+            domain, version = check_name(header["domain"]), int(header["version"])
+            schema = None if header["schema"] is None else Schema.from_json(header["schema"])
             return cls(frame.id.sequence, domain, schema, version, bytes(frame.payload))
 
 
@@ -120,8 +131,9 @@ def decode_from_rank(data: bytes) -> RowsMessage | Report:
     origin = Origin.from_header(frame.header)
     with _reading("payload"):
         if frame.kind is Kind.ROWS:
-            return RowsMessage(frame.id, origin, _rows(frame, origin.schema))
-        return Report(frame.id, origin, stats_from_json(json.loads(bytes(frame.payload))))
+            return RowsMessage(frame.id, origin, _rows(frame, origin.schema), frame.rank)
+        stats = stats_from_json(json.loads(bytes(frame.payload)))
+        return Report(frame.id, origin, stats, frame.rank)
 
 
 def stats_from_json(data: Any) -> Stats:
@@ -130,7 +142,7 @@ def stats_from_json(data: Any) -> Stats:
     for name in (item.name for item in fields(stats) if item.name in data):
         kind = type(getattr(stats, name))
         values = data[name] if kind is list else [data[name]]
-        if not all(type(x) in (int, float) and 0 <= x < math.inf for x in values):
+        if not all(type(x) in (int, float) and 0 <= x < 1e30 for x in values):
             raise ValueError(f"{name} is not a count")
         setattr(stats, name, kind(data[name]))
     return stats
@@ -140,11 +152,7 @@ def _rows(frame: Frame, schema: Schema) -> Rows:
     count, input_size, output_size = _ROWS.unpack_from(frame.payload)
     if not {input_size, output_size} <= {4, 8}:
         raise ValueError("values must be float32 or float64")
-    row_types = (
-        np.dtype((f"<f{input_size}", (schema.n_inputs,))),
-        np.dtype((f"<f{output_size}", (schema.n_outputs,))),
-        PROVENANCE,
-    )
+    row_types = _row_types(input_size, schema.n_inputs, output_size, schema.n_outputs)
     wanted = _ROWS.size + count * sum(row.itemsize for row in row_types)
     if wanted != len(frame.payload):
         raise ValueError(f"{count} rows need {wanted} bytes, but there are {len(frame.payload)}")
@@ -153,3 +161,12 @@ def _rows(frame: Frame, schema: Schema) -> Rows:
         arrays.append(np.frombuffer(frame.payload, row, count, offset))
         offset += count * row.itemsize
     return Rows(*arrays)
+
+
+@lru_cache(maxsize=256)
+def _row_types(input_size: int, n_in: int, output_size: int, n_out: int) -> list[np.dtype[Any]]:
+    return [
+        np.dtype((f"<f{input_size}", (n_in,))),
+        np.dtype((f"<f{output_size}", (n_out,))),
+        PROVENANCE,
+    ]

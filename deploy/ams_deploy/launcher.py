@@ -6,6 +6,7 @@ import signal
 import time
 import uuid
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,19 +19,28 @@ from ams_orchestrator.schedulers.local import LocalScheduler
 
 if TYPE_CHECKING:
     from ams.store.archive import Archive
+    from ams_deploy.run_broker import RunBroker
 
 _POLL_SECONDS = 0.03
 _FIRST_TRAINING_SECONDS = 60
 
 
-def launch(command: list[str], store: Path, mode: Mode) -> int:
+@dataclass(frozen=True)
+class Plan:
+    store: Path
+    mode: Mode
+    broker: str | None = field(repr=False)
+    namespace: str | None
+
+
+def launch(command: list[str], plan: Plan) -> int:
     """Return the command's exit code, or 127 or 126 as a shell does if it cannot start."""
     display = open_display()
     if not shutil.which(command[0]):
         exists = os.sep in command[0] and Path(command[0]).exists()
         display.say(f"cannot run {command[0]}: {'it is not executable' if exists else 'not found'}")
         return 126 if exists else 127
-    run = _Run(store, mode, display)
+    run = _Run(plan, display)
     try:
         code = run.watch(command)
         run.drain()
@@ -41,30 +51,41 @@ def launch(command: list[str], store: Path, mode: Mode) -> int:
 
 
 class _Run:
-    def __init__(self, store: Path, mode: Mode, display: Display) -> None:
-        self._store, self._mode, self._display = store, mode, display
+    def __init__(self, plan: Plan, display: Display) -> None:
+        self._store, self._mode, self._display = plan.store, plan.mode, display
         self._id, self._began = uuid.uuid4().hex, time.monotonic()
         self._archive: Archive | None = None
+        self._broker: RunBroker | None = None
+        self._environment = {"AMS_STORE": str(plan.store), "AMS_MODE": str(plan.mode)}
         self._scheduler = LocalScheduler()
-        names = {Mode.OFF: [], Mode.LEARN: ["orchestrate", "stage"]}.get(mode, ["stage"])
-        self._services = {
-            name: Service(name, store, self._scheduler, display.say) for name in names
-        }
+        names = {Mode.OFF: [], Mode.LEARN: ["orchestrate", "stage"]}.get(plan.mode, ["stage"])
         if names:
-            try:
-                store.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise StoreError(f"cannot create a store at {store}: {error.strerror}") from None
+            self._prepare(plan)
+        self._services = {
+            name: Service(name, plan.store, self._environment, self._scheduler, display.say)
+            for name in names
+        }
         self._quarantined = self._quarantine()
         self._signals: list[int] = []
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 signal.signal(number, lambda received, _: self._signals.append(received))
 
+    def _prepare(self, plan: Plan) -> None:
+        try:
+            plan.store.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise StoreError(f"cannot create a store at {plan.store}: {error.strerror}") from None
+        if plan.broker:
+            from ams_deploy.run_broker import RunBroker, store_namespace
+
+            self._environment["AMS_NAMESPACE"] = plan.namespace or store_namespace(plan.store)
+            self._broker = RunBroker(plan.broker, plan.store, self._display.say)
+            self._environment["AMS_BROKER"] = self._broker.setting
+
     def watch(self, command: list[str]) -> int:
         """Keep the services up until the command ends."""
-        environment = {"AMS_STORE": str(self._store), "AMS_MODE": self._mode, "AMS_RUN": self._id}
-        simulation = Simulation(command, environment)
+        simulation = Simulation(command, self._environment | {"AMS_RUN": self._id})
         passed_on = 0
         while (code := simulation.exit_code()) is None:
             for number in self._signals[passed_on:]:
@@ -72,6 +93,8 @@ class _Run:
                 passed_on += 1
             for service in self._services.values():
                 service.keep_up()
+            if self._broker:
+                self._broker.keep_up()
             if self._services and self._display.progress_due():
                 self._show_progress()
             time.sleep(_POLL_SECONDS)
@@ -103,6 +126,8 @@ class _Run:
         self._display.close()
         for service in self._services.values():
             service.stop()
+        if self._broker:
+            self._broker.stop()
 
     def summarise(self) -> None:
         if self._mode is Mode.OFF:

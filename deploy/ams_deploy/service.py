@@ -18,10 +18,19 @@ class Service:
     """`ams NAME --store STORE`, with its output in `logs/NAME.log` of the store."""
 
     def __init__(
-        self, name: str, store: Path, scheduler: Scheduler, say: Callable[[str], None]
+        self,
+        name: str,
+        store: Path,
+        environment: dict[str, str],
+        scheduler: Scheduler,
+        say: Callable[[str], None],
     ) -> None:
-        self._name, self._store, self._scheduler, self._say = name, store, scheduler, say
-        self._output = store / "logs" / f"{name}.log"
+        self._scheduler, self._say, self._name = scheduler, say, name
+        # -P keeps the user's own modules, in the working directory, off the path.
+        self._command = (sys.executable, "-P", "-m", "ams_deploy", name, "--store", str(store))
+        level = os.environ.get("AMS_LOG_LEVEL") or "info"
+        logs = {"AMS_LOG_DIR": "", "AMS_LOG_PREFIX": "", "AMS_LOG_LEVEL": level}
+        self._environment, self._output = environment | logs, store / "logs" / f"{name}.log"
         self._job: str | None = None
         self._started = self._next_start = 0.0
         self._deaths = 0
@@ -66,19 +75,8 @@ class Service:
             self._job = None
 
     def _submit(self, *flags: str) -> str:
-        # -P keeps the user's own modules, in the working directory, off the path.
-        command = (
-            sys.executable,
-            "-P",
-            "-m",
-            "ams_deploy",
-            self._name,
-            "--store",
-            str(self._store),
-        )
-        environment = {"AMS_LOG_DIR": "", "AMS_LOG_PREFIX": ""}
-        environment["AMS_LOG_LEVEL"] = os.environ.get("AMS_LOG_LEVEL") or "info"
-        return self._scheduler.submit(JobSpec((*command, *flags), self._output, 1, environment))
+        spec = JobSpec((*self._command, *flags), self._output, environment=self._environment)
+        return self._scheduler.submit(spec)
 
     def _wait(self, give_up: Callable[[], bool]) -> int | None:
         assert self._job

@@ -62,6 +62,11 @@ def summarise(archive: Archive, run: str, *, learning: bool, quarantined: list[P
         lines.append(
             f"{len(quarantined):,} frames are in {quarantined[0].parent}, with the reasons"
         )
+    if spooled := len(list(archive.root.glob("spool/*/*/*.frame"))):
+        lines.append(
+            f"{spooled:,} frames did not reach the broker and wait in {archive.root / 'spool'}; "
+            "the next run sends them, or `ams import` stores them"
+        )
     return "\n".join(lines)
 
 
@@ -90,8 +95,10 @@ def _figures(stats: Stats) -> list[tuple[str, str]]:
     if stats.bypassed:
         why = "the arguments beside the fields were not those that the domain was learnt with"
         table.append(("bypassed", f"{stats.bypassed:,} rows: {why}"))
+    if stats.sampled_out:
+        table.append(("not collected", f"{stats.sampled_out:,} rows were beyond AMS_COLLECT_RATE"))
     if stats.dropped:
-        table.append(("dropped", f"{stats.dropped:,} rows could not be written to the store"))
+        table.append(("dropped", f"{stats.dropped:,} rows found no room on the disk"))
     return table
 
 

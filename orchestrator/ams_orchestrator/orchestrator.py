@@ -1,11 +1,12 @@
 """Watches a store, has models trained, and publishes or withdraws them."""
 
 import logging
+import math
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from ams.domain.tolerance import Tolerance
 from ams.errors import FormatError
 from ams.store.archive import Archive, holding
 from ams.store.training import Request
+from ams.transport.interface import Control
 from ams_orchestrator.policy import Observation, Phase, Progress, after_failure, effort, phase
 from ams_orchestrator.promotion import conclude, read_progress, write_progress
 from ams_orchestrator.schedulers.interface import Scheduler
@@ -23,6 +25,7 @@ log = logging.getLogger("ams.orchestrator")
 
 _POLL_SECONDS = 0.02
 _SURVEY_SECONDS = 0.1
+_UNPROMPTED_SECONDS = 1.0  # between surveys, where stagers send notices but none has come
 
 
 @contextmanager
@@ -30,6 +33,17 @@ def sole_orchestrator(store: Path) -> Iterator[None]:
     """Only one process at a time may train and publish on a store."""
     with holding(store, "orchestrate", "another orchestrator or `ams train` is using this store"):
         yield
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """What other threads and signal handlers can tell an orchestrator."""
+
+    stop: threading.Event
+    # Serve only until each domain that can be trained has been, once. So a run that was too
+    # short for a model still leaves one for the next.
+    finish: threading.Event
+    new_data: threading.Event
 
 
 @dataclass
@@ -51,27 +65,25 @@ class _Watch:
 class Orchestrator:
     """Trains one domain at a time, the one that has waited longest."""
 
-    def __init__(self, archive: Archive, scheduler: Scheduler) -> None:
-        self._archive = archive
+    def __init__(self, archive: Archive, scheduler: Scheduler, control: Control | None) -> None:
+        self._archive, self._control = archive, control
         self._trainer = Trainer(archive.root, scheduler)
         self._watches: dict[str, _Watch] = {}
         self._training: tuple[str, Tolerance] | None = None
-        self._next_survey = 0.0
+        self._surveyed = -math.inf
 
-    def run(self, stop: threading.Event, finish: threading.Event) -> None:
-        """Serve until `stop`.
-
-        After `finish`, serve only until each domain that can be trained has been, once. So a
-        run that was too short for a model still leaves one for the next.
-        """
+    def run(self, prompts: Prompts) -> None:
         with sole_orchestrator(self._archive.root), closing(self._trainer):
-            if not finish.is_set():
+            if not prompts.finish.is_set():
                 self._trainer.warm_up()
-            while not stop.is_set():
+            while not prompts.stop.is_set():
                 self._take_result()
-                finishing = finish.is_set()
-                if finishing or time.monotonic() >= self._next_survey:
-                    self._next_survey = time.monotonic() + _SURVEY_SECONDS
+                finishing = prompts.finish.is_set()
+                prompted = finishing or not self._control or prompts.new_data.is_set()
+                wait = _SURVEY_SECONDS if prompted else _UNPROMPTED_SECONDS
+                if time.monotonic() - self._surveyed >= wait:
+                    self._surveyed = time.monotonic()
+                    prompts.new_data.clear()
                     if not self._survey(first_only=finishing) and finishing:
                         return
                 time.sleep(_POLL_SECONDS)
@@ -88,7 +100,7 @@ class Orchestrator:
             log.warning("%s: %s", domain, error)
             progress = read_progress(self._archive).get(domain, Progress())
             write_progress(self._archive, domain, after_failure(progress, str(error), time.time()))
-        self._training, self._next_survey = None, 0.0
+        self._training, self._surveyed = None, -math.inf
 
     def _survey(self, *, first_only: bool) -> bool:
         """Start a training if one is due, and say whether any is due or running."""
@@ -122,6 +134,7 @@ class Orchestrator:
             if len(stats.withdrawn) != watch.withdrawals:
                 self._withdraw(name, stats.withdrawn)
                 watch.withdrawals = len(stats.withdrawn)
+            self._relay(name)
             observations[name] = Observation(
                 domain.tolerance,
                 rows[name],
@@ -133,6 +146,13 @@ class Orchestrator:
                 time.time(),
             )
         return observations
+
+    def _relay(self, domain: str) -> None:
+        """Pass the store's publication on to the broker, whoever made it."""
+        if control := self._control:
+            with suppress(FormatError):
+                if news := self._archive.directory.latest(domain, control.announced(domain)):
+                    control.announce(news)
 
     def _withdraw(self, domain: str, failed: list[int]) -> None:
         """A model that failed its audits on one rank is taken from all, and from later runs."""

@@ -1,24 +1,25 @@
-"""Turns the frames of a transport into committed shards."""
+"""Batches the frames of a transport for the writer, and acknowledges them after the commit."""
 
 import logging
+import math
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
 
-from ams.domain.rows import Rows
-from ams.errors import FormatError
-from ams.store.archive import Archive, holding
-from ams.store.shard import Shard
-from ams.transport.frame import FrameId
-from ams.transport.interface import Delivery, Transport
-from ams.transport.messages import Origin, Report, RowsMessage, decode_from_rank
+from ams.errors import BrokerError
+from ams.store.archive import holding
+from ams.transport.interface import Control, Downlink
+from ams_stage.policies import Submit
+from ams_stage.writer import Staged
 
 log = logging.getLogger("ams.stage")
 
-FLUSH_BYTES = 32 << 20
-POLL_SECONDS = 0.03
+FLUSH_BYTES = 16 << 20
+_POLL_SECONDS = (0.002, 0.02)  # while frames keep coming, and otherwise
+_IDLE_SECONDS = 1.0
 
 
 def flush_interval(age: float) -> float:
@@ -26,77 +27,77 @@ def flush_interval(age: float) -> float:
     return min(5.0, max(0.15, age / 200))
 
 
-@dataclass
-class Staged:
-    """What a stager has done."""
-
-    rows: int = 0
-    shards: int = 0
-    quarantined: int = 0
+@contextmanager
+def among_stagers(store: Path) -> Iterator[None]:
+    """Any number of stagers may write to a store, but none while it is being mended."""
+    with holding(store, "stage", "the catalog is being changed", shared=True):
+        yield
 
 
 class Stager:
-    """Acknowledges a frame only once it is committed, so a kill at any moment loses nothing."""
+    """Holds two batches at most. A kill at any moment loses nothing: the frames come again."""
 
-    def __init__(self, archive: Archive, transport: Transport) -> None:
-        self._archive, self._transport = archive, transport
+    def __init__(self, source: Downlink, submit: Submit, control: Control | None = None) -> None:
+        self._source, self._submit, self._control = source, submit, control
         self._staged = Staged()
-        self._conflicts: dict[Origin, str | None] = {}
-        self._rows: dict[Origin, dict[FrameId, Rows]] = defaultdict(dict)
-        self._reports: list[Report] = []
+        self._frames: list[bytes] = []
         self._tags: list[Hashable] = []
-        self._bytes = 0
-        self._oldest = 0.0
+        self._bytes = self._taken = 0
+        self._writing: tuple[Future[Staged], list[Hashable]] | None = None
+        self._began = self._since = time.monotonic()
 
-    def run(self, stop: threading.Event) -> Staged:
-        """Stage until `stop` is set, then take in what has arrived by then."""
-        began = time.monotonic()
-        with holding(self._archive.root, "stage", "the catalog is being changed", shared=True):
-            while True:
-                last_pass = stop.is_set()
-                for delivery in self._transport.receive():
-                    self._take(delivery)
-                    if self._bytes >= FLUSH_BYTES:
-                        self._flush()
-                now = time.monotonic()
-                if self._tags and (last_pass or now - self._oldest >= flush_interval(now - began)):
-                    self._flush()
-                if last_pass:
-                    return self._staged
-                time.sleep(POLL_SECONDS)
-
-    def _take(self, delivery: Delivery) -> None:
+    def run(self, stop: threading.Event, *, until_idle: bool = False) -> Staged:
+        """Stage until nothing is waiting, or until `stop` and then what is waiting by then."""
+        quota = math.inf
         try:
-            message = decode_from_rank(delivery.data)
-            if message.origin not in self._conflicts:
-                self._conflicts[message.origin] = self._archive.register(message.origin)
-            if isinstance(message, RowsMessage):
-                if conflict := self._conflicts[message.origin]:
-                    raise FormatError(f"{message.origin.domain}: {conflict}")
-                self._rows[replace(message.origin, rank=0)][message.id] = message.rows
-            else:
-                self._reports.append(message)
-        except FormatError as error:
-            log.warning("a frame goes to quarantine: %s", error)
-            self._archive.quarantine(delivery.data, str(error))
-            self._staged.quarantined += 1
-        if not self._tags:
-            self._oldest = time.monotonic()
-        self._tags.append(delivery.tag)
-        self._bytes += len(delivery.data)
+            while self._taken < quota:
+                if quota == math.inf and stop.is_set():
+                    quota = self._taken + self._source.waiting()
+                came = self._receive()
+                if not came and (until_idle or stop.is_set()) and not self._source.waiting():
+                    break
+                time.sleep(_POLL_SECONDS[0 if came or self._writing else 1])
+        except BrokerError as error:
+            if error.final or not stop.is_set():
+                raise
+            log.warning("stopping without a drain: %s", error)
+        self._flush()
+        self._settle()
+        return self._staged
+
+    def _receive(self) -> bool:
+        before = self._taken
+        for tag, data in self._source.receive():
+            if not self._tags:
+                self._since = time.monotonic()
+            self._frames.append(data)
+            self._tags.append(tag)
+            self._bytes += len(data)
+            self._taken += 1
+            if self._bytes >= FLUSH_BYTES or 3 * len(self._tags) >= self._source.window:
+                self._flush()
+        if self._writing and self._writing[0].done():
+            self._settle()
+        now = time.monotonic()
+        # An empty batch gives a user action the news of models.
+        if now - self._since >= (
+            flush_interval(now - self._began) if self._tags else _IDLE_SECONDS
+        ):
+            self._flush()
+        return self._taken > before
 
     def _flush(self) -> None:
-        for origin, frames in self._rows.items():
-            counts = {id: len(rows) for id, rows in frames.items()}
-            shard = Shard(origin, Rows.concatenate(list(frames.values())), counts)
-            if entry := self._archive.commit_shard(shard):
-                log.debug("%s: committed %d rows", origin.domain, entry.rows)
-                self._staged.rows += entry.rows
-                self._staged.shards += 1
-        if self._reports:
-            with self._archive.catalog.writing() as catalog:
-                for report in self._reports:
-                    catalog.add_report(report)
-        self._transport.acknowledge(self._tags)
-        self._rows.clear()
-        self._reports, self._tags, self._bytes = [], [], 0
+        self._settle()
+        self._writing = (self._submit(self._frames), self._tags)
+        self._frames, self._tags, self._bytes, self._since = [], [], 0, time.monotonic()
+
+    def _settle(self) -> None:
+        """Wait for the batch that is being written."""
+        if self._writing:
+            (future, tags), self._writing = self._writing, None
+            staged = future.result()
+            self._source.acknowledge(tags)
+            self._staged.add(staged)
+            if self._control:
+                for domain, rows in staged.rows.items():
+                    self._control.notify(domain, rows)

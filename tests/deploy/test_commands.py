@@ -25,7 +25,7 @@ def test_add_list_remove_and_rebuild(archive):
     assert ams_command("store", "list").stdout.count("[b]é") == 3
 
     ams_command("store", "remove", "--domain", "[b]é", "--entry", "candidates", "--version", "1")
-    archive.catalog.path.unlink()
+    (archive.root / "catalog.sqlite").unlink()
     assert "added 2 entries" in ams_command("store", "rebuild").stdout
     listed = json.loads(ams_command("store", "list", "--json").stdout)
     assert [(item["type"], item["rows"], item["metadata"]) for item in listed] == [

@@ -1,4 +1,5 @@
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,7 +7,18 @@ import pytest
 from ams.domain.stats import Stats
 from ams.transport.frame import FrameId
 from ams.transport.messages import Report
-from support import AMS, drain, message_of, numbered, rows_of, run, script, stored_rows
+from support import (
+    AMS,
+    COMMIT_STEPS,
+    ams_command,
+    drain,
+    killed_at,
+    message_of,
+    numbered,
+    rows_of,
+    run,
+    stored_rows,
+)
 
 
 def send_numbered(archive, frames):
@@ -53,26 +65,12 @@ def test_the_latest_report_of_each_process_counts(archive):
 
 
 @pytest.mark.parametrize(
-    "step",
-    [
-        "ams.files:_sync",
-        "ams.store.catalog:Transaction.known_frames",
-        "ams.store.catalog:Transaction.add_entry",
-        "ams.transport.directory:DirectoryTransport.acknowledge",
-    ],
+    "step", [*COMMIT_STEPS, "ams.transport.directory:DirectoryTransport.acknowledge"]
 )
 def test_a_kill_at_any_step_of_the_commit_loses_and_repeats_nothing(archive, step):
     archive.register(message_of(numbered(0, 1)).origin)
     send_numbered(archive, 5)
-    owner, _, name = step.replace(":", ".").rpartition(".")
-    program = f"""
-        import os, pkgutil, signal
-        from ams_deploy.cli import main
-        owner = pkgutil.resolve_name({owner!r})
-        setattr(owner, {name!r}, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
-        main()
-    """
-    run([*script(program), "stage", "--until-idle"], code=-9)
+    run([*killed_at(step), "stage", "--until-idle"], code=-9)
     assert_each_once(archive, 5)
 
 
@@ -82,3 +80,18 @@ def test_stagers_that_race_store_each_row_once(archive):
     stagers = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for _ in range(3)]
     assert [stager.wait() for stager in stagers] == [0, 0, 0]
     assert_each_once(archive, 1500)
+
+
+def test_import_takes_files_and_folders_once_and_leaves_them(archive):
+    Path("spool/a").mkdir(parents=True)
+    for n, name in enumerate(["spool/a/1.frame", "spool/2.frame", "saved"]):
+        Path(name).write_bytes(message_of(numbered(10 * n, 10 * n + 10), "other").encode())
+    for rows in (30, 0):
+        assert (
+            f"staged {rows} rows" in ams_command("import", "--domain", "d", "spool", "saved").stdout
+        )
+    assert_each_once(archive, 3)
+    Path("spool/3.frame").write_bytes(b"cut")
+    assert "1 quarantined" in ams_command("import", "spool", code=1).stdout
+    Path("table.csv").write_text("1,2")
+    assert "table.csv is not a frame" in ams_command("import", "table.csv", code=1).stderr

@@ -9,7 +9,7 @@ from ams.arrays import Array
 from ams.domain.rows import Rows
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
-from ams.inference.reference import features
+from ams.inference.reference import features, forward
 from ams.model.network import Layer, Model
 from ams_train.soap import descend, random_layers
 from ams_train.transforms import Transforms, choose_transforms, sensitivity
@@ -26,7 +26,7 @@ _RECENT_SHARE = 0.3  # of each batch comes from the newest tenth of the rows
 class Fit:
     transforms: Transforms
     layers: list[Layer]
-    warm: bool
+    underfit: bool  # even after a second round, so a wider network may help
 
 
 class _RobustLoss:
@@ -76,12 +76,21 @@ def fit(
             np.minimum(weights, 1e7),
         ]
     ).astype(np.float32)
-    usable = np.isfinite(table).all(axis=1)
-    steps, rate = (_WARM_STEPS, _WARM_RATE) if warm else (_COLD_STEPS, _COLD_RATE)
+    table = table[np.isfinite(table).all(axis=1)]
     effort = min(effort, max(1, _MAX_WORK / width**2))
-    loss, odds = _RobustLoss(schema.n_outputs), _odds(int(usable.sum()))
-    layers = descend(layers, table[usable], loss, round(steps * effort), rate, random, odds)
-    return Fit(transforms, layers, warm)
+    loss, odds = _RobustLoss(schema.n_outputs), _odds(len(table))
+    if not warm:
+        layers = descend(layers, table, loss, round(_COLD_STEPS * effort), _COLD_RATE, random, odds)
+    if warm or _underfits(layers, table):
+        layers = descend(layers, table, loss, round(_WARM_STEPS * effort), _WARM_RATE, random, odds)
+    return Fit(transforms, layers, warm and _underfits(layers, table))
+
+
+def _underfits(layers: list[Layer], table: Array) -> bool:
+    n_in = layers[0].weight.shape[1]
+    targets, weights = np.split(table[:, n_in:], 2, axis=1)
+    errors = np.abs(forward(layers, table[:, :n_in]) - targets) * weights
+    return bool(np.mean(errors.max(axis=1) > 0.5) > 0.05)
 
 
 def _odds(rows: int) -> Array:

@@ -112,7 +112,7 @@ def _fit_model(
         "training_rows": len(training),
         "width": layers[0].bias.size,
         "reach": margins.reach,
-        "underfit": bool(fitted.warm and np.mean(errors[: len(training)] > 0.5) > 0.05),
+        "underfit": fitted.underfit,
     }
     gate = fit_gate(hidden[usable], errors[usable], margins.limit, random)
     return replace(model, gate=gate, card=card)

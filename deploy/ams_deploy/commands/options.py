@@ -1,12 +1,40 @@
 """Options that several commands share."""
 
+import signal
+import threading
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from ams.domain.names import check_namespace
 
 DEFAULT_STORE = Path("ams-store")
 
 StoreOption = Annotated[
     Path, typer.Option("--store", envvar="AMS_STORE", metavar="DIR", help="The store's folder.")
 ]
+
+_BROKER = typer.Option(
+    "--broker", envvar="AMS_BROKER", metavar="URL", help="A RabbitMQ URL or a credentials file."
+)
+BrokerOption = Annotated[str | None, _BROKER]
+RequiredBroker = Annotated[str, _BROKER]
+
+NamespaceOption = Annotated[
+    str,
+    typer.Option(
+        envvar="AMS_NAMESPACE",
+        metavar="NAME",
+        callback=check_namespace,
+        help="Keeps runs on one broker apart.",
+    ),
+]
+
+
+def set_by(*signals: signal.Signals) -> threading.Event:
+    """An event that any of the signals sets."""
+    event = threading.Event()
+    for number in signals:
+        signal.signal(number, lambda *_: event.set())
+    return event

@@ -125,14 +125,23 @@ def remove(
 
 
 @app.command()
-def rebuild(store: StoreOption = DEFAULT_STORE) -> None:
+def rebuild(
+    store: StoreOption = DEFAULT_STORE,
+    catalog: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="From now on, keep it in this PostgreSQL database."),
+    ] = None,
+) -> None:
     """Make the catalog agree with the files. Exits with 1 if it has to leave a file out.
 
     Example: ams store rebuild --store ams-store
     """
     from ams.store import upkeep
 
-    outcome = upkeep.rebuild(_existing(store).absolute())
+    if catalog:
+        outcome = upkeep.move_to_postgres(store.absolute(), catalog)
+    else:
+        outcome = upkeep.rebuild(_existing(store).absolute())
     for line in [*(f"{path} is missing" for path in outcome.missing), *outcome.problems]:
         typer.echo(f"ams: {line}", err=True)
     print(f"added {outcome.added} entries and dropped {len(outcome.missing)}")

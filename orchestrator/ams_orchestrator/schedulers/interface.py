@@ -17,6 +17,7 @@ class JobSpec:
     output: Path
     cores: int = 1
     environment: Mapping[str, str] = field(default_factory=dict)
+    directory: Path | None = None
 
 
 class Scheduler(Protocol):

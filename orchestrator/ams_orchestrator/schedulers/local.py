@@ -22,12 +22,13 @@ def shell_code(returncode: int) -> int:
 class LocalScheduler:
     """A `Scheduler`. Each job has its own session, so Ctrl-C reaches only the submitter.
 
-    On Linux a job gets SIGTERM when the thread that submitted it dies, even by SIGKILL.
+    On Linux a job gets SIGTERM when the thread that submitted it dies, even by SIGKILL, unless
+    jobs are to `outlive` it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, outlive: bool = False) -> None:
         self._jobs: dict[str, subprocess.Popen[bytes]] = {}
-        self._prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+        self._prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" and not outlive else None
 
     def submit(self, spec: JobSpec) -> str:
         limits = dict.fromkeys(_THREAD_LIMITS, str(spec.cores))
@@ -40,6 +41,7 @@ class LocalScheduler:
                     stdout=output,
                     stderr=output,
                     env={**os.environ, **limits, **spec.environment},
+                    cwd=spec.directory,
                     start_new_session=True,
                     preexec_fn=self._end_with_parent,
                 )

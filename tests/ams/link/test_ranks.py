@@ -116,14 +116,14 @@ def test_frozen_repeats_bit_for_bit_and_hears_nothing(archive, monkeypatch):
         first.close()  # returns after a whole tick of the link
         np.testing.assert_array_equal([call(second) for _ in range(5)], wanted)
     assert second.stats().audits > 0 and second.stats().models == [1]
-    assert drain(archive.root).rows == 0
+    assert drain(archive.root).shards == 0
 
 
 def test_a_domain_reused_with_other_fields_is_refused_with_a_way_out(store):
     with ams.Executor("d", rtol=1e-3) as executor:
         call(executor)
     drain(store)
-    wanted = r"ins\[0\] has 2 columns, not 1 as in the store .*ams store remove"
+    wanted = r"ins\[0\] has 2 columns, not 1 as in the store; .*ams store remove"
     with ams.Executor("d", rtol=1e-3) as executor, pytest.raises(ams.AMSError, match=wanted):
         call(executor, np.ones((3, 2)))
 

@@ -1,5 +1,6 @@
 import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
@@ -11,11 +12,22 @@ import ams
 from ams.domain.rows import Rows
 from ams.store.archive import Archive, holding
 from ams.store.shard import Shard, write_shard
-from ams.store.upkeep import rebuild, remove_domain, remove_entries
+from ams.store.upkeep import move_to_postgres, rebuild, remove_domain, remove_entries
 from ams.transport.frame import FrameId
 from support import commit, linear_model, numbered, origin_of, publish
 
 ORIGIN = origin_of(numbered(0, 1))
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def archive(request, store):
+    """Every test that takes this is part of the catalog's contract."""
+    if request.param == "postgres":
+        move_to_postgres(store, request.getfixturevalue("postgres"))
+    return Archive(store)
+
+
+only_sqlite = pytest.mark.parametrize("archive", ["sqlite"], indirect=True)
 
 
 def shard_of(*sequences):
@@ -59,8 +71,9 @@ def test_reading_names_what_is_wrong(archive):
         store.read("d")
 
 
-def test_odd_paths_and_names_stay_text(tmp_path):
-    root, name = tmp_path / "a b?c#d%20", "x'); DROP TABLE entries; --"
+def test_odd_paths_and_names_stay_text(archive, tmp_path):
+    root = archive.root.rename(tmp_path / "a b?c#d%20")
+    name = "圧%s'); DROP TABLE entries; --"
     commit(Archive(root), numbered(0, 3), name)
     assert ams.Store(root).domains() == [name] and len(ams.Store(root).read(name)[0]) == 3
 
@@ -82,8 +95,12 @@ def test_the_tolerance_is_the_strictest_of_the_latest_run(archive):
         assert archive.domain("d").tolerance.rtol == (wanted,)
 
 
-@pytest.mark.parametrize("catalog", ["kept", "deleted", "damaged"])
-def test_a_rebuild_finds_each_row_once_and_the_models(archive, catalog):
+@pytest.mark.parametrize(
+    ("archive", "catalog"),
+    [*(("sqlite", fate) for fate in ("kept", "deleted", "damaged", "moved")), ("postgres", "kept")],
+    indirect=["archive"],
+)
+def test_a_rebuild_finds_each_row_once_and_the_models(archive, catalog, request):
     archive.register(ORIGIN)
     folder = archive.commit_shard(shard_of(1, 2)).path.parent
     write_shard(folder / "0-cut-short.h5", shard_of(0, 1))
@@ -91,9 +108,12 @@ def test_a_rebuild_finds_each_row_once_and_the_models(archive, catalog):
     models = [publish(archive, linear_model([[1, 1]])) for _ in range(2)]
     remove_entries(archive, "d", models[:1])
     if catalog == "deleted":
-        archive.catalog.path.unlink()
+        (archive.root / "catalog.sqlite").unlink()
+    elif catalog == "moved":
+        move_to_postgres(archive.root, request.getfixturevalue("postgres"))
+        archive = Archive(archive.root)
     elif catalog == "damaged":
-        archive.catalog.path.write_bytes(b"not a database" * 100)
+        (archive.root / "catalog.sqlite").write_bytes(b"not a database" * 100)
         with pytest.raises(ams.AMSError, match="ams store rebuild"):
             ams.Store(archive.root)
 
@@ -141,8 +161,37 @@ def test_upkeep_waits_for_a_run_to_end(archive):
         rebuild(archive.root)
 
 
+@only_sqlite
 def test_a_catalog_of_a_newer_format_is_refused(archive):
-    with closing(sqlite3.connect(archive.catalog.path)) as database, database:
+    with closing(sqlite3.connect(archive.root / "catalog.sqlite")) as database, database:
         database.execute("UPDATE about SET format = 2")
     with pytest.raises(ams.AMSError, match="catalog format 2"):
         ams.Store(archive.root)
+
+
+def test_writers_that_race_for_frames_store_each_once(archive):
+    archive.register(ORIGIN)
+
+    def write(first):
+        own = Archive(archive.root)
+        for start in range(first, 30, 2):
+            own.commit_shard(shard_of(start, start + 1, start + 2))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, [0, 1, 0, 1]))
+    versions = [entry.version for entry in ams.Store(archive.root).entries()]
+    assert numbers(archive.root) == list(range(320)) and versions == list(
+        range(1, len(versions) + 1)
+    )
+
+
+def test_stores_share_a_database_and_its_password_stays_private(postgres, tmp_path):
+    for count, name in enumerate("ab", start=1):
+        move_to_postgres(tmp_path / name, postgres)
+        commit(Archive(tmp_path / name), numbered(0, count))
+    assert [numbers(tmp_path / name) for name in "ab"] == [[0], [0, 1]]
+    assert (tmp_path / "a" / "catalog.json").stat().st_mode & 0o777 == 0o600
+    assert not list(tmp_path.glob("*/catalog.sqlite"))
+    with pytest.raises(ams.AMSError, match="password authentication failed") as caught:
+        move_to_postgres(tmp_path / "c", postgres.replace("pg-s3cret", "wr0ng"))
+    assert "wr0ng" not in str(caught.value) and "\n" not in str(caught.value)

@@ -1,42 +1,110 @@
 """What every transport must do."""
 
+from contextlib import ExitStack, closing
+
 import pytest
 
 from ams.domain.schema import Schema
+from ams.rabbit.control import RabbitControl
+from ams.rabbit.downlink import RabbitDownlink
+from ams.rabbit.topology import Topology
+from ams.rabbit.uplink import RabbitUplink
+from ams.settings import Settings
 from ams.transport.directory import DirectoryTransport
 from ams.transport.messages import Publication
+from support import wait_for
 
 
-@pytest.fixture(params=[DirectoryTransport])
-def connect(request, tmp_path):
-    return lambda: request.param(tmp_path / "store")
+class Directory:
+    def __init__(self, request, stack):
+        self._store = request.getfixturevalue("store")
+
+    def uplink(self):
+        return DirectoryTransport(self._store)
+
+    downlink = uplink
+
+    def drop(self, downlink):
+        pass
+
+    def publish(self, publication):
+        self.uplink().publish(publication)
+
+
+class Rabbit:
+    def __init__(self, request, stack):
+        broker, self._stack = request.getfixturevalue("broker"), stack
+        self._place = broker.address, Topology(broker.namespace)
+
+    def uplink(self):
+        uplink = RabbitUplink(Settings.from_environment())
+        self._stack.callback(uplink.close, 0)
+        return uplink
+
+    def downlink(self):
+        return self._stack.enter_context(closing(RabbitDownlink(*self._place)))
+
+    def drop(self, downlink):
+        downlink.close()
+
+    def publish(self, publication):
+        with closing(RabbitControl(*self._place, {})) as control:
+            control.connect(must=True)
+            control.announce(publication)
+
+
+@pytest.fixture(params=[Directory, Rabbit])
+def transport(request):
+    with ExitStack() as stack:
+        yield request.param(request, stack)
 
 
 def publication(sequence, domain="d"):
     return Publication(sequence, domain, Schema.of_columns(1, 1), sequence, b"model")
 
 
-def test_only_what_is_not_acknowledged_comes_again(connect):
-    first = connect()
-    assert list(first.receive()) == []
-    for frame in (b"a", b"b", b"c"):
-        connect().send(frame)
-    tags = {delivery.data: delivery.tag for delivery in first.receive()}
-    assert set(tags) == {b"a", b"b", b"c"} and list(first.receive()) == []
-    first.acknowledge([tags[b"b"]])
-    assert {delivery.data for delivery in connect().receive()} == {b"a", b"c"}
+def receive(downlink, count):
+    tags = {}
+    wait_for(lambda: tags.update((d.data, d.tag) for d in downlink.receive()) or len(tags) >= count)
+    return tags
 
 
-def test_the_highest_sequence_counts_in_any_order(connect):
-    assert connect().latest("d") is None
-    for sequence in (2, 10, 9, 10, 1):
-        connect().publish(publication(sequence))
-    assert connect().latest("d") == connect().latest("d", after=9) == publication(10)
-    assert connect().latest("d", after=10) is None
+def test_frames_wait_for_a_receiver_and_only_the_unacknowledged_come_again(transport):
+    uplink = transport.uplink()
+    for frame in (b"a", b"b", b"c", b"d"):
+        uplink.send(frame)
+    uplink.close(30)
+    first = transport.downlink()
+    assert first.waiting() == 4
+    tags = receive(first, 4)
+    assert set(tags) == {b"a", b"b", b"c", b"d"}
+    assert first.waiting() == 0 and list(first.receive()) == []
+    first.acknowledge([tags[b"a"], tags[b"c"]])
+    transport.drop(first)
+    second = transport.downlink()
+    assert set(receive(second, 2)) == {b"b", b"d"} and second.waiting() == 0
 
 
-def test_domains_are_kept_apart(connect):
-    names = ["eos", "EOS", "e s", "e_s", "圧力", "密度"]
+def test_a_rank_that_starts_late_gets_the_newest_publication(transport):
+    for sequence in (1, 2, 3):
+        transport.publish(publication(sequence))
+    late = transport.uplink()
+    assert wait_for(lambda: late.latest("d", after=2)) == publication(3)
+    assert late.latest("d", after=3) is None
+
+
+def test_a_late_or_repeated_publication_does_no_harm(transport):
+    uplink, seen = transport.uplink(), []
+    transport.publish(publication(10))
+    wait_for(lambda: uplink.latest("d"))
+    for sequence in (9, 10, 1, 11):
+        transport.publish(publication(sequence))
+        seen.append(uplink.latest("d").sequence)
+    assert wait_for(lambda: uplink.latest("d", after=10)) == publication(11) and min(seen) == 10
+
+
+def test_domains_are_kept_apart(transport):
+    names, uplink = ["eos", "EOS", "e.*", "e.#", "圧力", "密度"], transport.uplink()
     for sequence, name in enumerate(names, start=1):
-        connect().publish(publication(sequence, name))
-    assert [connect().latest(name).domain for name in names] == names
+        transport.publish(publication(sequence, name))
+    assert [wait_for(lambda name=name: uplink.latest(name)).domain for name in names] == names

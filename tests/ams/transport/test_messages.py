@@ -74,7 +74,7 @@ def test_the_refusal_names_the_cause(data, problem):
         decode_from_rank(data)
 
 
-@given(st.sampled_from(["domain", "schema", "tolerance", "run", "rank"]), JSON)
+@given(st.sampled_from(["domain", "schema", "tolerance", "run"]), JSON)
 def test_a_sound_envelope_with_any_header_is_read_or_refused(key, value):
     with suppress(FormatError):
         assert len(decode_from_rank(with_header(**{key: value})).rows) == 3

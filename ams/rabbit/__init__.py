@@ -1,0 +1,1 @@
+"""The transport over RabbitMQ. Only a process that has a broker imports this, and pika."""

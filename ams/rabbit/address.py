@@ -1,0 +1,142 @@
+"""Where a broker is and how to log in. No message from here contains the password."""
+
+import json
+import ssl
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+import pika
+
+from ams.errors import InputError
+
+_FORM = "amqp[s]://USER:PASSWORD@HOST[:PORT][/VHOST]"
+_OPTIONS = ("cacertfile", "heartbeat", "verify")
+_MAX_FILE_BYTES = 1 << 16
+_MAX_BODY_BYTES = 1 << 29  # all that RabbitMQ allows: what is too large must reach quarantine
+
+
+@dataclass(frozen=True)
+class Address:
+    """`certificate` is a PEM file to trust in place of the system's authorities."""
+
+    host: str
+    port: int
+    user: str
+    password: str = field(repr=False)
+    vhost: str = "/"
+    tls: bool = False
+    certificate: Path | None = None
+    verify: bool = True
+    heartbeat: int = 30
+
+    def __str__(self) -> str:
+        return self._url(quote(self.user, safe=""))
+
+    def secret_url(self) -> str:
+        """The URL with the password, for a credentials file."""
+        return self._url(f"{quote(self.user, safe='')}:{quote(self.password, safe='')}")
+
+    def _url(self, login: str) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        scheme = "amqps" if self.tls else "amqp"
+        return f"{scheme}://{login}@{host}:{self.port}/{quote(self.vhost, safe='')}"
+
+    @classmethod
+    def of(cls, text: str) -> "Address":
+        """From a URL, or from the path of a credentials file."""
+        if "://" in text:
+            return _from_url(text.strip())
+        path = Path(text).absolute()
+        try:
+            with path.open("rb") as file:
+                content = file.read(_MAX_FILE_BYTES)
+        except OSError as error:
+            # What is not a file may be a mistyped URL, with a password in it.
+            name = "the broker" if "@" in text or ":" in text else repr(text)
+            raise InputError(
+                f"{name} is neither a URL like {_FORM} nor a credentials file ({error.strerror})"
+            ) from None
+        try:
+            return _from_file(content, path.parent)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def parameters(self) -> pika.ConnectionParameters:
+        options = None
+        if self.tls:
+            try:
+                context = ssl.create_default_context(cafile=self.certificate)
+            except OSError as error:
+                raise InputError(
+                    f"cannot load the certificate {self.certificate}: {error}"
+                ) from None
+            if not self.verify:
+                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            options = pika.SSLOptions(context, server_hostname=self.host)
+        return pika.ConnectionParameters(
+            self.host,
+            self.port,
+            self.vhost,
+            pika.PlainCredentials(self.user, self.password),
+            heartbeat=self.heartbeat,
+            ssl_options=options,
+            socket_timeout=4,
+            stack_timeout=15,
+            blocked_connection_timeout=60,
+            max_inbound_message_body_size=_MAX_BODY_BYTES,
+        )
+
+
+def _from_url(url: str) -> Address:
+    malformed = InputError(
+        f"a broker's URL must look like {_FORM}, with /, ?, # and @ in the password percent-encoded"
+    )
+    try:
+        parts = urlsplit(url)
+        port, options = parts.port, dict(parse_qsl(parts.query))
+    except ValueError:
+        raise malformed from None
+    stray = parts.fragment or "@" in parts.path + parts.query
+    if parts.scheme not in ("amqp", "amqps") or not parts.hostname or stray:
+        raise malformed
+    if unknown := options.keys() - _OPTIONS:
+        raise InputError(f"a broker's URL takes {', '.join(_OPTIONS)}, but has {min(unknown)!r}")
+    verify, heartbeat = options.get("verify", "verify_peer"), options.get("heartbeat", "30")
+    if verify not in ("verify_peer", "verify_none"):
+        raise InputError(f"verify must be verify_peer or verify_none, but is {verify!r}")
+    if not (heartbeat.isdecimal() and int(heartbeat) < 1 << 16):
+        raise InputError(f"heartbeat must be a number of seconds, but is {heartbeat!r}")
+    tls = parts.scheme == "amqps"
+    address = Address(
+        parts.hostname,
+        port or (5671 if tls else 5672),
+        unquote(parts.username or "guest"),
+        unquote(parts.password or "guest"),
+        unquote(parts.path[1:]) or "/",
+        tls,
+        verify=verify == "verify_peer",
+        heartbeat=int(heartbeat),
+    )
+    return _trusting(address, options.get("cacertfile"), Path.cwd())
+
+
+def _from_file(content: bytes, folder: Path) -> Address:
+    try:
+        text = content.decode(json.detect_encoding(content)).strip()
+        data = {"url": text} if text.startswith("amqp") else json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"line {error.lineno} is not JSON: {error.msg}") from None
+    except (UnicodeError, RecursionError):
+        data = None
+    if not (isinstance(data, dict) and isinstance(data.get("url"), str)):
+        raise InputError('a credentials file holds a URL, or a JSON object with the key "url"')
+    if data.keys() - {"url", "certificate"} or not isinstance(data.get("certificate"), str | None):
+        raise InputError('a credentials file has only the strings "url" and "certificate"')
+    return _trusting(_from_url(data["url"].strip()), data.get("certificate"), folder)
+
+
+def _trusting(address: Address, certificate: str | None, folder: Path) -> Address:
+    if certificate and not address.tls:
+        raise InputError("a certificate is given, so the broker's URL must begin with amqps://")
+    return replace(address, certificate=folder / certificate) if certificate else address

@@ -1,0 +1,105 @@
+"""What the services say to each other: notices of new data, `terminate`, and models."""
+
+import json
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from pika.channel import Channel
+
+from ams.errors import BrokerError
+from ams.rabbit.address import Address
+from ams.rabbit.client import Client
+from ams.rabbit.publisher import Publisher
+from ams.rabbit.topology import CONTROL, Topology, model_key
+from ams.transport.messages import Publication
+
+log = logging.getLogger(__name__)
+
+NEW_DATA = "new_data"
+TERMINATE = "terminate"
+
+_MAX_CONTROL_BYTES = 1 << 16
+_CONNECT_SECONDS = 20.0
+_FLUSH_SECONDS = 5.0
+
+
+def decode_control(body: bytes) -> dict[str, Any]:
+    """A control message is a JSON object with a `type`. Anything else is shown as its `text`."""
+    try:
+        message = json.loads(body[:_MAX_CONTROL_BYTES], parse_constant=str)
+    except (ValueError, RecursionError):
+        message = None
+    if isinstance(message, dict) and isinstance(message.get("type"), str):
+        return message
+    return {"type": "unknown", "text": body[:200].decode(errors="replace")}
+
+
+class Listener(Client):
+    """Calls `hear(routing key, body)`, on its own thread, with copies of the matching messages."""
+
+    def __init__(
+        self, address: Address, topology: Topology, pattern: str, hear: Callable[[str, bytes], None]
+    ) -> None:
+        super().__init__(address, quiet=True)
+        self._topology, self._pattern, self._hear = topology, pattern, hear
+        self.start()
+
+    def _opened(self, channel: Channel) -> None:
+        self._topology.listen(channel, self._pattern, self._deliver, self._now_ready)
+
+    def _deliver(self, channel: Channel, method: Any, _: Any, body: bytes) -> None:
+        self._hear(method.routing_key, body)
+        channel.basic_ack(method.delivery_tag)
+
+    def _lost(self) -> None:
+        """The queue has gone with the connection."""
+
+
+class RabbitControl:
+    """A `Control`. `reactions` are called, on another thread, for the types that they name."""
+
+    def __init__(
+        self, address: Address, topology: Topology, reactions: dict[str, Callable[[], None]]
+    ) -> None:
+        def hear(_: str, body: bytes) -> None:
+            if reaction := reactions.get(decode_control(body)["type"]):
+                reaction()
+
+        self._publisher = Publisher(address, topology, quiet=True)
+        self._listener = Listener(address, topology, CONTROL, hear)
+        self._announced: dict[str, tuple[int, int]] = {}
+
+    def connect(self, *, must: bool) -> None:
+        """Wait for the first attempt. A broker that is merely away is an error only if `must`."""
+        try:
+            for client in (self._publisher, self._listener):
+                client.wait_until_ready(_CONNECT_SECONDS)
+        except BrokerError as error:
+            if must or error.final:
+                raise
+            log.warning("%s; trying again", error)
+
+    def notify(self, domain: str, rows: int) -> None:
+        if self._publisher.ready:  # only a hint, so not worth keeping
+            notice = {"type": NEW_DATA, "domain": domain, "rows": rows}
+            self._publisher.put(CONTROL, json.dumps(notice).encode())
+
+    def announced(self, domain: str) -> int:
+        # After a new connection, all is announced again: the broker may have lost it.
+        connection, sequence = self._announced.get(domain, (0, 0))
+        return sequence if connection == self._publisher.connections else 0
+
+    def announce(self, publication: Publication) -> None:
+        if self._publisher.ready:
+            self._announced[publication.domain] = (
+                self._publisher.connections,
+                publication.sequence,
+            )
+            self._publisher.put(model_key(publication.domain), publication.encode())
+
+    def close(self) -> None:
+        if self._publisher.ready:
+            self._publisher.flush(_FLUSH_SECONDS)
+        self._publisher.close()
+        self._listener.close()

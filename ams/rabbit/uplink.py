@@ -1,0 +1,117 @@
+"""A rank's end: frames to the data queue, and models from their streams."""
+
+import logging
+from functools import partial
+from typing import Any
+
+from pika.channel import Channel
+
+from ams.errors import FormatError
+from ams.rabbit.address import Address
+from ams.rabbit.client import Client
+from ams.rabbit.publisher import Publisher
+from ams.rabbit.spool import Spool
+from ams.rabbit.topology import DATA, Topology, model_key
+from ams.settings import Mode, Settings
+from ams.transport.directory import DirectoryTransport
+from ams.transport.messages import Publication
+
+log = logging.getLogger(__name__)
+
+_FROZEN_SECONDS = 10.0
+
+
+class _Subscriber(Client):
+    """Keeps the newest publication of each domain that was asked for."""
+
+    def __init__(self, address: Address, topology: Topology) -> None:
+        super().__init__(address, quiet=True)
+        self._topology = topology
+        self._channel: Channel | None = None
+        self._following: set[str] = set()
+        self.newest: dict[str, Publication | None] = {}
+        self.start()
+
+    def follow(self, domain: str, known: Publication | None) -> None:
+        with self.changed:
+            self.newest[domain] = known
+        self._soon(self._subscribe)
+
+    def _opened(self, channel: Channel) -> None:
+        self._channel = channel
+        channel.basic_qos(prefetch_count=8)
+        self._subscribe()
+        self._now_ready()
+
+    def _subscribe(self) -> None:
+        if channel := self._channel:
+            for domain in set(self.newest) - self._following:
+                self._following.add(domain)
+                key = model_key(domain)
+                self._topology.declare(channel, key, partial(self._consume, channel, key, domain))
+
+    def _consume(self, channel: Channel, key: str, domain: str) -> None:
+        queue, hear = self._topology.queue(key), partial(self._hear, domain)
+        channel.basic_consume(queue, hear, arguments={"x-stream-offset": "last"})
+
+    def _hear(self, domain: str, channel: Channel, method: Any, _: Any, body: bytes) -> None:
+        channel.basic_ack(method.delivery_tag)
+        try:
+            publication = Publication.decode(body)
+        except FormatError as error:
+            log.warning("%s: cannot use the published model: %s", domain, error)
+            return
+        with self.changed:
+            known = self.newest[domain]
+            if publication.domain == domain and publication.sequence > (
+                known.sequence if known else 0
+            ):
+                self.newest[domain] = publication
+                self.changed.notify_all()
+
+    def _lost(self) -> None:
+        self._channel, self._following = None, set()
+
+
+class RabbitUplink:
+    """An `Uplink`. It publishes and listens on two connections, since an alarm blocks the first."""
+
+    def __init__(self, settings: Settings) -> None:
+        address, topology = Address.of(settings.broker), Topology(settings.namespace)
+        self._settings = settings
+        self._spool = Spool(settings.spool / settings.namespace, settings.spool_bytes)
+        self._publisher = Publisher(address, topology, self._spool)
+        self._subscriber = _Subscriber(address, topology)
+
+    def send(self, frame: bytes) -> None:
+        self._publisher.put(DATA, frame)
+
+    def latest(self, domain: str, after: int = 0) -> Publication | None:
+        if domain not in self._subscriber.newest:
+            self._follow(domain)
+        publication = self._subscriber.newest[domain]
+        return publication if publication and publication.sequence > after else None
+
+    def close(self, seconds: float) -> None:
+        self._publisher.flush(seconds)
+        self._publisher.close()
+        self._subscriber.close()
+        if len(self._spool):
+            log.warning(
+                "%d frames could not be delivered and wait in %s; the next run sends them, or "
+                "`ams import` stores them",
+                *(len(self._spool), self._spool.root),
+            )
+
+    def _follow(self, domain: str) -> None:
+        """Start from the store's model, if this rank can see the store."""
+        subscriber, store, stored = self._subscriber, self._settings.store, None
+        try:
+            stored = DirectoryTransport(store).latest(domain) if store else None
+        finally:
+            subscriber.follow(domain, stored)
+        if self._settings.mode is Mode.FROZEN:  # it asks only once, so it waits for the answer
+            with subscriber.changed:
+                subscriber.changed.wait_for(
+                    lambda: subscriber.newest[domain] or subscriber.unreachable, _FROZEN_SECONDS
+                )

@@ -1,0 +1,1 @@
+"""A private RabbitMQ, and watching the messages of any broker."""

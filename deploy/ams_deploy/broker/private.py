@@ -1,0 +1,158 @@
+"""Starts and stops an unprivileged RabbitMQ that keeps everything in one folder."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+
+from ams.errors import AMSError, BrokerError
+from ams.files import write_private
+from ams.rabbit.address import Address
+from ams.rabbit.publisher import Publisher
+from ams.rabbit.topology import Topology
+from ams_deploy.broker.setup import (
+    CONFIG_FILE,
+    CREDENTIALS_FILE,
+    LOOPBACK,
+    Wishes,
+    free_ports,
+    prepare,
+)
+from ams_orchestrator.schedulers.interface import JobSpec
+from ams_orchestrator.schedulers.local import LocalScheduler
+
+_START_SECONDS = 120
+_STOP_SECONDS = 30
+# Erlang's own port stays on loopback, and idle schedulers do not spin on the simulation's cores.
+_ERLANG_FLAGS = (
+    "-kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none +sbwtdio none"
+)
+
+
+def check(address: Address) -> None:
+    """Log in and open a channel, or raise `BrokerError`."""
+    with closing(Publisher(address, Topology(""), quiet=True)) as client:
+        client.wait_until_ready(20)
+
+
+def find_server() -> Path:
+    """The command as it stands on the PATH."""
+    found = shutil.which("rabbitmq-server", path=f"{os.environ.get('PATH', '')}:/usr/sbin")
+    if not found:
+        raise AMSError("rabbitmq-server is not installed; get it from your system or conda-forge")
+    return Path(found)
+
+
+class PrivateBroker:
+    """With `outlive`, the broker goes on after this process."""
+
+    def __init__(self, folder: Path, *, outlive: bool = False) -> None:
+        self.folder = folder.absolute()
+        self.credentials = self.folder / CREDENTIALS_FILE
+        self._state, self._output = self.folder / "state.json", self.folder / "server.log"
+        self._scheduler = LocalScheduler(outlive=outlive)
+        self._jobs: list[str] = []
+
+    @property
+    def running(self) -> bool:
+        return "server" in self.processes()
+
+    def start(self, wishes: Wishes) -> Address:
+        """Return once the broker takes logins."""
+        find_server()
+        if self.running:
+            raise AMSError(f"a broker is running in {self.folder}; `ams broker stop` ends it")
+        prepare(self.folder, wishes)
+        address, deadline = Address.of(str(self.credentials)), time.monotonic() + _START_SECONDS
+        try:
+            self.launch()
+            while self.running and time.monotonic() < deadline:
+                with suppress(BrokerError):
+                    check(address)
+                    return address
+                time.sleep(0.1)
+            said = self._output.read_text(errors="replace")
+            why = re.search(r"(?:\[error\] <[\d.]+> |ERROR: )(.+)", said)
+            reason = why[1].replace(address.password, "***") if why else "it gave no reason"
+            raise AMSError(f"the broker did not start: {reason}; see {self._output}")
+        except BaseException:
+            self.stop()
+            raise
+
+    def launch(self) -> None:
+        """Start the processes from the folder's files, without waiting for them."""
+        self.stop()
+        self._output.unlink(missing_ok=True)
+        found = find_server()
+        # The command on the PATH is often a wrapper that switches to the user `rabbitmq`.
+        server = found.resolve().with_name("rabbitmq-server")
+        environment = self._environment(found.parent)
+        epmd = shutil.which("epmd", path=environment["PATH"]) or "epmd"
+        processes = {}
+        for role, program in (("epmd", epmd), ("server", str(server))):
+            spec = JobSpec((program,), self._output, 1, environment, self.folder)
+            self._jobs.append(self._scheduler.submit(spec))
+            process = psutil.Process(int(self._jobs[-1]))
+            processes[role] = (process.pid, process.create_time())
+            state = {"processes": processes, "environment": environment}
+            write_private(self._state, json.dumps(state))
+
+    def stop(self) -> None:
+        """Its queues stay in the folder."""
+        processes = self.processes()
+        for process in filter(None, map(processes.get, ("server", "epmd"))):
+            deadline = time.monotonic() + _STOP_SECONDS
+            with suppress(psutil.Error, ProcessLookupError):
+                process.terminate()
+                while _alive(process) and time.monotonic() < deadline:
+                    time.sleep(0.05)
+                os.killpg(process.pid, signal.SIGKILL)
+        while self._jobs:  # those that this process started must also be waited for
+            self._scheduler.cancel(self._jobs.pop())
+        self._state.unlink(missing_ok=True)
+
+    def processes(self) -> dict[str, psutil.Process]:
+        """The live ones, by role. A process id that another program has taken does not count."""
+        found = {}
+        with suppress(FileNotFoundError):
+            for role, (pid, born) in json.loads(self._state.read_text())["processes"].items():
+                with suppress(psutil.Error):
+                    process = psutil.Process(pid)
+                    if abs(process.create_time() - born) < 2 and _alive(process):
+                        found[role] = process
+        return found
+
+    def _environment(self, programs: Path) -> dict[str, str]:
+        epmd_port, erlang_port = free_ports(2)
+        (self.folder / "plugins").write_text("[].\n")
+        (self.folder / "environment.conf").touch()
+        files = {
+            "CONFIG_FILE": CONFIG_FILE,
+            "CONFIG_FILES": "conf.d",
+            "ADVANCED_CONFIG_FILE": "advanced.config",
+            "CONF_ENV_FILE": "environment.conf",
+            "ENABLED_PLUGINS_FILE": "plugins",
+            "MNESIA_BASE": "queues",
+            "LOG_BASE": "logs",
+            "PID_FILE": "server.pid",
+        }
+        return {f"RABBITMQ_{name}": str(self.folder / file) for name, file in files.items()} | {
+            "PATH": f"{programs}:{os.environ.get('PATH', '')}",
+            "HOME": str(self.folder),
+            "ERL_EPMD_ADDRESS": LOOPBACK,
+            "ERL_EPMD_PORT": str(epmd_port),
+            "RABBITMQ_DIST_PORT": str(erlang_port),
+            "RABBITMQ_NODENAME": "ams@localhost",
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": _ERLANG_FLAGS,
+            "RUNNING_UNDER_SYSTEMD": "true",  # the script then becomes the server, with one pid
+        }
+
+
+def _alive(process: psutil.Process) -> bool:
+    return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)

@@ -1,0 +1,97 @@
+"""The files of a private broker: credentials, certificate and configuration."""
+
+import ipaddress
+import json
+import secrets
+import socket
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from ams.errors import AMSError, InputError
+from ams.files import write_private
+from ams.rabbit.address import Address
+
+CREDENTIALS_FILE = "credentials.json"
+CONFIG_FILE = "rabbitmq.conf"
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What is left unsaid stays as it was in the folder, or is loopback, any port and no TLS."""
+
+    host: str | None = None
+    port: int | None = None
+    tls: bool | None = None
+    config: Path | None = None  # more lines for rabbitmq.conf
+
+
+def free_ports(count: int, interface: str = LOOPBACK) -> list[int]:
+    family = socket.AF_INET6 if ":" in interface else socket.AF_INET
+    probes = [socket.create_server((interface, 0), family=family) for _ in range(count)]
+    ports = [probe.getsockname()[1] for probe in probes]
+    for probe in probes:
+        probe.close()
+    return ports
+
+
+def prepare(folder: Path, wishes: Wishes) -> None:
+    """Write the files. The password and the port last, so that ranks find a restarted broker."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    credentials = folder / CREDENTIALS_FILE
+    old = Address.of(str(credentials)) if credentials.exists() else None
+    host = wishes.host or (old.host if old else LOOPBACK)
+    tls = bool(old and old.tls) if wishes.tls is None else wishes.tls
+    try:
+        interface = min(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))[4][0]
+        assert isinstance(interface, str)
+        if ipaddress.ip_address(interface).is_unspecified:
+            raise InputError("the host must be a name or address by which ranks reach this machine")
+        port = wishes.port or (old.port if old else free_ports(1, interface)[0])
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"cannot listen on {host!r}: {error}") from None
+    password = old.password if old else secrets.token_hex(24)
+    address = Address(host, port, "ams", password, "ams", tls)
+
+    lines = [
+        "default_user = ams",
+        f"default_pass = {password}",
+        "default_vhost = ams",
+        f"distribution.listener.interface = {LOOPBACK}",
+        f"listeners.{'ssl' if tls else 'tcp'}.1 = {interface}:{port}",
+    ]
+    if tls:
+        if not (old and old.tls and old.host == host):
+            _make_certificate(folder, host)
+        lines += [
+            "listeners.tcp = none",
+            # Relative to the server's working directory: this file cannot quote every path.
+            "ssl_options.certfile = certificate.pem",
+            "ssl_options.keyfile = key.pem",
+            "ssl_options.verify = verify_none",
+        ]
+    if wishes.config:
+        lines += wishes.config.read_text(encoding="utf-8-sig").splitlines()
+    write_private(folder / CONFIG_FILE, "\n".join(lines) + "\n")
+    login = {"url": address.secret_url()} | ({"certificate": "certificate.pem"} if tls else {})
+    write_private(credentials, json.dumps(login, indent=2) + "\n")
+
+
+def _make_certificate(folder: Path, host: str) -> None:
+    try:
+        name = f"IP:{ipaddress.ip_address(host)}"
+    except ValueError:
+        name = f"DNS:{host}"
+    command = [
+        *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "825"),
+        *("-subj", "/CN=AMS private broker", "-addext", f"subjectAltName={name}"),
+        *("-addext", "keyUsage=digitalSignature,keyEncipherment,keyCertSign"),
+        *("-keyout", "key.pem", "-out", "certificate.pem"),
+    ]
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, umask=0o077)
+    except FileNotFoundError:
+        raise AMSError("making a certificate needs the program openssl; install it") from None
+    if done.returncode:
+        raise AMSError(f"openssl made no certificate: {done.stderr.strip().splitlines()[-1]}")

@@ -1,0 +1,56 @@
+"""The broker of one `ams run`: the user's, or a private one that lives as long as the run."""
+
+import hashlib
+import os
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from ams.errors import BrokerError
+from ams.rabbit.address import Address
+from ams_deploy.broker.private import PrivateBroker, check
+from ams_deploy.broker.setup import Wishes
+
+_RESTART_SECONDS = 5
+
+
+def store_namespace(store: Path) -> str:
+    """Differs for a copy of the store, and for a new store in the same place."""
+    with suppress(FileExistsError):
+        (store / "identity").symlink_to(uuid.uuid4().hex)  # written and claimed in one step
+    identity = os.fsencode((store / "identity").readlink()) + os.fsencode(store.resolve())
+    return f"store-{hashlib.sha256(identity).hexdigest()[:16]}"
+
+
+class RunBroker:
+    """`setting` is for `AMS_BROKER`, so that no password is on a command line."""
+
+    def __init__(self, given: str, store: Path, say: Callable[[str], None]) -> None:
+        self._say, self._private = say, None
+        self._next_look = 0.0
+        if given == "private":
+            self._private = PrivateBroker(store / "broker")
+            self._private.start(Wishes())
+            self.setting = str(self._private.credentials)
+            return
+        self.setting = given if "://" in given else str(Path(given).absolute())
+        try:
+            check(Address.of(given))
+        except BrokerError as error:
+            if error.final:
+                raise
+            say(f"{error}; rows wait on the disk until it is up")
+
+    def keep_up(self) -> None:
+        if self._private and time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + 0.5
+            if not self._private.running:
+                self._say("the private broker ended; starting it again")
+                self._private.launch()
+                self._next_look += _RESTART_SECONDS
+
+    def stop(self) -> None:
+        if self._private:
+            self._private.stop()

@@ -1,0 +1,112 @@
+"""Turns a batch of frames into committed shards."""
+
+import logging
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ams.domain.rows import Rows
+from ams.errors import FormatError
+from ams.store.archive import Archive
+from ams.store.catalog import EntryType
+from ams.store.shard import Shard
+from ams.transport.frame import FrameId
+from ams.transport.messages import Origin, Report, decode_from_rank
+from ams_stage.action import ActionSource, UserAction
+
+log = logging.getLogger("ams.stage")
+
+
+@dataclass
+class Staged:
+    """What was committed: `rows` for each domain."""
+
+    rows: Counter[str] = field(default_factory=Counter)
+    shards: int = 0
+    quarantined: int = 0
+
+    def add(self, other: "Staged") -> None:
+        self.rows.update(other.rows)
+        self.shards += other.shards
+        self.quarantined += other.quarantined
+
+    def __str__(self) -> str:
+        return (
+            f"staged {self.rows.total():,} rows in {self.shards:,} shards; "
+            f"{self.quarantined:,} quarantined"
+        )
+
+
+class Writer:
+    """When `write` returns, each frame is in a shard or in quarantine. `domain` renames them."""
+
+    def __init__(
+        self, store: Path, action: ActionSource | None = None, domain: str | None = None
+    ) -> None:
+        self._archive, self._domain = Archive(store), domain
+        self._action = UserAction(action) if action else None
+        self._models: dict[str, int] = {}
+        self._conflicts: dict[Origin, str | None] = {}
+
+    def write(self, frames: list[bytes]) -> Staged:
+        staged, reports = Staged(), []
+        groups: dict[Origin, dict[FrameId, Rows]] = defaultdict(dict)
+        self._tell_of_models()
+        for data in frames:
+            try:
+                message = decode_from_rank(data)
+                if self._domain:
+                    message = replace(message, origin=replace(message.origin, domain=self._domain))
+                conflict = self._conflict(message.origin)
+                if isinstance(message, Report):
+                    reports.append(message)
+                elif conflict:
+                    raise FormatError(f"{message.origin.domain}: {conflict}")
+                else:
+                    groups[message.origin][message.id] = self._act(message.origin, message.rows)
+            except FormatError as error:
+                log.warning("a frame goes to quarantine: %s", ascii(str(error))[1:-1])
+                self._archive.quarantine(data, str(error))
+                staged.quarantined += 1
+
+        for origin, group in groups.items():
+            counts = {id: len(rows) for id, rows in group.items()}
+            shard = Shard(origin, Rows.concatenate(list(group.values())), counts)
+            if entry := self._archive.commit_shard(shard):
+                log.debug("%s: committed %d rows", origin.domain, entry.rows)
+                staged.rows[origin.domain] += entry.rows
+                staged.shards += 1
+        if reports:
+            with self._archive.catalog.writing() as catalog:
+                for report in reports:
+                    catalog.add_report(report)
+        return staged
+
+    def _conflict(self, origin: Origin) -> str | None:
+        if origin not in self._conflicts:
+            self._conflicts[origin] = self._archive.register(origin)
+        return self._conflicts[origin]
+
+    def _act(self, origin: Origin, rows: Rows) -> Rows:
+        if not (self._action and len(rows)):
+            return rows
+        try:
+            return self._action.apply(origin.domain, rows)
+        except Exception as error:
+            raise FormatError(f"{origin.domain}: the user action failed: {error!r}") from None
+
+    def _tell_of_models(self) -> None:
+        if not self._action:
+            return
+        with self._archive.catalog.reading() as catalog:
+            entries = [
+                entry
+                for domain in catalog.domains()
+                for entry in catalog.entries(domain, EntryType.MODELS, self._models.get(domain, 0))
+            ]
+        for domain, entry in {entry.domain: entry for entry in entries}.items():
+            self._models[domain] = entry.version
+            try:
+                self._action.new_model(domain, entry)
+            except Exception as error:
+                log.warning("%s: update_model_cb failed: %r", domain, error)

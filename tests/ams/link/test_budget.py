@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+import ams
+from ams.link.budget import Budget
+from support import numbered, stored_rows
+
+
+@pytest.mark.parametrize("per_call", [1, 5000])
+def test_the_rate_is_kept_and_the_odds_account_for_every_row(per_call):
+    budget, rows, calls = Budget(100, now=0), numbered(0, per_call), 50_000 // per_call
+    odds = np.concatenate(
+        [budget.sample(rows, 100 * n / calls).provenance["probability"] for n in range(calls)]
+    )
+    assert len(odds) <= 1.2 * 100 * 101
+    assert np.sum(1 / odds) == pytest.approx(50_000, rel=0.2)
+
+
+def test_within_the_budget_nothing_changes():
+    rows = numbered(0, 100)
+    assert Budget(100, now=0).sample(rows, now=0) is rows
+
+
+def test_a_rank_counts_what_it_leaves_out(store, monkeypatch):
+    monkeypatch.setenv("AMS_COLLECT_RATE", "1000")
+    with ams.Executor("d", rtol=1e-3) as executor:
+        executor.execute(lambda *_: None, [np.ones(100_000)], outs=[np.ones(100_000)])
+    rows = stored_rows(store)
+    assert 800 < len(rows) == 100_000 - executor.stats().sampled_out < 1200
+    np.testing.assert_allclose(rows.provenance["probability"], 0.01)
+    monkeypatch.setenv("AMS_COLLECT_RATE", "fast")
+    with pytest.raises(ams.AMSError, match="AMS_COLLECT_RATE must be a number above 0"):
+        ams.Executor("d", rtol=1e-3)

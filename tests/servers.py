@@ -1,0 +1,154 @@
+"""Real servers for the tests, each private and on loopback, and a cable to one that can be cut."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import threading
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import pika
+import psutil
+import pytest
+
+from ams.errors import AMSError
+from ams.rabbit.address import Address
+from ams_deploy.broker.private import PrivateBroker, find_server
+from ams_deploy.broker.setup import Wishes, free_ports
+from support import run, wait_for
+
+
+def lacking(package):
+    message = f"install {package} to run this test"
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(message)
+
+
+def need_rabbitmq():
+    try:
+        return find_server()
+    except AMSError:
+        lacking("rabbitmq-server")
+
+
+class Rabbit(PrivateBroker):
+    """As strict as the newest RabbitMQ: messages of 16 MiB at most, and no transient queues."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self._programs = need_rabbitmq().resolve().parent
+        lines = ["max_message_size = 16777216"]
+        if not list(self._programs.parent.glob("**/rabbit-3.*")):
+            lines.append("deprecated_features.permit.transient_nonexcl_queues = false")
+        (folder / "strict.conf").write_text("\n".join(lines))
+        self._wishes = Wishes(config=folder / "strict.conf")
+        self.revive()
+
+    def revive(self):
+        self.address = self.start(self._wishes)
+        self.url = self.address.secret_url()
+
+    def kill(self):
+        os.killpg(self.processes()["server"].pid, signal.SIGKILL)
+        wait_for(lambda: not self.running)
+
+    def control(self, *words):
+        environment = json.loads((self.folder / "state.json").read_text())["environment"]
+        return run([self._programs / "rabbitmqctl", *words], env=os.environ | environment).stdout
+
+    @contextmanager
+    def channel(self):
+        with pika.Connection(self.address.parameters()) as connection:
+            yield connection.channel()
+        connection._connection.ioloop.close()  # pika leaves its wake-up sockets open
+
+    def depth(self, queue):
+        with self.channel() as channel:
+            return channel.queue_declare(queue, passive=True).method.message_count
+
+
+@contextmanager
+def postgres():
+    """Yields the URL. The server refuses to be root, so root runs it as `nobody`."""
+    found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")]
+    if not found[0]:
+        lacking("postgresql")
+    try:
+        import psycopg
+    except ImportError:
+        lacking("psycopg")
+    programs, (port,) = Path(found[0]).parent, free_ports(1)
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"cwd": folder}
+        Path(folder, "password").write_text("pg-s3cret")
+        if os.geteuid() == 0:
+            options["user"] = "nobody"
+            shutil.chown(folder, "nobody")
+        initdb = ["-D", "db", "-U", "ams", "-A", "scram-sha-256", "--pwfile=password", "-E", "UTF8"]
+        run([programs / "initdb", *initdb, "--no-sync", "--no-locale"], **options)
+        serve = [programs / "postgres", "-D", "db", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
+        url = f"postgresql://ams:pg-s3cret@127.0.0.1:{port}/postgres"
+
+        def up():
+            with suppress(psycopg.OperationalError), psycopg.connect(url):
+                return True
+
+        with subprocess.Popen(serve, stderr=subprocess.DEVNULL, **options) as server:
+            try:
+                wait_for(up)
+                yield url
+            finally:
+                server.send_signal(signal.SIGINT)
+
+
+class Cable:
+    """Passes TCP on to a broker. `url` leads through it, and refuses connections until `plug`."""
+
+    def __init__(self, address: Address):
+        self._target, self._ends, self._listener = (address.host, address.port), [], None
+        (self._port,) = free_ports(1)
+        self.url = replace(address, port=self._port).secret_url()
+        self.carried = 0
+
+    def plug(self):
+        self._listener = socket.create_server(("127.0.0.1", self._port))
+        threading.Thread(target=self._accept, args=[self._listener], daemon=True).start()
+
+    def cut(self):
+        """End the connections of this moment, in mid-message if one is passing."""
+        ends, self._ends = self._ends, []
+        for end in ends:
+            with suppress(OSError), closing(end):
+                end.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        if self._listener:
+            self._ends.insert(0, self._listener)
+        self.cut()
+
+    def _accept(self, listener):
+        with suppress(OSError):
+            while True:
+                near, far = listener.accept()[0], socket.create_connection(self._target)
+                self._ends += [near, far]
+                for pair in ((near, far), (far, near)):
+                    threading.Thread(target=self._carry, args=pair, daemon=True).start()
+
+    def _carry(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(16384):
+                sink.sendall(data)
+                self.carried += len(data)
+        with suppress(OSError):
+            sink.shutdown(socket.SHUT_RDWR)
+
+
+def listening(process):
+    """The addresses on which a process and its children listen."""
+    family = [process, *process.children(recursive=True)]
+    found = [each for member in family for each in member.net_connections("inet")]
+    return {each.laddr.ip for each in found if each.status == psutil.CONN_LISTEN}
