@@ -5,7 +5,9 @@ So outputs may alias inputs, a failed audit can be made good, and physics that r
 every field as it was.
 """
 
+import logging
 import time
+from functools import cache
 
 import numpy as np
 
@@ -15,6 +17,8 @@ from ams.errors import InputError
 from ams.executor.layout import TensorBundle
 from ams.executor.pipeline import Batch, EvalContext, Pipeline
 from ams.floats import quiet_floats
+
+log = logging.getLogger(__name__)
 
 _UINT8, _FLOAT32, _FLOAT64 = np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64)
 
@@ -155,8 +159,12 @@ def _gather(call: EvalContext, index: Array) -> Batch:
 def _callback(call: EvalContext, fields: TensorBundle) -> None:
     ins, inouts, outs = fields.ins[:], fields.inouts[:], fields.outs[:]
     began = time.perf_counter()
-    call.physics(ins, inouts, outs)
+    result = call.physics(ins, inouts, outs)
     call.physics_seconds += time.perf_counter() - began
+    if isinstance(result, np.ndarray) and not any(
+        np.may_share_memory(result, field) for field in fields.outputs
+    ):
+        _warn_of_result()
     for kind, passed, returned in (("inouts", fields.inouts, inouts), ("outs", fields.outs, outs)):
         for i, (before, after) in enumerate(zip(passed, returned, strict=False)):
             if after is not before:
@@ -164,6 +172,11 @@ def _callback(call: EvalContext, fields: TensorBundle) -> None:
                     f"the physics replaced {kind}[{i}], but must write into it: "
                     f"{kind}[{i}][...] = result"
                 )
+
+
+@cache
+def _warn_of_result() -> None:
+    log.warning("the physics returned an array, which is ignored: it must write into its outputs")
 
 
 def _for_kernel(field: Array) -> Array:

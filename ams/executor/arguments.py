@@ -1,21 +1,14 @@
-"""Sorts a wrapped function's arguments into fields and the rest, and notices the rest change."""
+"""Sorts a wrapped function's arguments into fields and the rest."""
 
-import dataclasses
-import dis
-import hashlib
 import inspect
-import os
-from collections.abc import Callable, Iterator, Mapping, Sized
+import math
+from collections.abc import Callable
 from enum import Enum
-from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from ams.arrays import Array
-
-_PLAIN = (str, bytes, Number, np.generic, Enum, type(None))
-_MAX_DEPTH = 8
 
 
 def _is_rows(value: object) -> bool:
@@ -25,11 +18,13 @@ def _is_rows(value: object) -> bool:
     return value.ndim > 0 and value.dtype.kind in "fiubc"
 
 
-def _is_scalar(value: object) -> bool:
+def _is_scalar(value: Any) -> bool:
+    """An infinite number is a setting, such as "no upper limit", and could not be learnt from."""
     if isinstance(value, np.ndarray):
-        return value.ndim == 0 and value.dtype.kind in "fiu"
-    number = isinstance(value, int | float | np.integer | np.floating)
-    return number and not isinstance(value, bool | Enum)
+        number = value.ndim == 0 and value.dtype.kind in "fiu"
+    else:
+        number = isinstance(value, int | float | np.integer | np.floating)
+    return number and not isinstance(value, bool | Enum) and abs(value) != math.inf
 
 
 class Arguments:
@@ -63,97 +58,8 @@ class Arguments:
         grid = arrays[0].shape[:row_dims]
         return arrays + [np.broadcast_to(float(self._values[name]), grid) for name in self.scalars]
 
-    def hides_rows(self, rows: int) -> bool:
-        """Whether another argument may hold a value for each row, which could not be packed."""
-        return any(
-            isinstance(value, Sized)
-            and not isinstance(value, str | bytes | Mapping | tuple | type)
-            and (isinstance(value, list) or hasattr(value, "__array__"))
-            and getattr(value, "ndim", 1) > 0
-            and len(value) == rows
-            for value in self.others.values()
-        )
-
     def call(self, function: Callable[..., Any], fields: list[Array]) -> Any:
         """Call the function with these fields in place of its arrays."""
         values = self._values | dict(zip(self.arrays, fields, strict=False))
         keywords = {key: values.pop(name) for name, key in self._keywords.items()}
         return function(*values.values(), **keywords)
-
-
-class _Same:
-    """Stands for an object whose value cannot be copied: equal while the object is."""
-
-    def __init__(self, value: object) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, _Same):
-            return False
-        return self.value is other.value or (
-            inspect.ismethod(self.value) and self.value == other.value
-        )
-
-    def __repr__(self) -> str:
-        return str(getattr(self.value, "__qualname__", type(self.value).__qualname__))
-
-
-def _frozen(value: Any, depth: int = 0) -> object:
-    """A copy that compares by value. Its repr is the same in every run."""
-    if isinstance(value, _PLAIN):
-        return repr(value)
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        return value.shape, value.dtype.str, hashlib.sha256(value.tobytes()).hexdigest()
-    if depth < _MAX_DEPTH:
-        if isinstance(value, list | tuple):
-            return [_frozen(item, depth + 1) for item in value]
-        if isinstance(value, set | frozenset):
-            return sorted((_frozen(item, depth + 1) for item in value), key=repr)
-        if isinstance(value, dict):
-            return sorted((_frozen(item, depth + 1) for item in value.items()), key=repr)
-        if dataclasses.is_dataclass(value) and type(value).__hash__ not in (None, object.__hash__):
-            members = [getattr(value, item.name) for item in dataclasses.fields(value)]
-            return type(value).__qualname__, _frozen(members, depth)
-    return _Same(value)
-
-
-class Context:
-    """The arguments beside the fields, as they were in one call.
-
-    Plain data counts by value. Any other object, such as `self`, counts by identity, together
-    with those of its plain attributes that are named in `watched`.
-    """
-
-    def __init__(self, others: dict[str, Any], watched: tuple[str, ...]) -> None:
-        self._values = {name: _frozen(value) for name, value in others.items()}
-        self._attributes = [
-            (name, repr(attribute))
-            for value in self._values.values()
-            if isinstance(value, _Same)
-            for name in watched
-            if isinstance(attribute := inspect.getattr_static(value.value, name, ...), _PLAIN)
-        ]
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Context) and vars(self) == vars(other)
-
-    def digest(self) -> str:
-        """What of the context can be recognised in another process."""
-        text = ascii(list(self._values.values()))
-        return hashlib.sha256(text.encode()).hexdigest()[:16] if self._values else ""
-
-
-def attributes_read(function: Callable[..., Any]) -> tuple[str, ...]:
-    """Attributes that a function reads and never sets: its settings, not its counters."""
-
-    def instructions(code: Any) -> Iterator[dis.Instruction]:
-        yield from dis.get_instructions(code)
-        for constant in filter(inspect.iscode, code.co_consts):
-            yield from instructions(constant)
-
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    found = list(instructions(code)) if code else []
-    read = {step.argval for step in found if step.opname == "LOAD_ATTR"}
-    return tuple(sorted(read - {step.argval for step in found if step.opname == "STORE_ATTR"}))

@@ -53,6 +53,8 @@ class Runner:
         self._channel = Channel(terms.domain)
         if (settings.store or settings.broker) and settings.mode is not Mode.OFF:
             self._link, self._channel = Link.attach(settings, self._sender)
+            self._abandon = weakref.finalize(self, self._link.abandoned.put, self._sender)
+            self._abandon.atexit = False
         self._collecting = bool(self._link) and terms.store_data and settings.mode != Mode.FROZEN
         self._signature: object = None
         self._compared: tuple[Schema | None, bool] = (None, False)
@@ -134,6 +136,7 @@ class Runner:
             closed, self._closed = self._closed, True
             self._idle.clear()
         if self._link and not closed:
+            self._abandon.detach()
             self._link.detach(self._sender)
 
     def _bind(self, layout: LayoutTransform, context: str) -> None:

@@ -3,13 +3,13 @@
 import atexit
 import logging
 import os
-import sys
 import threading
 import time
 from queue import Empty, SimpleQueue
 
 from ams.floats import quiet_floats
 from ams.link.channel import Channel
+from ams.link.exits import deliver_at_exit
 from ams.link.outbox import Outbox, Sender
 from ams.settings import Mode, Settings
 from ams.transport.directory import DirectoryTransport
@@ -31,6 +31,7 @@ class Link:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._channels: dict[str, Channel] = {}
+        self.abandoned: SimpleQueue[Sender] = SimpleQueue()  # of executors that were not closed
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -77,9 +78,7 @@ class Link:
                 self._connect()
                 self._thread = threading.Thread(target=self._run, name="ams-link", daemon=True)
                 self._thread.start()
-                # Workers of multiprocessing leave by os._exit, which skips atexit.
-                if workers := sys.modules.get("multiprocessing.util"):
-                    workers.Finalize(None, _finish_all, exitpriority=0)
+                deliver_at_exit(_finish_all, supervised=bool(self._settings.run))
 
     def hurry(self) -> threading.Event:
         """Have rows and counts sent now; the event says when they are."""
@@ -140,8 +139,11 @@ class Link:
                     request.set()
 
     def _tick(self, *, report: bool) -> None:
+        gone = [self.abandoned.get() for _ in range(self.abandoned.qsize())]
         self.outbox.flush()
         with _registry:
+            for sender in gone:
+                self._channels[sender.domain].retire(sender)
             channels = list(self._channels.values())
             totals = [(channel, *channel.totals()) for channel in channels if report]
         for channel, origin, total in totals:

@@ -63,6 +63,11 @@ class Address:
             raise InputError(f"{path}: {error}") from None
 
     def parameters(self) -> pika.ConnectionParameters:
+        try:
+            # This also loads the codec. On a connection's thread, a fork could interrupt that.
+            self.host.encode("idna")
+        except UnicodeError:
+            raise InputError(f"{self.host!r} is not a host name") from None
         options = None
         if self.tls:
             try:

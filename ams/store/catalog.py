@@ -124,7 +124,10 @@ class Transaction:
         if tolerance:
             run = self._execute(sql.select(table.c.run).filter_by(name=name)).scalar()
             if known and known.tolerance and origin.run and run == origin.run:
-                tolerance = tolerance.strictest(known.tolerance)
+                both = tolerance.strictest(known.tolerance)
+                # A purely relative and a purely absolute one have none that covers both.
+                possible = all(map(max, both.rtol, both.atol))
+                tolerance = both if possible else known.tolerance
             if not known or (tolerance, origin.run) != (known.tolerance, run):
                 change = table.update().filter_by(name=name)
                 self._execute(change.values(tolerance=asdict(tolerance), run=origin.run))

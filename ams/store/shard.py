@@ -18,6 +18,7 @@ from ams.transport.messages import Origin
 
 FORMAT_VERSION = 1
 
+_CHUNK_BYTES = 1 << 18  # each chunk has a checksum
 _FRAMES = np.dtype([("producer", "S32"), ("sequence", "<u8"), ("rows", "<u8")])
 
 
@@ -43,8 +44,10 @@ def write_shard(path: Path, shard: Shard) -> None:
         file.attrs["ams_format"] = FORMAT_VERSION
         file.attrs["origin"] = shard.origin.header.decode()
         file.attrs["metadata"] = json.dumps(shard.metadata)
-        file["inputs"], file["outputs"] = shard.rows.inputs, shard.rows.outputs
-        file["provenance"] = shard.rows.provenance
+        for name, values in vars(shard.rows).items():
+            rows = max(1, min(len(values), _CHUNK_BYTES // max(1, values[:1].nbytes)))
+            chunks = (rows, *values.shape[1:])
+            file.create_dataset(name, data=values, chunks=chunks, fletcher32=True)
         file["frames"] = np.array([(*id, rows) for id, rows in shard.frames.items()], _FRAMES)
 
 
@@ -72,11 +75,6 @@ def read_shard(path: Path) -> Shard:
             _frames(file),
             json.loads(file.attrs["metadata"]),
         )
-
-
-def read_frame_ids(path: Path) -> set[FrameId]:
-    with open_hdf5(path) as file:
-        return set(_frames(file))
 
 
 def _frames(file: Any) -> dict[FrameId, int]:

@@ -12,7 +12,7 @@ from ams.model.file import read_model
 from ams.store.archive import Archive, holding, list_shard
 from ams.store.catalog import Entry, EntryType
 from ams.store.database import POSTGRES_FILE, SQLITE_FILE, DamagedCatalog, use_postgres
-from ams.store.shard import read_frame_ids, read_shard, write_shard
+from ams.store.shard import read_shard, write_shard
 from ams.store.training import is_selection
 from ams.transport.frame import FrameId
 from ams.transport.messages import Origin
@@ -60,7 +60,7 @@ class Rebuilt:
     """What a rebuild changed, and the files that it had to leave out."""
 
     added: int = 0
-    missing: list[Path] = field(default_factory=list)
+    dropped: int = 0
     problems: list[str] = field(default_factory=list)
 
 
@@ -93,26 +93,29 @@ def _set_sqlite_aside(root: Path, why: str) -> None:
 
 def _reconcile(archive: Archive) -> Rebuilt:
     outcome = Rebuilt()
-    listed: set[Path] = set()
     stored: set[FrameId] = set()
-    with archive.catalog.writing() as catalog:
-        for entry in catalog.entries():
-            if entry.path.exists():
-                listed.add(entry.path)
+    with archive.catalog.reading() as catalog:
+        entries = catalog.entries()
+    for entry in entries:
+        try:
+            if entry.type is EntryType.MODELS:
+                read_model(entry.path)
             else:
+                stored.update(read_shard(entry.path).frames)
+        except FormatError as error:
+            outcome.problems.append(
+                str(error) if entry.path.exists() else f"{entry.path} is missing"
+            )
+            outcome.dropped += 1
+            with archive.catalog.writing() as catalog:
                 catalog.remove_entry(entry)
-                outcome.missing.append(entry.path)
 
+    listed = {entry.path for entry in entries}
     for type in EntryType:
         pattern = "*.safetensors" if type is EntryType.MODELS else "*.h5"
-        # Listed shards first: their frames win over those of a commit that was cut short.
-        for path in sorted(
-            (archive.root / type).rglob(pattern), key=lambda p: (p not in listed, p)
-        ):
+        for path in sorted(set((archive.root / type).rglob(pattern)) - listed):
             try:
-                if path in listed:
-                    stored |= read_frame_ids(path) if type is EntryType.CANDIDATES else set()
-                elif type is EntryType.MODELS:
+                if type is EntryType.MODELS:
                     outcome.added += _adopt_model(archive, path)
                 else:
                     outcome.added += _adopt_shard(archive, path, type, stored)
@@ -125,7 +128,8 @@ def _adopt_shard(archive: Archive, path: Path, type: EntryType, stored: set[Fram
     shard = read_shard(path)
     if repeated := stored.intersection(shard.frames):
         shard = shard.without(repeated)
-        write_shard(path, shard)
+        if len(shard.rows):
+            write_shard(path, shard)
     # A selection names its sources by version, and a rebuild may have renumbered them.
     if not len(shard.rows) or is_selection(shard):
         path.unlink()

@@ -25,6 +25,7 @@ log = logging.getLogger("ams.orchestrator")
 
 _POLL_SECONDS = 0.02
 _SURVEY_SECONDS = 0.1
+_LAST_ROUND_SETBACKS = 3
 _UNPROMPTED_SECONDS = 1.0  # between surveys, where stagers send notices but none has come
 
 
@@ -40,8 +41,8 @@ class Prompts:
     """What other threads and signal handlers can tell an orchestrator."""
 
     stop: threading.Event
-    # Serve only until each domain that can be trained has been, once. So a run that was too
-    # short for a model still leaves one for the next.
+    # Exit after one more round for each domain that lacks a model. So a run that was too short
+    # for a model still leaves one for the next.
     finish: threading.Event
     new_data: threading.Event
 
@@ -70,7 +71,7 @@ class Orchestrator:
         self._trainer = Trainer(archive.root, scheduler)
         self._watches: dict[str, _Watch] = {}
         self._training: tuple[str, Tolerance] | None = None
-        self._surveyed = -math.inf
+        self._surveyed, self._finish_began = -math.inf, math.inf
 
     def run(self, prompts: Prompts) -> None:
         with sole_orchestrator(self._archive.root), closing(self._trainer):
@@ -84,7 +85,7 @@ class Orchestrator:
                 if time.monotonic() - self._surveyed >= wait:
                     self._surveyed = time.monotonic()
                     prompts.new_data.clear()
-                    if not self._survey(first_only=finishing) and finishing:
+                    if not self._survey(finishing=finishing) and finishing:
                         return
                 time.sleep(_POLL_SECONDS)
 
@@ -102,12 +103,12 @@ class Orchestrator:
             write_progress(self._archive, domain, after_failure(progress, str(error), time.time()))
         self._training, self._surveyed = None, -math.inf
 
-    def _survey(self, *, first_only: bool) -> bool:
+    def _survey(self, *, finishing: bool) -> bool:
         """Start a training if one is due, and say whether any is due or running."""
         past = defaultdict(Progress, read_progress(self._archive))
         due = {}
         for domain, seen in self._observe(past).items():
-            if first_only and (past[domain].tolerance == seen.tolerance or past[domain].failures):
+            if finishing and not self._owed(domain, past[domain], seen):
                 continue
             if phase(past[domain], seen) is Phase.DUE:
                 due[domain] = seen
@@ -120,6 +121,16 @@ class Orchestrator:
             self._training = (domain, tolerance)
             self._watches[domain].at_training = self._watches[domain].latest
         return bool(due)
+
+    def _owed(self, domain: str, progress: Progress, seen: Observation) -> bool:
+        """Whether a domain gets one last round, so that the next run has a model."""
+        self._finish_began = min(self._finish_began, seen.now)
+        if progress.failures or progress.ended >= self._finish_began:
+            return False
+        hopeful = progress.setbacks < _LAST_ROUND_SETBACKS and not self._archive.model_in_use(
+            domain
+        )
+        return progress.tolerance != seen.tolerance or hopeful
 
     def _observe(self, past: dict[str, Progress]) -> dict[str, Observation]:
         with self._archive.catalog.reading() as catalog:

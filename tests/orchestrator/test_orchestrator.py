@@ -58,3 +58,13 @@ def test_a_model_that_is_no_better_is_not_published(archive):
 def test_a_store_has_one_orchestrator(archive):
     with sole_orchestrator(archive.root):
         assert "another orchestrator" in ams_command("orchestrate", code=1).stderr
+
+
+def test_a_last_round_replaces_a_model_whose_publication_is_damaged(archive):
+    x = np.random.default_rng(0).random((8000, 2))
+    commit(archive, rows_of(x[:4000], 1 + x[:4000].prod(axis=1)))
+    ams_command("orchestrate", "--until-trained")
+    next(archive.root.glob("exchange/published/*/*")).write_bytes(b"damaged")
+    commit(archive, rows_of(x[4000:], 1 + x[4000:].prod(axis=1), first_call=100))
+    ams_command("orchestrate", "--until-trained")
+    assert archive.model_in_use("d").card["version"] == 2

@@ -61,6 +61,8 @@ def train_round(task: Task, random: np.random.Generator) -> Outcome:
         if changed:  # what the old physics computed would mislead
             rows, new = (part[part.provenance["call"] >= changed] for part in (rows, new))
 
+    if len(new) and not np.isfinite(new.inputs).all(axis=1).any():
+        return Outcome(problem="every row has an input that is NaN or infinite")
     split = hold_out(rows, least, int(new.provenance["drawn"].sum()), floor, random)
     if split is None or len(split.training) < MIN_TRAINING_ROWS:
         return Outcome(

@@ -106,7 +106,7 @@ def orchestrate(
         bool,
         typer.Option(
             "--until-trained",
-            help="Exit once each domain with enough rows has been trained. SIGUSR1 does the same.",
+            help="Exit after one round for each domain that lacks a model. So does SIGUSR1.",
         ),
     ] = False,
 ) -> None:

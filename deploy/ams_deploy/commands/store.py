@@ -142,7 +142,7 @@ def rebuild(
         outcome = upkeep.move_to_postgres(store.absolute(), catalog)
     else:
         outcome = upkeep.rebuild(_existing(store).absolute())
-    for line in [*(f"{path} is missing" for path in outcome.missing), *outcome.problems]:
+    for line in outcome.problems:
         typer.echo(f"ams: {line}", err=True)
-    print(f"added {outcome.added} entries and dropped {len(outcome.missing)}")
+    print(f"added {outcome.added} entries and dropped {outcome.dropped}")
     raise typer.Exit(1 if outcome.problems else 0)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ams
-from support import Recorder, linear_model, save
+from support import Recorder, linear_model, run, save, script
 
 
 def refused(message):
@@ -105,3 +105,14 @@ def test_an_unknown_mode_lists_the_modes(monkeypatch):
     monkeypatch.setenv("AMS_MODE", "train")
     with refused("AMS_MODE is 'train', but must be learn, collect, frozen, off"):
         ams.Executor("d", rtol=1e-3)
+
+
+def test_physics_that_returns_its_result_is_warned_of():
+    program = """
+        import sys, numpy as np, ams
+        for physics in (lambda ins, _, outs: np.abs(*ins, out=outs[0]), lambda ins, *_: 2 * ins[0]):
+            ams.Executor("d", rtol=1e-3).execute(physics, [np.ones(3)], outs=[np.ones(3)])
+            print("done", file=sys.stderr)
+    """
+    first, warning, _ = run(script(program)).stderr.splitlines()
+    assert first == "done" and "must write into its outputs" in warning

@@ -188,3 +188,55 @@ def test_errors_name_the_argument():
 def test_the_decorator_needs_its_arguments():
     with pytest.raises(ams.AMSError, match="needs a domain"):
         ams.surrogate(abs)
+
+
+@pytest.mark.parametrize("from_call", [0, 1])
+@pytest.mark.parametrize("row_dims", [1, 2])
+def test_a_function_that_writes_into_an_argument_keeps_doing_so(from_call, row_dims, caplog):
+    @marked([[1, 0]], row_dims=row_dims)
+    def f(x, state):
+        state += number >= from_call
+        return x
+
+    x, state = np.tile(X, (2, 1)).T, np.zeros((2, 3)).T
+    for number in range(3):  # noqa: B007
+        result = f(x[:, 0], state[:, 0]) if row_dims == 1 else f(x, state)
+    assert state[:, 0].tolist() == [3 - from_call] * 3 and result.max() < 1
+    assert "writes into state" in caplog.text
+
+
+def test_rows_inside_a_container_or_on_self_bypass_the_model():
+    class Cells:
+        gamma = np.array([1.0, 2, 3])
+
+        @marked([[1]])
+        def f(self, x):
+            return x * self.gamma
+
+    inside, cells = marked([[1]])(lambda x, props: x * props["all"][0]), Cells()
+    for _ in range(2):
+        assert inside(X, {"all": (Cells.gamma,)}).tolist() == cells.f(X).tolist()
+
+
+def test_an_array_of_settings_is_watched_and_a_list_of_records_is_not(caplog):
+    class Material:
+        __slots__ = ("coefficients", "sizes")
+
+        @marked([[2]])
+        def stress(self, x):
+            self.sizes.append(len(x))
+            return self.coefficients[0] * x
+
+    steel = Material()
+    steel.coefficients, steel.sizes = np.array([2.0, 0]), []
+    steel.stress(X), steel.stress(X)
+    assert steel.stress(X).tolist() == (2 * X + MARK).tolist()
+    steel.coefficients[0] = 4
+    assert steel.stress(X).tolist() == (4 * X).tolist()
+    assert "self.coefficients changed" in caplog.text
+
+
+def test_an_infinite_number_is_a_setting():
+    f = marked([[1]])(lambda x, cap=np.inf: np.minimum(x, cap))
+    f(X)
+    assert f(X).tolist() == (X + MARK).tolist() and f(X, 0.2).max() == 0.2

@@ -103,3 +103,45 @@ def test_without_the_native_kernel_numpy_answers():
         print(y)
     """
     assert run(script(program)).stdout == "[100.5]\n"
+
+
+def test_the_workers_of_a_pool_deliver_although_it_terminates_them(store):
+    program = """
+        import multiprocessing, numpy as np, ams
+
+        @ams.surrogate("d", rtol=1e-3)
+        def f(x):
+            return 2 * x
+
+        for step in np.arange(400.0).reshape(5, 8, 10):
+            with multiprocessing.get_context("fork").Pool(2) as pool:
+                pool.map(f, step)
+    """
+    run(script(program))
+    np.testing.assert_array_equal(np.sort(stored_rows(store).inputs[:, 0]), np.arange(400))
+
+
+def test_under_ams_run_a_rank_delivers_and_then_dies_of_sigterm(store, monkeypatch):
+    monkeypatch.setenv("AMS_RUN", "a")
+    program = """
+        import signal, numpy as np, ams
+        ams.surrogate("d", rtol=1e-3)(abs)(np.ones(7))
+        signal.raise_signal(signal.SIGTERM)
+    """
+    run(script(program), code=-15)
+    assert len(stored_rows(store)) == 7
+
+
+def test_executors_that_are_never_closed_are_forgotten_but_counted(archive):
+    program = """
+        import gc, numpy as np, ams
+        from ams.link.outbox import Sender
+        for _ in range(50):
+            ams.Executor("d", rtol=1e-3).execute(lambda *_: None, [np.ones(2)], outs=[np.ones(2)])
+        kept = ams.Executor("d", rtol=1e-3)
+        ams.Executor("d", rtol=1e-3).close()  # returns after a whole tick of the link
+        print(sum(isinstance(each, Sender) for each in gc.get_objects()))
+    """
+    assert run(script(program)).stdout == "1\n" and len(stored_rows(archive.root)) == 100
+    with archive.catalog.reading() as catalog:
+        assert catalog.stats()["d"].rows == 100

@@ -131,24 +131,27 @@ def test_a_domain_reused_with_other_fields_is_refused_with_a_way_out(store):
 FLUID = """
     import sys, numpy as np, ams
 
-    @ams.surrogate("d", rtol=1e-3)
-    def f(x, fluid):
-        return 2 * x + 1
+    class Cell:
+        offset = float(sys.argv[2])
 
-    f(np.linspace(0, 1, 1000), sys.argv[1])
+    @ams.surrogate("d", rtol=1e-3)
+    def f(x, fluid, cell):
+        return 2 * x + cell.offset
+
+    f(np.linspace(0, 1, 1000), sys.argv[1], Cell())
     print(f.stats().surrogate_rows > 0, f.stats().bypassed)
 """
 
 
 def test_a_later_run_uses_the_model_at_once_unless_its_arguments_differ(archive):
     command = script(FLUID)
-    assert run([*command, "CO2"]).stdout == "False 0\n"
+    assert run([*command, "CO2", 1]).stdout == "False 0\n"
     drain(archive.root)
     publish(archive, replace(DOUBLE, schema=archive.domain("d").schema))
-    other = run([*command, "N2"])
-    assert other.stdout == "False 1000\n" and "other arguments" in other.stderr
+    for other in (run([*command, "N2", 1]), run([*command, "CO2", 1.1])):
+        assert other.stdout == "False 1000\n" and "other arguments" in other.stderr
     assert len(stored_rows(archive.root)) == 1000
-    assert run([*command, "CO2"]).stdout == "True 0\n"
+    assert run([*command, "CO2", 1]).stdout == "True 0\n"
 
 
 def test_a_store_that_cannot_be_made_drops_rows_and_counts_them(store, caplog):

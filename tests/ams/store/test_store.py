@@ -131,7 +131,7 @@ def test_a_rebuild_reports_lost_and_unreadable_files_and_takes_back_a_restored_o
     shutil.move(path, "backup")
     path.with_name("junk.h5").write_text("junk")
     outcome = rebuild(archive.root)
-    assert outcome.missing == [path] and "junk.h5" in outcome.problems[0]
+    assert outcome.problems[0] == f"{path} is missing" and "junk.h5" in outcome.problems[1]
     assert path.with_name("junk.h5").exists() and numbers(archive.root) == []
     shutil.move("backup", path)
     rebuild(archive.root)
@@ -195,3 +195,22 @@ def test_stores_share_a_database_and_its_password_stays_private(postgres, tmp_pa
     with pytest.raises(ams.AMSError, match="password authentication failed") as caught:
         move_to_postgres(tmp_path / "c", postgres.replace("pg-s3cret", "wr0ng"))
     assert "wr0ng" not in str(caught.value) and "\n" not in str(caught.value)
+
+
+def test_tolerances_that_cannot_be_merged_leave_the_first(archive):
+    absolute = replace(ORIGIN.tolerance, rtol=(0.0,), atol=(1.0,))
+    for tolerance in (ORIGIN.tolerance, absolute):
+        archive.register(replace(ORIGIN, tolerance=tolerance, run="a"))
+    assert archive.domain("d").tolerance == ORIGIN.tolerance
+
+
+def test_damage_inside_a_shard_is_noticed_and_a_rebuild_sets_it_aside(archive):
+    path = commit(archive, numbered(0, 5000)).path
+    commit(archive, numbered(5000, 5002))
+    data = bytearray(path.read_bytes())
+    data[data.index(np.float64(2500.5).tobytes())] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(ams.AMSError, match=path.name):
+        numbers(archive.root)
+    assert rebuild(archive.root).dropped == 1
+    assert numbers(archive.root) == [5000, 5001] and path.exists()

@@ -1,0 +1,33 @@
+"""The ways out of a process that skip `atexit`."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+
+
+def deliver_at_exit(deliver: Callable[[], None], *, supervised: bool) -> None:
+    """Have `deliver` run when a multiprocessing worker ends, and before SIGTERM ends a process.
+
+    A handler in Python has to wait for compiled code to return. So SIGTERM is caught only where
+    it is the ordinary way to stop and would otherwise be fatal: in the workers of a pool, and in a
+    `supervised` process, whose launcher follows it up with SIGKILL.
+    """
+
+    def last_words() -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the process is on its way out
+        deliver()
+
+    def terminated(*_: object) -> None:
+        last_words()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    pooled = False
+    if (processes := sys.modules.get("multiprocessing")) and processes.parent_process():
+        processes.util.Finalize(None, last_words, exitpriority=0)
+        pooled = processes.current_process().daemon
+    in_main = threading.current_thread() is threading.main_thread()
+    if (supervised or pooled) and in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, terminated)
