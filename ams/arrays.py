@@ -30,8 +30,10 @@ def column_spans(fields: Iterable[Array]) -> Iterator[tuple[Array, slice]]:
 
 def join(fields: Sequence[Array]) -> Array:
     """A new `[N, k]` matrix of the fields: float32 if they all are, else float64."""
-    columns = [field[:, None] if field.ndim == 1 else as_columns(field) for field in fields]
     dtype = fields[0].dtype
+    if dtype in KERNEL_TYPES and {(field.dtype, field.ndim) for field in fields} == {(dtype, 1)}:
+        return np.array(fields).T  # the usual case, and by far the quickest for a few rows
+    columns = [as_columns(field) for field in fields]
     if dtype in KERNEL_TYPES and all(field.dtype == dtype for field in fields):
         return np.concatenate(columns, axis=1)
     with quiet_floats():  # converting a signalling NaN would trap

@@ -34,7 +34,7 @@ PROVENANCE = np.dtype(
 _RECORD = struct.Struct("<qIfBB")  # the same
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Rows:
     """`inputs` and `outputs` are `[rows, columns]`; `provenance` has the dtype `PROVENANCE`."""
 

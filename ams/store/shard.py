@@ -44,7 +44,8 @@ def write_shard(path: Path, shard: Shard) -> None:
         file.attrs["ams_format"] = FORMAT_VERSION
         file.attrs["origin"] = shard.origin.header.decode()
         file.attrs["metadata"] = json.dumps(shard.metadata)
-        for name, values in vars(shard.rows).items():
+        for name in ("inputs", "outputs", "provenance"):
+            values = getattr(shard.rows, name)
             rows = max(1, min(len(values), _CHUNK_BYTES // max(1, values[:1].nbytes)))
             chunks = (rows, *values.shape[1:])
             file.create_dataset(name, data=values, chunks=chunks, fletcher32=True)

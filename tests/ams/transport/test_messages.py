@@ -1,5 +1,6 @@
 import json
 from contextlib import suppress
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -37,7 +38,7 @@ def test_rows_arrive_bit_for_bit(count, width, input_type, output_type):
     sent = message_of(rows_of(noise(width, input_type), noise(2, output_type)), "état")
     came = decode_from_rank(sent.encode())
     assert (came.id, came.origin) == (sent.id, sent.origin)
-    for ours, theirs in zip(vars(came.rows).values(), vars(sent.rows).values(), strict=True):
+    for ours, theirs in zip(astuple(came.rows), astuple(sent.rows), strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         assert ours.tobytes() == theirs.tobytes()
 
