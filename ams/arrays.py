@@ -30,11 +30,12 @@ def column_spans(fields: Iterable[Array]) -> Iterator[tuple[Array, slice]]:
 
 def join(fields: Sequence[Array]) -> Array:
     """A new `[N, k]` matrix of the fields: float32 if they all are, else float64."""
-    dtype = fields[0].dtype
-    if dtype in KERNEL_TYPES and {(field.dtype, field.ndim) for field in fields} == {(dtype, 1)}:
-        return np.array(fields).T  # the usual case, and by far the quickest for a few rows
-    columns = [as_columns(field) for field in fields]
-    if dtype in KERNEL_TYPES and all(field.dtype == dtype for field in fields):
-        return np.concatenate(columns, axis=1)
-    with quiet_floats():  # converting a signalling NaN would trap
-        return np.concatenate(columns, axis=1, dtype=np.float64)
+    dtype, scalars = fields[0].dtype, True
+    for field in fields:
+        if field.dtype != dtype or dtype not in KERNEL_TYPES:
+            with quiet_floats():  # converting a signalling NaN would trap
+                return np.concatenate(list(map(as_columns, fields)), axis=1, dtype=np.float64)
+        scalars = scalars and field.ndim == 1
+    if scalars:  # the usual case, and this is the quickest way for a few rows
+        return np.array(fields).T
+    return np.concatenate(list(map(as_columns, fields)), axis=1)

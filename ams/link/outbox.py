@@ -6,9 +6,11 @@ import math
 import threading
 import time
 import uuid
-from collections import defaultdict
+from typing import Any
 
-from ams.domain.rows import Rows
+import numpy as np
+
+from ams.domain.rows import PROVENANCE, Rows
 from ams.domain.stats import Stats
 from ams.link.budget import Budget
 from ams.settings import Settings
@@ -20,7 +22,6 @@ log = logging.getLogger(__name__)
 
 FRAME_BYTES = 1 << 20
 MEMORY_BYTES = 8 << 20
-_BOOKKEEPING_BYTES = 600  # what the Python objects of one call's rows take
 
 
 class Sender:
@@ -32,6 +33,27 @@ class Sender:
         self.origin: Origin | None = None
 
 
+class _Pile:
+    """Rows of many calls as bytes: keeping each call's arrays would cost more than its rows."""
+
+    def __init__(self, like: Rows) -> None:
+        self._like = like[:0]
+        self._inputs, self._outputs, self._provenance = bytearray(), bytearray(), bytearray()
+
+    def add(self, rows: Rows) -> None:
+        self._inputs += rows.inputs.tobytes()
+        self._outputs += rows.outputs.tobytes()
+        self._provenance += rows.provenance.tobytes()
+
+    def rows(self) -> Rows:
+        inputs, outputs = self._like.inputs, self._like.outputs
+        return Rows(
+            np.frombuffer(self._inputs, inputs.dtype).reshape(-1, inputs.shape[1]),
+            np.frombuffer(self._outputs, outputs.dtype).reshape(-1, outputs.shape[1]),
+            np.frombuffer(self._provenance, PROVENANCE),
+        )
+
+
 class Outbox:
     """One producer: its frames share a random id and are numbered in turn."""
 
@@ -41,41 +63,47 @@ class Outbox:
         self._budget = Budget(settings.collect_rate, time.monotonic()) if limited else None
         self._producer = uuid.uuid4().hex
         self._sequence = itertools.count(1)
-        self._held: dict[Sender, list[Rows]] = defaultdict(list)
+        self._held: dict[tuple[Sender, np.dtype[Any], np.dtype[Any]], _Pile] = {}
         self._bytes = 0
         self._holding = threading.Lock()
         self._sending = threading.Lock()
         self._warned = False
 
     def add(self, sender: Sender, rows: Rows) -> None:
-        """Keep rows for the next flush. Past the memory limit, the caller does the flush."""
+        """Keep rows for the next flush. Past the memory limit, the caller sends them itself."""
         with self._holding:
             if self._budget:
                 offered, rows = len(rows), self._budget.sample(rows, time.monotonic())
                 sender.stats.sampled_out += offered - len(rows)
                 if not len(rows):
                     return
-            self._held[sender].append(rows)
-            self._bytes += rows.nbytes + _BOOKKEEPING_BYTES
-            full = self._bytes > MEMORY_BYTES
-        if full:
-            self.flush()
+            size = self._bytes + rows.nbytes
+            if size <= MEMORY_BYTES:
+                key = (sender, rows.inputs.dtype, rows.outputs.dtype)
+                if (pile := self._held.get(key)) is None:
+                    pile = self._held[key] = _Pile(rows)
+                pile.add(rows)
+                self._bytes = size
+                return
+        self.flush()
+        with self._sending:
+            self._send_rows(sender, rows)
 
     def flush(self) -> None:
         """Send all that is held. Rows that the transport refuses are dropped and counted."""
         with self._sending:
             with self._holding:
-                held, self._held, self._bytes = self._held, defaultdict(list), 0
-            for sender, parts in held.items():
-                assert sender.origin
-                rows = Rows.concatenate(parts) if len(parts) > 1 else parts[0]
-                step = max(1, FRAME_BYTES * len(rows) // rows.nbytes)
-                for start in range(0, len(rows), step):
-                    piece = rows[start : start + step]
-                    if not self._send(
-                        RowsMessage(self._next_id(), sender.origin, piece, self._rank)
-                    ):
-                        sender.stats.dropped += len(piece)
+                held, self._held, self._bytes = self._held, {}, 0
+            for (sender, *_), pile in held.items():
+                self._send_rows(sender, pile.rows())
+
+    def _send_rows(self, sender: Sender, rows: Rows) -> None:
+        assert sender.origin
+        step = max(1, FRAME_BYTES * len(rows) // rows.nbytes)
+        for start in range(0, len(rows), step):
+            piece = rows[start : start + step]
+            if not self._send(RowsMessage(self._next_id(), sender.origin, piece, self._rank)):
+                sender.stats.dropped += len(piece)
 
     def report(self, origin: Origin, stats: Stats) -> bool:
         """Send counts, and say whether that worked."""
