@@ -2,21 +2,19 @@
 
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 
-@contextmanager
-def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
-    """Yield a hidden path to write, then rename it to `path`.
+def write_whole(path: Path, data: bytes, *, durable: bool = True, mode: int = 0o666) -> None:
+    """Write to a hidden name, then rename.
 
-    With `durable`, the file and its name are on the disk when the block ends.
+    With `durable`, the file and its name are on the disk when this returns.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        yield draft
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
         if durable:
             _sync(draft)
         draft.replace(path)
@@ -27,17 +25,9 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
         _sync(path.parent)
 
 
-def write_whole(path: Path, data: bytes, *, durable: bool = True) -> None:
-    """Write `data` so that a reader sees all of it or no file."""
-    with replacing(path, durable=durable) as draft:
-        draft.write_bytes(data)
-
-
 def write_private(path: Path, text: str) -> None:
     """Write a secret, which at no moment anyone but its owner can read."""
-    with replacing(path) as draft:
-        draft.touch(mode=0o600)
-        draft.write_text(text, encoding="utf-8")
+    write_whole(path, text.encode(), mode=0o600)
 
 
 def _sync(path: Path) -> None:

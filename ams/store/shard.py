@@ -1,5 +1,6 @@
 """A shard: a closed HDF5 file of rows that describes itself."""
 
+import io
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ import numpy as np
 
 from ams.domain.rows import Rows
 from ams.errors import FormatError
-from ams.files import replacing
+from ams.files import write_whole
 from ams.transport.frame import FrameId
 from ams.transport.messages import Origin
 
@@ -39,8 +40,9 @@ class Shard:
 
 
 def write_shard(path: Path, shard: Shard) -> None:
-    """Write, fsync and rename. File locks are off, since many shared file systems lack them."""
-    with replacing(path) as draft, draft.open("w+b") as stream, h5py.File(stream, "w") as file:
+    """Write, fsync and rename."""
+    image = io.BytesIO()  # HDF5 itself can crash on a full disk
+    with h5py.File(image, "w") as file:
         file.attrs["ams_format"] = FORMAT_VERSION
         file.attrs["origin"] = shard.origin.header.decode()
         file.attrs["metadata"] = json.dumps(shard.metadata)
@@ -50,13 +52,14 @@ def write_shard(path: Path, shard: Shard) -> None:
             chunks = (rows, *values.shape[1:])
             file.create_dataset(name, data=values, chunks=chunks, fletcher32=True)
         file["frames"] = np.array([(*id, rows) for id, rows in shard.frames.items()], _FRAMES)
+    write_whole(path, image.getvalue())
 
 
 @contextmanager
 def open_hdf5(path: Path) -> Iterator[Any]:
     """Open any HDF5 file to read; what goes wrong with it becomes an error that names it."""
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with h5py.File(path, "r", locking=False) as file:  # many shared file systems lack locks
             version = file.attrs.get("ams_format", FORMAT_VERSION)
             if version != FORMAT_VERSION:
                 raise FormatError(

@@ -62,6 +62,11 @@ def summarise(archive: Archive, run: str, *, learning: bool, quarantined: list[P
         lines.append(
             f"{len(quarantined):,} frames are in {quarantined[0].parent}, with the reasons"
         )
+    if waiting := archive.directory.waiting():
+        lines.append(
+            f"{waiting:,} frames are not staged, so these figures may be incomplete; the next run "
+            "stages them, or `ams stage --until-idle`"
+        )
     if spooled := len(list(archive.root.glob("spool/*/*/*.frame"))):
         lines.append(
             f"{spooled:,} frames did not reach the broker and wait in {archive.root / 'spool'}; "

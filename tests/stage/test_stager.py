@@ -1,3 +1,4 @@
+import resource
 import subprocess
 from pathlib import Path
 
@@ -95,3 +96,14 @@ def test_import_takes_files_and_folders_once_and_leaves_them(archive):
     assert "1 quarantined" in ams_command("import", "spool", code=1).stdout
     Path("table.csv").write_text("1,2")
     assert "table.csv is not a frame" in ams_command("import", "table.csv", code=1).stderr
+
+
+def test_a_shard_that_cannot_be_written_is_one_line_and_loses_nothing(archive):
+    send_numbered(archive, 1000)
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    (line,) = run([*AMS, "stage", "--until-idle"], code=1, preexec_fn=limit).stderr.splitlines()
+    assert "File too large" in line and not list(archive.root.glob("candidates/*/*"))
+    assert_each_once(archive, 1000)
