@@ -1,0 +1,1 @@
+"""Allocators, the buffers that come from them, and the log of both."""

@@ -1,0 +1,13 @@
+"""Memory that is known by its address."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+from ams.arrays import Array
+
+
+def bytes_at(address: int, nbytes: int) -> Array:
+    """Host memory as a uint8 array that does not own it. Every view refers to this array."""
+    interface = {"shape": (nbytes,), "typestr": "|u1", "data": (address, False), "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
