@@ -4,8 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ams.compat.api import (
+    AMSCreateDistributedExecutor,
     AMSCreateExecutor,
     AMSDestroyExecutor,
+    AMSExecPolicy,
     AMSExecute,
     AMSFinalize,
     AMSInit,
@@ -21,9 +23,11 @@ if TYPE_CHECKING:
     from ams.store.store import Store
 
 __all__ = [
+    "AMSCreateDistributedExecutor",
     "AMSCreateExecutor",
     "AMSDestroyExecutor",
     "AMSError",
+    "AMSExecPolicy",
     "AMSExecute",
     "AMSFinalize",
     "AMSInit",

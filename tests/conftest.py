@@ -24,6 +24,7 @@ def clean_environment(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.startswith(("AMS_", "SLURM_", "FLUX_", "PMI", "OMPI_")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("UCX_TLS", "self,sm")  # MPI then opens no port
     monkeypatch.chdir(tmp_path)
 
 

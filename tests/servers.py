@@ -1,11 +1,13 @@
 """Real servers for the tests, each private and on loopback, and a cable to one that can be cut."""
 
+import importlib.util
 import json
 import os
 import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 from contextlib import closing, contextmanager, suppress
@@ -152,3 +154,11 @@ def listening(process):
     family = [process, *process.children(recursive=True)]
     found = [each for member in family for each in member.net_connections("inet")]
     return {each.laddr.ip for each in found if each.status == psutil.CONN_LISTEN}
+
+
+def mpiexec(ranks):
+    """The start of a command for MPI ranks. Unlike Hydra, this launcher opens no port."""
+    launcher = Path(sys.executable).with_name("mpiexec.gforker")
+    if not (launcher.exists() and importlib.util.find_spec("mpi4py")):
+        lacking("mpi4py and mpich, with pip,")
+    return [str(launcher), "-n", str(ranks)]

@@ -4,22 +4,32 @@ import itertools
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any
 
 from ams.arrays import Array
 from ams.domain.tolerance import DEFAULT_RISK, Bound
 from ams.errors import InputError
-from ams.executor.executor import lay_out
+from ams.executor.executor import execute, open_runner
 from ams.executor.pipeline import Physics
 from ams.executor.runner import Runner
 from ams.executor.terms import ModelPath, Terms
+from ams.mpi.team import check_communicator
 from ams.settings import Settings
+
+
+class AMSExecPolicy(IntEnum):
+    """Whether the ranks of a distributed executor share the physics."""
+
+    AMS_UBALANCED = 0
+    AMS_BALANCED = 1
 
 
 @dataclass
 class _Library:
     started: bool = False
     models: dict[int, Terms] = field(default_factory=dict)
-    executors: dict[int, tuple[str, Runner]] = field(default_factory=dict)
+    executors: dict[int, Runner] = field(default_factory=dict)
 
 
 _library = _Library()
@@ -34,7 +44,7 @@ def _started() -> _Library:
     return _library
 
 
-def _executor(handle: int) -> tuple[str, Runner]:
+def _executor(handle: int) -> Runner:
     if found := _started().executors.get(handle):
         return found
     raise InputError(f"{handle!r} is not a live executor; get one from AMSCreateExecutor")
@@ -87,18 +97,44 @@ def AMSCreateExecutor(
     model: int, process_id: int | None = None, world_size: int | None = None
 ) -> int:
     """Return a handle for `AMSExecute`. Rank and world size are detected unless given."""
+    return _create(model, _placed(process_id, world_size), None, balance=False)
+
+
+def AMSCreateDistributedExecutor(
+    model: int,
+    comm: Any,
+    process_id: int | None = None,
+    world_size: int | None = None,
+    policy: AMSExecPolicy = AMSExecPolicy.AMS_UBALANCED,
+) -> int:
+    """The same for the ranks of an mpi4py communicator. `AMS_BALANCED` is `balance=True`."""
+    if policy not in list(AMSExecPolicy):
+        raise InputError(f"policy must be AMS_UBALANCED or AMS_BALANCED, but got {policy!r}")
+    comm = check_communicator(comm)
+    if process_id not in (None, comm.rank) or world_size not in (None, comm.size):
+        raise InputError(
+            f"process_id and world_size are {process_id} and {world_size}, but this is rank "
+            f"{comm.rank} of {comm.size} in the communicator"
+        )
+    return _create(model, Settings.from_environment(), comm, balance=bool(policy))
+
+
+def _placed(process_id: int | None, world_size: int | None) -> Settings:
+    settings = Settings.from_environment()
+    rank = settings.rank if process_id is None else int(process_id)
+    ranks = max(settings.ranks, rank + 1) if world_size is None else int(world_size)
+    if not 0 <= rank < ranks:
+        raise InputError(f"process_id must be from 0 to {ranks - 1}, but got {rank}")
+    return replace(settings, rank=rank, ranks=ranks)
+
+
+def _create(model: int, settings: Settings, comm: Any, *, balance: bool) -> int:
     with _lock:
         terms = _started().models.get(model)
         if terms is None:
             raise InputError(f"{model!r} is not a model; get one from AMSRegisterAbstractModel")
-        settings = Settings.from_environment()
-        rank = settings.rank if process_id is None else int(process_id)
-        ranks = max(settings.ranks, rank + 1) if world_size is None else int(world_size)
-        if not 0 <= rank < ranks:
-            raise InputError(f"process_id must be from 0 to {ranks - 1}, but got {rank}")
         handle = next(_executor_ids)
-        runner = Runner(terms, replace(settings, rank=rank, ranks=ranks))
-        _library.executors[handle] = (terms.domain, runner)
+        _library.executors[handle] = open_runner(terms, settings, comm, balance)
         return handle
 
 
@@ -112,13 +148,12 @@ def AMSExecute(
     row_dims: int = 1,
 ) -> None:
     """The same as `Executor.execute`."""
-    domain, runner = _executor(executor)
-    runner.run(physics, lay_out(domain, physics, ins, inouts, outs, row_dims))
+    execute(_executor(executor), physics, ins, inouts, outs, row_dims)
 
 
 def AMSDestroyExecutor(executor: int) -> None:
     """Deliver an executor's rows and free it."""
     with _lock:
-        _, runner = _executor(executor)
+        runner = _executor(executor)
         del _library.executors[executor]
     runner.close()

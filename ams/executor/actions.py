@@ -7,7 +7,7 @@ every field as it was.
 
 import logging
 import time
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -29,7 +29,9 @@ class DefaultPolicy:
     def make_pipeline(self, *, with_model: bool) -> Pipeline:
         if not with_model:
             return Pipeline(physics_alone)
-        return Pipeline(predict, draw_audits, pack, run_physics, judge_audits, scatter, collect)
+        return Pipeline(
+            predict, draw_audits, pack, run_physics, judge_audits, help_team, scatter, collect
+        )
 
 
 def physics_alone(call: EvalContext) -> None:
@@ -116,6 +118,12 @@ def judge_audits(call: EvalContext) -> None:
             _callback(call, call.batches[1].fields)
 
 
+def help_team(call: EvalContext) -> None:
+    """With balancing, compute for the ranks that still have rows."""
+    if call.team:
+        call.team.help(len(call.layout.fields.ins), partial(_compute_shared, call))
+
+
 def scatter(call: EvalContext) -> None:
     """Put the physics' rows among the predictions, and hand all to the caller."""
     for batch in call.batches:
@@ -157,6 +165,17 @@ def _gather(call: EvalContext, index: Array) -> Batch:
 
 
 def _callback(call: EvalContext, fields: TensorBundle) -> None:
+    if call.team:
+        call.team.share(fields.all, len(fields.ins), partial(_compute_shared, call))
+    else:
+        _compute(call, fields)
+
+
+def _compute_shared(call: EvalContext, fields: list[Array]) -> None:
+    _compute(call, call.layout.fields.like(fields))
+
+
+def _compute(call: EvalContext, fields: TensorBundle) -> None:
     ins, inouts, outs = fields.ins[:], fields.inouts[:], fields.outs[:]
     began = time.perf_counter()
     result = call.physics(ins, inouts, outs)

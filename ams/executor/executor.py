@@ -1,7 +1,8 @@
 """The executor, for physics that writes into arrays."""
 
 from collections.abc import Sequence
-from typing import Self
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ams.executor.layout import LayoutTransform, TensorBundle, check_row_dims
 from ams.executor.pipeline import Physics, Policy
 from ams.executor.runner import Runner
 from ams.executor.terms import ModelPath, Terms, in_domain
+from ams.mpi.team import Team, check_communicator
 from ams.settings import Settings
 
 
@@ -22,6 +24,9 @@ class Executor:
     State a tolerance (`rtol`, `atol`: one number or one for each output; `risk`: the share of
     the surrogate's answers that may miss it), or give a `model` file and a raw `threshold`.
     `row_dims` is the number of leading axes that index the rows. Any thread may call it.
+
+    With an mpi4py `comm` and `balance=True`, the ranks share the physics evenly and change model
+    together. All of them must then make the executor, and each call, with or without rows.
     """
 
     def __init__(
@@ -34,11 +39,13 @@ class Executor:
         model: ModelPath | None = None,
         threshold: float | None = None,
         row_dims: int = 1,
+        comm: Any = None,
+        balance: bool = False,
         policy: Policy | None = None,
     ) -> None:
         terms = Terms.of(domain, rtol, atol, risk, model, threshold)
-        self._domain, self._row_dims = domain, check_row_dims(row_dims)
-        self._runner = Runner(terms, Settings.from_environment(), policy)
+        self._row_dims = check_row_dims(row_dims)
+        self._runner = open_runner(terms, Settings.from_environment(), comm, balance, policy)
 
     def execute(
         self,
@@ -55,7 +62,7 @@ class Executor:
         and writes in place. It must be pure, and treat each row on its own.
         """
         axes = self._row_dims if row_dims is None else row_dims
-        self._runner.run(physics, lay_out(self._domain, physics, ins, inouts, outs, axes))
+        execute(self._runner, physics, ins, inouts, outs, axes)
 
     def stats(self) -> Stats:
         """What has happened to this executor's rows, in this process."""
@@ -72,7 +79,39 @@ class Executor:
         self.close()
 
 
-def lay_out(
+def open_runner(
+    terms: Terms, settings: Settings, comm: Any, balance: bool, policy: Policy | None = None
+) -> Runner:
+    """A communicator, if there is one, says which rank this is."""
+    if comm is None and not balance:
+        return Runner(terms, settings, policy)
+    try:
+        if comm is None:
+            raise InputError("balancing needs a communicator, such as comm=MPI.COMM_WORLD")
+        comm = check_communicator(comm)
+    except InputError as error:
+        raise in_domain(terms.domain, error) from None
+    settings = replace(settings, rank=comm.rank, ranks=comm.size)
+    return Runner(terms, settings, policy, Team(terms.domain, comm) if balance else None)
+
+
+def execute(
+    runner: Runner,
+    physics: Physics,
+    ins: Sequence[Array],
+    inouts: Sequence[Array],
+    outs: Sequence[Array],
+    row_dims: int,
+) -> None:
+    """Check the arguments of a call, and make it."""
+    if runner.team is None:
+        runner.run(physics, _lay_out(runner.domain, physics, ins, inouts, outs, row_dims))
+        return
+    with runner.team.call():
+        runner.run(physics, _lay_out(runner.domain, physics, ins, inouts, outs, row_dims))
+
+
+def _lay_out(
     domain: str,
     physics: Physics,
     ins: Sequence[Array],
@@ -80,7 +119,6 @@ def lay_out(
     outs: Sequence[Array],
     row_dims: int,
 ) -> LayoutTransform:
-    """Check the arguments of a call."""
     try:
         if not callable(physics):
             raise InputError(f"the physics must be callable, but is {type(physics).__name__}")

@@ -31,6 +31,11 @@ class TensorBundle:
     def all(self) -> list[Array]:
         return self.ins + self.inouts + self.outs
 
+    def like(self, fields: list[Array]) -> "TensorBundle":
+        """Other arrays, in the order of `all`, divided as these are."""
+        a, b = len(self.ins), len(self.inputs)
+        return TensorBundle(fields[:a], fields[a:b], fields[b:])
+
 
 def check_row_dims(row_dims: object) -> int:
     """Return `row_dims` if it is a number of axes."""

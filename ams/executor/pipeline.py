@@ -11,6 +11,7 @@ from ams.domain.rows import Rows
 from ams.executor.layout import LayoutTransform, TensorBundle
 from ams.executor.serving import Serving
 from ams.executor.workspace import Workspace
+from ams.mpi.team import Team
 
 Physics = Callable[[list[Array], list[Array], list[Array]], object]
 
@@ -36,6 +37,7 @@ class EvalContext:
     serving: Serving | None
     collecting: bool
     began: int  # in ns since 1970
+    team: Team | None = None
 
     answers: list[Array] = field(default_factory=list)  # one for each output, in the workspace
     verdicts: Array = field(default_factory=lambda: _NONE)

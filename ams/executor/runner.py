@@ -12,7 +12,7 @@ import numpy as np
 from ams.domain.schema import Schema
 from ams.domain.stats import Stats
 from ams.errors import InputError
-from ams.executor.actions import DefaultPolicy
+from ams.executor.actions import DefaultPolicy, help_team
 from ams.executor.audit import Auditor
 from ams.executor.counting import count_call
 from ams.executor.layout import LayoutTransform
@@ -25,6 +25,7 @@ from ams.link.channel import Channel, Offer
 from ams.link.link import Link
 from ams.link.outbox import Sender
 from ams.logs import configure_logging
+from ams.mpi.team import Team
 from ams.settings import Mode, Settings
 from ams.transport.messages import Origin
 
@@ -36,10 +37,17 @@ _runners: "weakref.WeakSet[Runner]" = weakref.WeakSet()
 class Runner:
     """Runs the calls of one domain, for `Executor` and for the decorator."""
 
-    def __init__(self, terms: Terms, settings: Settings, policy: Policy | None = None) -> None:
+    def __init__(
+        self,
+        terms: Terms,
+        settings: Settings,
+        policy: Policy | None = None,
+        team: Team | None = None,
+    ) -> None:
         configure_logging()
         chosen_kernel()
         self._terms, self._settings = terms, settings
+        self.domain, self.team = terms.domain, team
         policy = policy or DefaultPolicy()
         self._without_model = policy.make_pipeline(with_model=False)
         self._with_model = policy.make_pipeline(with_model=True)
@@ -67,6 +75,7 @@ class Runner:
         self._lock = threading.Lock()
         self._idle: list[Workspace] = []
         self._current: tuple[Offer | None, Serving | None] = (None, None)
+        self._agreed: Serving | None = None
         self._sender.stats = Stats()
         seed = [zlib.crc32(self._terms.domain.encode()), self._settings.rank]
         self._random = np.random.default_rng(seed if self._settings.mode is Mode.FROZEN else None)
@@ -89,21 +98,26 @@ class Runner:
             raise InputError(f"{self._terms.domain}: the executor is closed")
         if layout.signature() != self._signature:
             self._bind(layout, context)
-        if not layout.rows:
+        if not (layout.rows or self.team):
             return
         if self._link:
             self._link.keep_running()
 
         bypassed = self._is_foreign()
         serving = self._swap_model() if already_spent is None and not bypassed else None
+        if self.team:
+            serving = self._agree(self.team, layout, serving)
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(HostAllocator())
         collecting = self._collecting and not bypassed
-        call = EvalContext(physics, layout, workspace, serving, collecting, time.time_ns())
+        now = time.time_ns()
+        call = EvalContext(physics, layout, workspace, serving, collecting, now, self.team)
         try:
-            (self._with_model if serving else self._without_model).run(call)
+            if layout.rows:
+                (self._with_model if serving else self._without_model).run(call)
+            help_team(call)
         finally:
             self._idle.append(workspace)
 
@@ -135,6 +149,8 @@ class Runner:
         with self._lock:
             closed, self._closed = self._closed, True
             self._idle.clear()
+        if self.team and not closed:
+            self.team.close()
         if self._link and not closed:
             self._abandon.detach()
             self._link.detach(self._sender)
@@ -192,6 +208,18 @@ class Runner:
                 serving = self._choose(offer, self._current[1])
                 self._current = (offer, serving)
         return None if serving and serving.offer.withdrawn else serving
+
+    def _agree(self, team: Team, layout: LayoutTransform, ours: Serving | None) -> Serving | None:
+        """A model goes into use once every rank has it, and out of use once any has dropped it."""
+        withdrawn = bool(self._agreed and self._agreed.offer.withdrawn)
+        ready, withdrawn = team.begin(
+            layout.fields.all, ours.offer.sequence if ours else -1, withdrawn
+        )
+        if len(ready) == 1:
+            self._agreed = ours
+        elif withdrawn or -1 in ready:
+            self._agreed = None
+        return self._agreed
 
     def _choose(self, published: Offer | None, old: Serving | None) -> Serving | None:
         origin, raw = self._sender.origin, self._terms.threshold

@@ -23,6 +23,7 @@ class Offer:
     version: int
     model: Model
     backend: Backend
+    sequence: int = 0  # of its publication
     withdrawn: bool = False
 
 
@@ -51,7 +52,7 @@ class Channel:
                 self.offer = None
                 return
             model = decode_model(publication.model)
-            self.offer = Offer(publication.version, model, open_backend(model))
+            self.offer = Offer(publication.version, model, open_backend(model), self._sequence)
         except (AMSError, OSError) as error:
             if str(error) != self._last_problem:
                 log.warning("%s: cannot use the published model: %s", self.domain, error)

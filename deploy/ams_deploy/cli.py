@@ -6,7 +6,7 @@ import typer
 
 from ams.errors import AMSError
 from ams.logs import configure_logging
-from ams_deploy.commands import broker, messages, run, services, store, train
+from ams_deploy.commands import broker, messages, orchestrate, run, services, store, train
 
 app = typer.Typer(
     help="Learn a simulation's costly routine while it runs, within a stated tolerance.",
@@ -18,7 +18,7 @@ app = typer.Typer(
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(services.stage)
 app.command("import")(services.import_)
-app.command()(services.orchestrate)
+app.command()(orchestrate.orchestrate)
 app.command()(train.train)
 app.add_typer(store.app, name="store")
 app.add_typer(broker.app, name="broker")

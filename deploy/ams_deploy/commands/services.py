@@ -1,7 +1,6 @@
-"""`ams stage`, `ams import` and `ams orchestrate`."""
+"""`ams stage` and `ams import`."""
 
 import signal
-import threading
 from contextlib import ExitStack, closing
 from enum import StrEnum
 from pathlib import Path
@@ -96,40 +95,3 @@ def import_(
     staged = import_frames(store.absolute(), files, domain)
     print(staged)
     raise typer.Exit(1 if staged.quarantined else 0)
-
-
-def orchestrate(
-    store: StoreOption = DEFAULT_STORE,
-    broker: BrokerOption = None,
-    namespace: NamespaceOption = DEFAULT_NAMESPACE,
-    until_trained: Annotated[
-        bool,
-        typer.Option(
-            "--until-trained",
-            help="Exit after one round for each domain that lacks a model. So does SIGUSR1.",
-        ),
-    ] = False,
-) -> None:
-    """Train and publish models as rows arrive, until SIGTERM or the message `terminate`.
-
-    Example: ams orchestrate --store ams-store
-    """
-    stop, finish = set_by(signal.SIGTERM, signal.SIGINT), set_by(signal.SIGUSR1)
-    if until_trained:
-        finish.set()
-    from ams.store.archive import Archive
-    from ams_orchestrator.orchestrator import Orchestrator, Prompts
-    from ams_orchestrator.schedulers.local import LocalScheduler
-
-    prompts, control = Prompts(stop, finish, threading.Event()), None
-    with ExitStack() as stack:
-        if broker:
-            from ams.rabbit.address import Address
-            from ams.rabbit.control import NEW_DATA, TERMINATE, RabbitControl
-            from ams.rabbit.topology import Topology
-
-            reactions = {TERMINATE: stop.set, NEW_DATA: prompts.new_data.set}
-            control = RabbitControl(Address.of(broker), Topology(namespace), reactions)
-            stack.callback(control.close)
-            control.connect(must=False)
-        Orchestrator(Archive(store), LocalScheduler(), control).run(prompts)

@@ -1,0 +1,1 @@
+"""Ranks that share their physics over an MPI communicator."""
