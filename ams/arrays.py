@@ -10,8 +10,14 @@ from numpy.typing import NDArray
 from ams.floats import quiet_floats
 
 Array = NDArray[Any]
+Values = Any  # an `Array` on the host, a torch tensor on a device
 
 KERNEL_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+def dtype_name(field: Values) -> str:
+    """The name that NumPy has for a field's dtype."""
+    return str(getattr(field.dtype, "name", field.dtype)).removeprefix("torch.")
 
 
 def as_columns(field: Array) -> Array:
@@ -19,7 +25,7 @@ def as_columns(field: Array) -> Array:
     return field.reshape(len(field), math.prod(field.shape[1:]))
 
 
-def column_spans(fields: Iterable[Array]) -> Iterator[tuple[Array, slice]]:
+def column_spans(fields: Iterable[Values]) -> Iterator[tuple[Values, slice]]:
     """Each field with the columns that it takes when the fields stand side by side."""
     start = 0
     for field in fields:

@@ -9,18 +9,18 @@ import logging
 import time
 from functools import cache, partial
 
-import numpy as np
-
-from ams.arrays import KERNEL_TYPES, Array, as_columns, join
+from ams.arrays import Array, Values
 from ams.domain.rows import Reason, Rows, whole_call
 from ams.errors import InputError
 from ams.executor.layout import TensorBundle
 from ams.executor.pipeline import Batch, EvalContext, Pipeline
-from ams.floats import quiet_floats
+from ams.executor.place import HOST
 
 log = logging.getLogger(__name__)
 
-_UINT8, _FLOAT32, _FLOAT64 = np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64)
+_ACCEPTED = Reason.ACCEPTED.value
+_PACKED = ("ins", "inouts", "outs")
+_RECOMPUTED = tuple(f"recomputed {kind}" for kind in _PACKED)
 
 
 class DefaultPolicy:
@@ -36,35 +36,27 @@ class DefaultPolicy:
 
 def physics_alone(call: EvalContext) -> None:
     """Without a model, the physics works on the caller's own arrays."""
-    fields = call.layout.fields
-    inputs = join(fields.inputs) if call.collecting else None
+    fields, place = call.layout.fields, call.layout.place
+    inputs = place.matrix(call.workspace, fields.inputs) if call.collecting else None
     _callback(call, fields)
     if inputs is not None:
         provenance = whole_call(len(inputs), call.began, Reason.NO_MODEL)
-        call.collected.append(Rows(inputs, join(fields.outputs), provenance))
+        outputs = place.matrix(call.workspace, fields.outputs)
+        call.collected.append(Rows(inputs, outputs, provenance))
     call.layout.write_back(fields.outputs)
 
 
 def predict(call: EvalContext) -> None:
     """Run the model and its gate on every row."""
     assert call.serving
-    fields, rows, workspace = call.layout.fields, call.layout.rows, call.workspace
-    outputs = fields.outputs
-    call.verdicts = workspace.array("verdicts", (rows,), _UINT8)
-    call.answers = [
-        workspace.array(i, f.shape, f.dtype if f.dtype in KERNEL_TYPES else _FLOAT64)
-        for i, f in enumerate(outputs)
-    ]
-    call.misses = call.serving.offer.backend.predict(
-        [_for_kernel(field) for field in fields.inputs],
-        [_for_kernel(answer) for answer in call.answers],
+    fields, place = call.layout.fields, call.layout.place
+    call.answers, call.verdicts, call.misses = place.predict(
+        call.workspace,
+        call.serving.offer.backend if place is HOST else call.serving.backend_at(place),
+        fields.inputs,
+        fields.outputs,
         call.serving.threshold,
-        call.verdicts,
-        workspace.array("scores", (rows,), _FLOAT32),
     )
-    for i, field in enumerate(outputs):
-        if field.dtype not in KERNEL_TYPES:
-            call.answers[i] = _converted(call.answers[i], field)
 
 
 def draw_audits(call: EvalContext) -> None:
@@ -75,16 +67,16 @@ def draw_audits(call: EvalContext) -> None:
         with audits.lock:
             call.rate = audits.auditor.rate(rows)
             audits.auditor.saw(rows, call.misses)
-            call.drawn = audits.random.random(rows) < call.rate
+            call.drawn = call.layout.place.draw(audits.random, rows, call.rate)
 
 
 def pack(call: EvalContext) -> None:
     """Gather the misses and the audits, if there are any, into one batch."""
     wanted = call.drawn
     if call.misses:
-        wanted = call.verdicts if wanted is None else wanted | (call.verdicts != Reason.ACCEPTED)
-    if wanted is not None and len(index := wanted.nonzero()[0]):
-        call.batches.append(_gather(call, index))
+        wanted = call.verdicts if wanted is None else wanted | (call.verdicts != _ACCEPTED)
+    if wanted is not None and len(index := call.layout.place.rows_of(wanted)):
+        call.batches.append(_gather(call, index, _PACKED))
 
 
 def run_physics(call: EvalContext) -> None:
@@ -99,22 +91,22 @@ def judge_audits(call: EvalContext) -> None:
     audits = call.serving.audits
     if not (audits and call.batches):
         return
-    batch = call.batches[0]
-    audited = (call.verdicts[batch.index] == Reason.ACCEPTED).nonzero()[0]
+    batch, place = call.batches[0], call.layout.place
+    audited = place.rows_of(call.verdicts[batch.index] == _ACCEPTED)
     if not len(audited):
         return
     rows = batch.index[audited]
-    predicted = join([answer[rows] for answer in call.answers])
-    computed = join([field[audited] for field in batch.fields.outputs])
+    predicted = [answer[rows] for answer in call.answers]
+    computed = [field[audited] for field in batch.fields.outputs]
     call.audits = len(audited)
-    call.violations = int(audits.tolerance.exceeded(predicted, computed).any(axis=1).sum())
+    call.violations = place.violations(audits.tolerance, predicted, computed)
     with audits.lock:
         call.failed = not audits.auditor.passes(call.audits, call.violations)
     if call.failed:
         call.serving.withdraw(call.audits, call.violations)
-        rest = np.delete(np.arange(call.layout.rows), batch.index)
+        rest = place.rows_beside(batch.index, call.layout.rows)
         if len(rest):
-            call.batches.append(_gather(call, rest))
+            call.batches.append(_gather(call, rest, _RECOMPUTED))
             _callback(call, call.batches[1].fields)
 
 
@@ -135,54 +127,71 @@ def scatter(call: EvalContext) -> None:
 def collect(call: EvalContext) -> None:
     """Keep every row that the physics computed, with why and at what odds."""
     assert call.serving
-    version = call.serving.offer.version
+    version, place, workspace = call.serving.offer.version, call.layout.place, call.workspace
     for batch in call.batches:
         if batch.inputs is None:
             continue
         provenance = whole_call(len(batch.index), call.began, Reason.FAILED_AUDIT, version)
         if batch is call.batches[0]:
-            provenance["reason"] = reasons = call.verdicts[batch.index]
+            provenance["reason"] = reasons = place.fetch(workspace, call.verdicts[batch.index])
         if not call.failed:
-            provenance["probability"][reasons == Reason.ACCEPTED] = call.rate
-            provenance["drawn"] = 0 if call.drawn is None else call.drawn[batch.index]
-        call.collected.append(Rows(batch.inputs, join(batch.fields.outputs), provenance))
+            provenance["probability"][reasons == _ACCEPTED] = call.rate
+            drawn = call.drawn
+            provenance["drawn"] = 0 if drawn is None else place.fetch(workspace, drawn[batch.index])
+        outputs = place.matrix(workspace, batch.fields.outputs)
+        call.collected.append(Rows(batch.inputs, outputs, provenance))
 
 
-def _gather(call: EvalContext, index: Array) -> Batch:
-    def packed(kind: str, fields: list[Array]) -> list[Array]:
+def _gather(call: EvalContext, index: Values, names: tuple[str, ...]) -> Batch:
+    given, place, workspace = call.layout.fields, call.layout.place, call.workspace
+
+    def packed(name: str, fields: list[Values]) -> list[Values]:
         buffers = []
         for i, field in enumerate(fields):
-            key = (kind, i, len(call.batches))
-            buffers.append(call.workspace.array(key, (len(index), *field.shape[1:]), field.dtype))
+            buffers.append(place.buffer(workspace, (name, i), len(index), field))
             buffers[-1][...] = field[index]
         return buffers
 
-    given = call.layout.fields
     fields = TensorBundle(
-        packed("ins", given.ins), packed("inouts", given.inouts), packed("outs", given.outs)
+        packed(names[0], given.ins), packed(names[1], given.inouts), packed(names[2], given.outs)
     )
-    return Batch(index, fields, join(fields.inputs) if call.collecting else None)
+    return Batch(index, fields, place.matrix(workspace, fields.inputs) if call.collecting else None)
 
 
 def _callback(call: EvalContext, fields: TensorBundle) -> None:
-    if call.team:
-        call.team.share(fields.all, len(fields.ins), partial(_compute_shared, call))
-    else:
+    if not call.team:
         _compute(call, fields)
+        return
+    place, written = call.layout.place, len(fields.ins)
+    rows = [place.fetch(call.workspace, field) for field in fields.all]  # ranks meet on the host
+    call.team.share(rows, written, partial(_compute_shared, call))
+    for field, computed in zip(fields.all[written:], rows[written:], strict=True):
+        if computed is not field:
+            field[...] = place.take(computed)
 
 
-def _compute_shared(call: EvalContext, fields: list[Array]) -> None:
-    _compute(call, call.layout.fields.like(fields))
+def _compute_shared(call: EvalContext, rows: list[Array]) -> None:
+    given, place, workspace = call.layout.fields, call.layout.place, call.workspace
+    fields = []
+    for i, (array, like) in enumerate(zip(rows, given.all, strict=True)):
+        fields.append(place.buffer(workspace, ("shared", i), len(array), like))
+        fields[-1][...] = place.take(array)
+    _compute(call, given.like(fields))
+    for i in range(len(given.ins), len(rows)):
+        rows[i][...] = place.fetch(workspace, fields[i])
 
 
 def _compute(call: EvalContext, fields: TensorBundle) -> None:
+    layout, packed = call.layout, fields
+    if layout.guises:
+        fields = layout.dress(fields)
     ins, inouts, outs = fields.ins[:], fields.inouts[:], fields.outs[:]
     began = time.perf_counter()
     result = call.physics(ins, inouts, outs)
+    if layout.guises:
+        layout.place.finish()
     call.physics_seconds += time.perf_counter() - began
-    if isinstance(result, np.ndarray) and not any(
-        np.may_share_memory(result, field) for field in fields.outputs
-    ):
+    if result is not None and layout.is_stray(result, packed):
         _warn_of_result()
     for kind, passed, returned in (("inouts", fields.inouts, inouts), ("outs", fields.outs, outs)):
         for i, (before, after) in enumerate(zip(passed, returned, strict=False)):
@@ -196,20 +205,3 @@ def _compute(call: EvalContext, fields: TensorBundle) -> None:
 @cache
 def _warn_of_result() -> None:
     log.warning("the physics returned an array, which is ignored: it must write into its outputs")
-
-
-def _for_kernel(field: Array) -> Array:
-    if field.dtype not in KERNEL_TYPES:
-        field = field.astype(np.float64)
-    return field if field.ndim <= 2 else as_columns(field)
-
-
-def _converted(values: Array, like: Array) -> Array:
-    """Predictions in the dtype of an integer, boolean or byte-swapped field."""
-    with quiet_floats():
-        if like.dtype.kind == "b":
-            return values > 0.5
-        if like.dtype.kind != "f":
-            limits = np.iinfo(like.dtype)
-            values = np.clip(np.rint(values), limits.min, np.nextafter(limits.max + 1.0, 0))
-        return values.astype(like.dtype)

@@ -2,19 +2,25 @@
 
 import inspect
 import math
+import sys
 from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
 import numpy as np
 
-from ams.arrays import Array
+from ams.arrays import Values, dtype_name
+from ams.errors import InputError
+from ams.executor.guises import Guise, adopt, has_dlpack
+from ams.executor.place import HOST
+
+_NUMBERS = ("float", "int", "uint")
 
 
-def _is_rows(value: object) -> bool:
+def _is_rows(value: Any) -> bool:
     # Other subclasses of ndarray carry masks or units, which a model would lose.
     if not (isinstance(value, np.ndarray) and type(value) in (np.ndarray, np.memmap)):
-        return False
+        return has_dlpack(value) and getattr(value, "ndim", 1) > 0
     return value.ndim > 0 and value.dtype.kind in "fiubc"
 
 
@@ -22,9 +28,11 @@ def _is_scalar(value: Any) -> bool:
     """An infinite number is a setting, such as "no upper limit", and could not be learnt from."""
     if isinstance(value, np.ndarray):
         number = value.ndim == 0 and value.dtype.kind in "fiu"
+    elif has_dlpack(value):
+        number = getattr(value, "ndim", 1) == 0 and dtype_name(value).startswith(_NUMBERS)
     else:
         number = isinstance(value, int | float | np.integer | np.floating)
-    return number and not isinstance(value, bool | Enum) and abs(value) != math.inf
+    return number and not isinstance(value, bool | Enum) and bool(abs(value) != math.inf)
 
 
 class Arguments:
@@ -35,6 +43,7 @@ class Arguments:
         bound.apply_defaults()
         self._values: dict[str, Any] = {}
         self._keywords: dict[str, str] = {}
+        self._guises: list[Guise] = []
         for name, value in bound.arguments.items():
             kind = signature.parameters[name].kind
             if kind is inspect.Parameter.VAR_POSITIONAL:
@@ -52,14 +61,45 @@ class Arguments:
         fields = {*self.arrays, *self.scalars}
         self.others = {name: value for name, value in self._values.items() if name not in fields}
 
-    def fields(self, row_dims: int) -> list[Array]:
-        """The arrays, then the numbers, each broadcast over the rows."""
-        arrays = [self._values[name] for name in self.arrays]
-        grid = arrays[0].shape[:row_dims]
-        return arrays + [np.broadcast_to(float(self._values[name]), grid) for name in self.scalars]
+    @property
+    def needs_gradients(self) -> bool:
+        """Whether autograd is following an argument, which it cannot do through a surrogate."""
+        torch = sys.modules.get("torch")
+        return (
+            torch is not None
+            and any(isinstance(x, torch.Tensor) and x.requires_grad for x in self._values.values())
+            and bool(torch.is_grad_enabled())
+        )
 
-    def call(self, function: Callable[..., Any], fields: list[Array]) -> Any:
+    def fields(self, row_dims: int) -> list[Values]:
+        """The arrays, then the numbers, each broadcast over the rows."""
+        arrays, place = [self._values[name] for name in self.arrays], HOST
+        for array in arrays:
+            if not isinstance(array, np.ndarray):
+                self._guises = [self._adopt(name) for name in self.arrays]
+                arrays, place = [guise.values for guise in self._guises], self._guises[0].place
+                break
+        grid = arrays[0].shape[:row_dims]
+        return arrays + [place.constant(_number(self._values[name]), grid) for name in self.scalars]
+
+    def kinds(self) -> tuple[object, ...]:
+        """Equal for two calls if their arrays come from the same libraries and devices."""
+        return tuple([(guise.make, guise.place) for guise in self._guises])
+
+    def call(self, function: Callable[..., Any], fields: list[Values]) -> Any:
         """Call the function with these fields in place of its arrays."""
+        if self._guises:
+            fields = list(map(Guise.dress, self._guises, fields))
         values = self._values | dict(zip(self.arrays, fields, strict=False))
         keywords = {key: values.pop(name) for name, key in self._keywords.items()}
         return function(*values.values(), **keywords)
+
+    def _adopt(self, name: str) -> Guise:
+        try:
+            return adopt(self._values[name])
+        except InputError as error:
+            raise InputError(f"{name} {error}") from None
+
+
+def _number(value: Any) -> float:
+    return float(value.detach() if hasattr(value, "detach") else value)

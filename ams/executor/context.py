@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from ams.executor.guises import has_dlpack
+
 _PLAIN = (str, bytes, Number, np.generic, Enum, type(None))
 _MAX_DEPTH = 8
 _MAX_ITEMS = 256  # an attribute with more is a table or a field: too costly to compare each call
@@ -43,6 +45,8 @@ def _frozen(value: Any, depth: int = 0) -> object:
         return os.fspath(value)
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value.shape, value.dtype.str, hashlib.sha256(value.tobytes()).hexdigest()
+    if has_dlpack(value) and hasattr(value, "tolist") and math.prod(value.shape) <= _MAX_ITEMS:
+        return str(value.dtype), repr(value.tolist())
     if depth < _MAX_DEPTH:
         if isinstance(value, list | tuple):
             return [_frozen(item, depth + 1) for item in value]
@@ -97,9 +101,9 @@ def _length(value: object) -> int:
 
 
 def _has_rows(value: Any, grid: tuple[int, ...], depth: int = 0) -> bool:
-    array_like = hasattr(type(value), "__array__") and isinstance(value, Sized)
+    array_like = hasattr(type(value), "__array__") or has_dlpack(value)
     axes: int = getattr(value, "ndim", 1)
-    listed = isinstance(value, list) or (array_like and axes > 0)
+    listed = isinstance(value, list) or (array_like and isinstance(value, Sized) and axes > 0)
     if listed and len(value) in (grid[0], math.prod(grid)):
         return True
     if not (0 < _length(value) <= _MAX_ITEMS and depth < _MAX_DEPTH):

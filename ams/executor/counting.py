@@ -1,7 +1,5 @@
 """Adds a finished call to an executor's counts."""
 
-import numpy as np
-
 from ams.domain.rows import Reason
 from ams.domain.stats import Stats
 from ams.executor.pipeline import EvalContext
@@ -25,7 +23,7 @@ def count_call(stats: Stats, call: EvalContext, seconds: float, *, bypassed: boo
     if version not in stats.models:
         stats.models.append(version)
     if call.misses:
-        reasons = np.bincount(call.verdicts, minlength=4).tolist()
+        reasons = call.layout.place.tally(call.verdicts)
         stats.not_finite += reasons[Reason.NOT_FINITE]
         stats.novel += reasons[Reason.NOVEL]
         stats.uncertain += reasons[Reason.UNCERTAIN]

@@ -8,7 +8,7 @@ from ams.domain.tolerance import DEFAULT_RISK, Bound
 from ams.errors import InputError
 from ams.executor.layout import check_row_dims
 from ams.executor.routine import Routine
-from ams.executor.terms import ModelPath, Terms
+from ams.executor.terms import GivenModel, Terms
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -20,7 +20,7 @@ def surrogate(
     atol: Bound = 0.0,
     risk: float = DEFAULT_RISK,
     *,
-    model: ModelPath | None = None,
+    model: GivenModel | None = None,
     threshold: float | None = None,
     row_dims: int = 1,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:

@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
-
-from ams.arrays import Array
+from ams.arrays import Values
 from ams.domain.stats import Stats
 from ams.domain.tolerance import DEFAULT_RISK, Bound
 from ams.errors import InputError
 from ams.executor.layout import LayoutTransform, TensorBundle, check_row_dims
 from ams.executor.pipeline import Physics, Policy
 from ams.executor.runner import Runner
-from ams.executor.terms import ModelPath, Terms, in_domain
+from ams.executor.terms import GivenModel, Terms, in_domain
 from ams.mpi.team import Team, check_communicator
 from ams.settings import Settings
 
@@ -22,7 +20,8 @@ class Executor:
     """Answers the rows of one domain with a surrogate where it is sure, else with the physics.
 
     State a tolerance (`rtol`, `atol`: one number or one for each output; `risk`: the share of
-    the surrogate's answers that may miss it), or give a `model` file and a raw `threshold`.
+    the surrogate's answers that may miss it), or give a `model` and a raw `threshold`: a file,
+    or a torch module that returns `(prediction, uncertainty)`.
     `row_dims` is the number of leading axes that index the rows. Any thread may call it.
 
     With an mpi4py `comm` and `balance=True`, the ranks share the physics evenly and change model
@@ -36,7 +35,7 @@ class Executor:
         atol: Bound = 0.0,
         risk: float = DEFAULT_RISK,
         *,
-        model: ModelPath | None = None,
+        model: GivenModel | None = None,
         threshold: float | None = None,
         row_dims: int = 1,
         comm: Any = None,
@@ -50,16 +49,17 @@ class Executor:
     def execute(
         self,
         physics: Physics,
-        ins: Sequence[Array] = (),
-        inouts: Sequence[Array] = (),
-        outs: Sequence[Array] = (),
+        ins: Sequence[Values] = (),
+        inouts: Sequence[Values] = (),
+        outs: Sequence[Values] = (),
         *,
         row_dims: int | None = None,
     ) -> None:
         """Fill `outs` and update `inouts`.
 
         `physics(ins, inouts, outs)` gets lists of `[M, ...]` arrays, for all rows or for some,
-        and writes in place. It must be pure, and treat each row on its own.
+        and writes in place. It must be pure, and treat each row on its own. Fields are NumPy
+        arrays, torch tensors or arrays with DLPack, and the physics gets the same kind.
         """
         axes = self._row_dims if row_dims is None else row_dims
         execute(self._runner, physics, ins, inouts, outs, axes)
@@ -98,9 +98,9 @@ def open_runner(
 def execute(
     runner: Runner,
     physics: Physics,
-    ins: Sequence[Array],
-    inouts: Sequence[Array],
-    outs: Sequence[Array],
+    ins: Sequence[Values],
+    inouts: Sequence[Values],
+    outs: Sequence[Values],
     row_dims: int,
 ) -> None:
     """Check the arguments of a call, and make it."""
@@ -114,9 +114,9 @@ def execute(
 def _lay_out(
     domain: str,
     physics: Physics,
-    ins: Sequence[Array],
-    inouts: Sequence[Array],
-    outs: Sequence[Array],
+    ins: Sequence[Values],
+    inouts: Sequence[Values],
+    outs: Sequence[Values],
     row_dims: int,
 ) -> LayoutTransform:
     try:
@@ -128,7 +128,7 @@ def _lay_out(
         raise in_domain(domain, error) from None
 
 
-def _listed(kind: str, fields: Sequence[Array] | None) -> list[Array]:
-    if isinstance(fields, np.ndarray) or not (fields is None or hasattr(fields, "__iter__")):
+def _listed(kind: str, fields: Sequence[Values] | None) -> list[Values]:
+    if hasattr(fields, "__dlpack__") or not (fields is None or hasattr(fields, "__iter__")):
         raise InputError(f"{kind} must be a list of arrays, but is {type(fields).__name__}")
     return [] if fields is None else list(fields)

@@ -6,32 +6,34 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ams.arrays import Array
+from ams.arrays import Values, dtype_name
 from ams.domain.schema import Field, Schema
 from ams.errors import InputError
+from ams.executor.guises import Guise, adopt, has_dlpack
+from ams.executor.place import HOST
 
 
 @dataclass(slots=True)
 class TensorBundle:
     """The fields of a call, as the physics takes them."""
 
-    ins: list[Array]
-    inouts: list[Array]
-    outs: list[Array]
+    ins: list[Values]
+    inouts: list[Values]
+    outs: list[Values]
 
     @property
-    def inputs(self) -> list[Array]:
+    def inputs(self) -> list[Values]:
         return self.ins + self.inouts
 
     @property
-    def outputs(self) -> list[Array]:
+    def outputs(self) -> list[Values]:
         return self.outs + self.inouts
 
     @property
-    def all(self) -> list[Array]:
+    def all(self) -> list[Values]:
         return self.ins + self.inouts + self.outs
 
-    def like(self, fields: list[Array]) -> "TensorBundle":
+    def like(self, fields: list[Values]) -> "TensorBundle":
         """Other arrays, in the order of `all`, divided as these are."""
         a, b = len(self.ins), len(self.inputs)
         return TensorBundle(fields[:a], fields[a:b], fields[b:])
@@ -47,10 +49,11 @@ def check_row_dims(row_dims: object) -> int:
 class LayoutTransform:
     """Maps the fields of one call to `[N, ...]` arrays, and results back.
 
-    `names` follow `TensorBundle.all`; without them, fields are named by their place.
+    `names` follow `TensorBundle.all`; without them, fields are named by their position.
+    `guises` follow it too, and are empty if the caller's arrays are all NumPy's.
     """
 
-    __slots__ = ("_names", "_row_dims", "fields", "given", "grid", "rows")
+    __slots__ = ("_names", "_row_dims", "fields", "given", "grid", "guises", "place", "rows")
 
     def __init__(
         self, given: TensorBundle, row_dims: int, names: Sequence[str] | None = None
@@ -58,7 +61,15 @@ class LayoutTransform:
         self.given, self._row_dims, self._names = given, row_dims, names
         if not (given.ins or given.inouts):
             raise InputError("there must be at least one field in ins or inouts, but none came")
-        self.grid = self._check()
+        self.place = HOST
+        self.guises: Sequence[Guise] = ()
+        arrays = given.all
+        for array in arrays:
+            if not isinstance(array, np.ndarray):
+                arrays = self._adopt(arrays)
+                self.given = given = given.like(arrays)
+                break
+        self.grid = self._check(arrays)
         self.rows = math.prod(self.grid)
         self.fields = given
         if row_dims > 1:
@@ -76,21 +87,30 @@ class LayoutTransform:
         kinds = ("ins", "inouts", "outs")
         return [f"{k}[{i}]" for k in kinds for i in range(len(getattr(self.given, k)))][index]
 
-    def _check(self) -> tuple[int, ...]:
-        arrays, row_dims = self.given.all, self._row_dims
-        first_written = len(self.given.ins)
-        grid = getattr(arrays[0], "shape", ())[:row_dims]
+    def _adopt(self, arrays: list[Values]) -> list[Values]:
+        guises: list[Guise] = []
         for index, array in enumerate(arrays):
-            if not isinstance(array, np.ndarray):
-                problem = f"must be a NumPy array, but is of type {type(array).__name__}"
-            elif array.dtype.char not in "dfbBhHiIlLqQ?":
+            try:
+                guises.append(adopt(array))
+                if (place := guises[-1].place) is not guises[0].place:
+                    raise InputError(f"is on {place}, but {self.name(0)} is on {guises[0].place}")
+            except InputError as error:
+                raise InputError(f"{self.name(index)} {error}") from None
+        self.guises, self.place = guises, place
+        return [guise.values for guise in guises]
+
+    def _check(self, arrays: list[Values]) -> tuple[int, ...]:
+        row_dims, first_written, host = self._row_dims, len(self.given.ins), self.place is HOST
+        grid: tuple[int, ...] = arrays[0].shape[:row_dims]
+        for index, array in enumerate(arrays):
+            if host and array.dtype.char not in "dfbBhHiIlLqQ?":
                 problem = f"must hold float32, float64, integers or booleans, not {array.dtype}"
             elif array.ndim < row_dims:
-                problem = f"has shape {array.shape}, but needs at least {row_dims} row axes"
+                problem = f"has shape {tuple(array.shape)}, but needs at least {row_dims} row axes"
             elif array.shape[:row_dims] != grid:
                 came, wanted = ("x".join(map(str, s)) for s in (array.shape[:row_dims], grid))
                 problem = f"has {came} rows, but {self.name(0)} has {wanted}"
-            elif index >= first_written and not array.flags.writeable:
+            elif index >= first_written and host and not array.flags.writeable:
                 problem = "is read-only, but an output must be writeable"
             else:
                 continue
@@ -104,17 +124,35 @@ class LayoutTransform:
 
     def schema(self, context: str) -> Schema:
         described = [
-            Field(self.name(index), array.shape[1:], array.dtype.name)
+            Field(self.name(index), tuple(array.shape[1:]), dtype_name(array))
             for index, array in enumerate(self.fields.all)
         ]
         a, b = len(self.fields.ins), len(self.fields.inputs)
         return Schema(tuple(described[:a]), tuple(described[a:b]), tuple(described[b:]), context)
 
-    def write_back(self, results: list[Array]) -> None:
+    def dress(self, fields: TensorBundle) -> TensorBundle:
+        """Rows of the fields, each as the kind of array that the caller gave."""
+        return fields.like(list(map(Guise.dress, self.guises, fields.all)))
+
+    def is_stray(self, result: object, fields: TensorBundle) -> bool:
+        """Whether the physics returned an array that is no part of its outputs."""
+        if not (isinstance(result, np.ndarray) or has_dlpack(result)):
+            return False
+        try:
+            guise = adopt(result)
+        except InputError:
+            return True
+        return guise.place is not self.place or not any(
+            self.place.overlap(guise.values, field) for field in fields.outputs
+        )
+
+    def write_back(self, results: list[Values]) -> None:
         """Copy `[N, ...]` results into the caller's outputs, where they are not already."""
         for target, result in zip(self.given.outputs, results, strict=True):
             if self._row_dims == 1:
                 if result is not target:
                     target[...] = result
-            elif not np.may_share_memory(target, result):
+            elif not self.place.overlap(target, result):
                 target[...] = result.reshape(target.shape)
+        if self.guises:
+            self.place.finish()

@@ -6,14 +6,14 @@ from typing import Protocol
 
 import numpy as np
 
-from ams.arrays import Array
+from ams.arrays import Array, Values
 from ams.domain.rows import Rows
 from ams.executor.layout import LayoutTransform, TensorBundle
 from ams.executor.serving import Serving
-from ams.executor.workspace import Workspace
+from ams.memory.workspace import Workspace
 from ams.mpi.team import Team
 
-Physics = Callable[[list[Array], list[Array], list[Array]], object]
+Physics = Callable[[list[Values], list[Values], list[Values]], object]
 
 _NONE = np.empty(0, np.intp)
 
@@ -22,9 +22,9 @@ _NONE = np.empty(0, np.intp)
 class Batch:
     """Rows of a call that go to the physics together."""
 
-    index: Array
+    index: Values
     fields: TensorBundle
-    inputs: Array | None  # a copy from before the physics ran, if the rows are to be stored
+    inputs: Array | None  # a host copy from before the physics ran, if the rows are to be stored
 
 
 @dataclass(slots=True)
@@ -39,11 +39,11 @@ class EvalContext:
     began: int  # in ns since 1970
     team: Team | None = None
 
-    answers: list[Array] = field(default_factory=list)  # one for each output, in the workspace
-    verdicts: Array = field(default_factory=lambda: _NONE)
+    answers: list[Values] = field(default_factory=list)  # one for each output, in the workspace
+    verdicts: Values = field(default_factory=lambda: _NONE)
     misses: int = 0
     rate: float = 0.0
-    drawn: Array | None = None
+    drawn: Values | None = None
     batches: list[Batch] = field(default_factory=list)
     audits: int = 0
     violations: int = 0

@@ -8,14 +8,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from ams.arrays import Array
+from ams.arrays import Values, dtype_name
 from ams.domain.stats import Stats
 from ams.errors import InputError
 from ams.executor.arguments import Arguments
 from ams.executor.context import Context, attributes_read
 from ams.executor.layout import LayoutTransform, TensorBundle
+from ams.executor.place import HOST, Place
 from ams.executor.results import Form
 from ams.executor.runner import Runner
 from ams.executor.terms import Terms, in_domain
@@ -50,7 +49,7 @@ class Routine:
         self._bookkeeping: frozenset[str] | None = None  # attributes that the function changes
         self._impurity = ""
         self._warned = False
-        self._forms: dict[tuple[Any, ...], Form] = {}  # by the dtypes of the inputs
+        self._forms: dict[tuple[Any, ...], Form] = {}  # by the dtypes and kinds of the inputs
 
     def stats(self) -> Stats:
         """What has happened to the function's rows, in this process."""
@@ -59,14 +58,21 @@ class Routine:
     def call(self, args: Any, kwargs: Any) -> Any:
         arguments = Arguments(self._signature, args, kwargs)
         if not arguments.arrays:
-            self._warn("no argument is a NumPy array of rows")
+            self._warn("no argument is an array of rows")
             return self._function(*args, **kwargs)
-        inputs = self._lay_out(arguments, arguments.fields(self._row_dims))
+        try:
+            fields = arguments.fields(self._row_dims)
+        except InputError as error:
+            raise in_domain(self._terms.domain, error) from None
+        inputs = self._lay_out(arguments, fields)
         context = Context(arguments.others, self._watched)
         ignored = self._bookkeeping or frozenset()
-        hidden = context.hides_rows(inputs.grid, ignored)
+        tracked = arguments.needs_gradients
+        hidden = tracked or context.hides_rows(inputs.grid, ignored)
         runner = self._open(None if hidden else context)
-        if hidden:
+        if tracked:
+            self._warn("an argument requires gradients")
+        elif hidden:
             self._warn("values for each row come in something other than a plain array argument")
         elif changes := context.changes(self._first or context, ignored):
             self._warn(
@@ -102,16 +108,17 @@ class Routine:
             log.warning("%s: the physics answers, since %s", self._terms.domain, reason)
 
     def _answer(self, runner: Runner, arguments: Arguments, inputs: LayoutTransform) -> Any:
-        dtypes = tuple(field.dtype for field in inputs.fields.ins)
-        if form := self._forms.get(dtypes) or _stored_form(runner, dtypes):
+        place = inputs.place
+        key = (*[field.dtype for field in inputs.fields.ins], arguments.kinds())
+        if form := self._forms.get(key) or _stored_form(runner, inputs):
 
-            def physics(ins: list[Array], _: list[Array], outs: list[Array]) -> None:
-                found, arrays = self._evaluate(arguments, ins)
+            def physics(ins: list[Values], _: list[Values], outs: list[Values]) -> None:
+                found, arrays = self._evaluate(arguments, ins, place)
                 if found != form and found.widened(form) != form:
                     raise _FormChanged
                 _fill(outs, arrays)
 
-            layout = self._lay_out(arguments, inputs.given.ins, form, inputs.grid)
+            layout = self._lay_out(arguments, inputs.given.ins, form, inputs)
             try:
                 runner.run(physics, layout, self._digest)
                 return form.wrap(layout.given.outs)
@@ -120,51 +127,52 @@ class Routine:
 
         # Only the function can say what it returns, so it computes this whole call.
         began = time.perf_counter()
-        found, arrays = self._evaluate(arguments, inputs.fields.ins)
+        found, arrays = self._evaluate(arguments, inputs.fields.ins, place)
         seconds = time.perf_counter() - began
-        form = found.widened(self._forms.get(dtypes))
-        layout = self._lay_out(arguments, inputs.given.ins, form, inputs.grid)
+        form = found.widened(self._forms.get(key))
+        layout = self._lay_out(arguments, inputs.given.ins, form, inputs)
         if inputs.rows:  # with no rows, functions often get the trailing axes wrong
             runner.run(lambda _, __, outs: _fill(outs, arrays), layout, self._digest, seconds)
-            self._forms[dtypes] = form
+            self._forms[key] = form
         return form.wrap(layout.given.outs)
 
-    def _evaluate(self, arguments: Arguments, ins: list[Array]) -> tuple[Form, list[Array]]:
-        before = [field.tobytes() for field in ins[: len(arguments.arrays)]]
+    def _evaluate(
+        self, arguments: Arguments, ins: list[Values], place: Place
+    ) -> tuple[Form, list[Values]]:
+        before = [place.snapshot(field) for field in ins[: len(arguments.arrays)]]
         result = arguments.call(self._function, ins)
-        written = []
-        for name, field, content in zip(arguments.arrays, ins, before, strict=False):
-            if field.tobytes() != content:
-                field[...] = np.frombuffer(content, field.dtype).reshape(field.shape)
-                written.append(name)
+        states = zip(arguments.arrays, ins, before, strict=False)
+        written = [name for name, field, snapshot in states if place.undo(field, snapshot)]
         if written:
             raise _WroteToArgument(", ".join(written))
         if self._bookkeeping is None and self._first:
             changes = Context(arguments.others, self._watched).changes(self._first)
             self._bookkeeping = frozenset(changes) - arguments.others.keys()
-        return self._form_of(result, len(ins[0]))
+        return self._form_of(result, len(ins[0]), place)
 
     def _on_flat_rows(self, arguments: Arguments, inputs: LayoutTransform) -> Any:
         """The function sees a grid as rows, whoever answers."""
         result = arguments.call(self._function, inputs.fields.ins)
         if self._impurity:
-            for given, flat in zip(inputs.given.ins, inputs.fields.ins, strict=True):
-                if given.flags.writeable:
+            arrays = inputs.given.ins[: len(arguments.arrays)]
+            for given, flat in zip(arrays, inputs.fields.ins, strict=False):
+                writeable = inputs.place is not HOST or given.flags.writeable
+                if writeable and not inputs.place.overlap(given, flat):
                     given[...] = flat.reshape(given.shape)
-        form, arrays = self._form_of(result, inputs.rows)
+        form, arrays = self._form_of(result, inputs.rows, inputs.place)
         return form.wrap([array.reshape(*inputs.grid, *array.shape[1:]) for array in arrays])
 
-    def _form_of(self, result: Any, rows: int) -> tuple[Form, list[Array]]:
+    def _form_of(self, result: Any, rows: int, place: Place) -> tuple[Form, list[Values]]:
         try:
-            return Form.of(result, rows)
+            return Form.of(result, rows, place)
         except InputError as error:
             raise in_domain(self._terms.domain, error) from None
 
     def _lay_out(
-        self, arguments: Arguments, ins: list[Array], form: Form | None = None, grid: Any = ()
+        self, arguments: Arguments, ins: list[Values], form: Form | None = None, inputs: Any = None
     ) -> LayoutTransform:
         names = arguments.arrays + arguments.scalars
-        outs = form.allocate(grid) if form else []
+        outs = form.allocate(inputs.grid, inputs.place) if form else []
         names += [field.name for field in form.fields] if form else []
         try:
             return LayoutTransform(TensorBundle(ins, [], outs), self._row_dims, names)
@@ -173,15 +181,16 @@ class Routine:
             raise InputError(f"{self._terms.domain}: {error}{hint}") from None
 
 
-def _stored_form(runner: Runner, dtypes: tuple[Any, ...]) -> Form | None:
+def _stored_form(runner: Runner, inputs: LayoutTransform) -> Form | None:
     """Lets the first call of a later run use the stored model."""
     stored = runner.stored_schema
-    if stored and [field.dtype for field in stored.ins] == [dtype.name for dtype in dtypes]:
+    dtypes = [dtype_name(field) for field in inputs.fields.ins]
+    if stored and inputs.place is HOST and [field.dtype for field in stored.ins] == dtypes:
         return Form.from_fields(stored.outs)
     return None
 
 
-def _fill(targets: list[Array], arrays: list[Array]) -> None:
+def _fill(targets: list[Values], arrays: list[Values]) -> None:
     for target, array in zip(targets, arrays, strict=True):
         target[...] = array
 

@@ -6,6 +6,7 @@ import threading
 import time
 import weakref
 import zlib
+from contextlib import suppress
 
 import numpy as np
 
@@ -17,14 +18,15 @@ from ams.executor.audit import Auditor
 from ams.executor.counting import count_call
 from ams.executor.layout import LayoutTransform
 from ams.executor.pipeline import EvalContext, Physics, Policy
-from ams.executor.serving import Audits, Serving, objection
+from ams.executor.serving import Audits, OwnModel, Serving, objection
 from ams.executor.terms import Terms, in_domain
-from ams.executor.workspace import HostAllocator, Workspace
 from ams.inference.backend import chosen_kernel
 from ams.link.channel import Channel, Offer
 from ams.link.link import Link
 from ams.link.outbox import Sender
 from ams.logs import configure_logging
+from ams.memory.log import open_memory_log
+from ams.memory.workspace import Workspace
 from ams.mpi.team import Team
 from ams.settings import Mode, Settings
 from ams.transport.messages import Origin
@@ -53,7 +55,7 @@ class Runner:
         self._with_model = policy.make_pipeline(with_model=True)
         self._given = terms.load_model() if settings.mode in (Mode.LEARN, Mode.FROZEN) else None
         self._tolerance = terms.tolerance
-        if self._given and not terms.tolerance and terms.threshold is None:
+        if isinstance(self._given, Offer) and not terms.tolerance and terms.threshold is None:
             self._tolerance = self._given.model.tolerance
 
         self._sender = Sender(terms.domain)
@@ -67,13 +69,16 @@ class Runner:
         self._signature: object = None
         self._compared: tuple[Schema | None, bool] = (None, False)
         self._closed = False
+        self._memory_log = open_memory_log()
+        self._idle: list[Workspace] = []
+        weakref.finalize(self, _release, self._idle)  # at exit too
         self._start_afresh()
         _runners.add(self)
 
     def _start_afresh(self) -> None:
         """Make what a forked process must not share with its parent."""
         self._lock = threading.Lock()
-        self._idle: list[Workspace] = []
+        self._idle.clear()
         self._current: tuple[Offer | None, Serving | None] = (None, None)
         self._agreed: Serving | None = None
         self._sender.stats = Stats()
@@ -105,16 +110,17 @@ class Runner:
 
         bypassed = self._is_foreign()
         serving = self._swap_model() if already_spent is None and not bypassed else None
-        if self.team:
-            serving = self._agree(self.team, layout, serving)
         try:
             workspace = self._idle.pop()
         except IndexError:
-            workspace = Workspace(HostAllocator())
+            workspace = Workspace(self.domain, self._memory_log)
+        workspace.begin(layout.rows)
         collecting = self._collecting and not bypassed
         now = time.time_ns()
         call = EvalContext(physics, layout, workspace, serving, collecting, now, self.team)
         try:
+            if self.team:
+                call.serving = serving = self._agree(self.team, call)
             if layout.rows:
                 (self._with_model if serving else self._without_model).run(call)
             help_team(call)
@@ -148,7 +154,7 @@ class Runner:
     def close(self) -> None:
         with self._lock:
             closed, self._closed = self._closed, True
-            self._idle.clear()
+        _release(self._idle)
         if self.team and not closed:
             self.team.close()
         if self._link and not closed:
@@ -163,15 +169,32 @@ class Runner:
                 schema = layout.schema(context)
                 self._check_fields(schema)
                 tolerance = self._tolerance and self._tolerance.by_column(schema)
+                if self._sender.origin is None:
+                    self._warm_up(layout, schema)
             except InputError as error:
                 raise in_domain(domain, error) from None
             if self._sender.origin is None:
                 self._sender.origin = Origin(domain, schema, tolerance, settings.run)
             self._signature = layout.signature()
 
+    def _warm_up(self, layout: LayoutTransform, schema: Schema) -> None:
+        """Only the first call can tell a user's torch model what rows it is to take."""
+        try:
+            given = self._given
+            if isinstance(given, OwnModel) and not given.backend.warm_up(
+                layout.fields.inputs, schema
+            ):
+                self._given = None
+        except InputError as error:
+            raise self._misfit(str(error)) from None
+
+    def _misfit(self, reason: str) -> InputError:
+        return InputError(f"the fields do not fit the model {self._terms.model_name}: {reason}")
+
     def _check_fields(self, schema: Schema) -> None:
-        if self._given and (difference := schema.difference(self._given.model.schema)):
-            raise InputError(f"the fields do not fit the model {self._terms.model}: {difference}")
+        given = self._given
+        if isinstance(given, Offer) and (difference := schema.difference(given.model.schema)):
+            raise self._misfit(difference)
         if origin := self._sender.origin:
             if difference := schema.difference(origin.schema):
                 raise InputError(
@@ -209,12 +232,12 @@ class Runner:
                 self._current = (offer, serving)
         return None if serving and serving.offer.withdrawn else serving
 
-    def _agree(self, team: Team, layout: LayoutTransform, ours: Serving | None) -> Serving | None:
+    def _agree(self, team: Team, call: EvalContext) -> Serving | None:
         """A model goes into use once every rank has it, and out of use once any has dropped it."""
         withdrawn = bool(self._agreed and self._agreed.offer.withdrawn)
-        ready, withdrawn = team.begin(
-            layout.fields.all, ours.offer.sequence if ours else -1, withdrawn
-        )
+        ours, layout = call.serving, call.layout
+        fields = [layout.place.fetch(call.workspace, field[:0]) for field in layout.fields.all]
+        ready, withdrawn = team.begin(fields, ours.offer.sequence if ours else -1, withdrawn)
         if len(ready) == 1:
             self._agreed = ours
         elif withdrawn or -1 in ready:
@@ -237,9 +260,11 @@ class Runner:
         if old and old.offer is self._given:
             return old
         given = self._given
-        return self._serve(given, given.model.threshold if raw is None else raw) if given else None
+        if isinstance(given, Offer) and raw is None:
+            raw = given.model.threshold
+        return self._serve(given, raw) if given else None
 
-    def _serve(self, offer: Offer, threshold: float | None) -> Serving:
+    def _serve(self, offer: Offer | OwnModel, threshold: float | None) -> Serving:
         origin = self._sender.origin
         assert origin and threshold is not None
         audits = None
@@ -247,6 +272,12 @@ class Runner:
             auditor = Auditor(origin.tolerance.risk, self._settings.ranks, self._sender.stats)
             audits = Audits(origin.tolerance, auditor, self._random)
         return Serving(origin.domain, offer, threshold, audits)
+
+
+def _release(workspaces: list[Workspace]) -> None:
+    with suppress(IndexError):  # another thread may take the last one
+        while True:
+            workspaces.pop().release_all()
 
 
 def _after_fork() -> None:

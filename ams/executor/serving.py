@@ -3,15 +3,31 @@
 import logging
 import threading
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 from ams.executor.audit import Auditor
+from ams.executor.place import Place
+from ams.inference.backend import Backend
 from ams.link.channel import Offer
 
+if TYPE_CHECKING:
+    from ams.tensors.own import OwnBackend
+
 log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class OwnModel:
+    """A user's torch model. It serves as an `Offer` does, but says nothing of itself."""
+
+    backend: "OwnBackend"
+    version: int = 0
+    sequence: int = 0
+    withdrawn: bool = False
 
 
 @dataclass
@@ -29,9 +45,12 @@ class Serving:
     """A model in use. Without a tolerance there are no audits."""
 
     domain: str
-    offer: Offer
+    offer: Offer | OwnModel
     threshold: float
     audits: Audits | None
+
+    def backend_at(self, place: Place) -> Backend:
+        return place.backend(self.offer) if isinstance(self.offer, Offer) else self.offer.backend
 
     def withdraw(self, audits: int, violations: int) -> None:
         """Stop every executor of the process from using this model."""

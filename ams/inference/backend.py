@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ams.arrays import Array
+from ams.arrays import Array, Values
 from ams.errors import InputError
 from ams.inference.reference import ReferenceBackend
 from ams.model.network import Model
@@ -26,11 +26,11 @@ class Backend(Protocol):
 
     def predict(
         self,
-        inputs: list[Array],
-        outputs: list[Array],
+        inputs: list[Values],
+        outputs: list[Values],
         threshold: float,
-        verdicts: Array,
-        scores: Array,
+        verdicts: Values,
+        scores: Values,
         /,
     ) -> int:
         """Predict and gate every row, and return the number of misses.

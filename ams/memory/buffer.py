@@ -72,7 +72,7 @@ class Buffer:
         memory_log: MemoryLog | None = None,
         device: "torch.device | None" = None,
     ) -> None:
-        self.resource, self.nbytes = resource, nbytes
+        self.resource, self.nbytes, self.device = resource, nbytes, device
         self.allocator = allocator = registry.in_use[resource]
         self._loan = loan = _Loan(allocator, None, device, None, {}, os.getpid())
         size = max(nbytes, _ALIGNMENT)  # to C, no bytes and no memory look the same

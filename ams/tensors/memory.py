@@ -47,6 +47,12 @@ def as_bytes(memory: Any, nbytes: int, device: torch.device) -> torch.Tensor:
         return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device=device)
 
 
+def typed(data: torch.Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    """Bytes as a tensor that may be written in any mode."""
+    with torch.inference_mode(False):
+        return data.view(dtype).view(shape)
+
+
 def finish_work(device: torch.device) -> None:
     """Wait until nothing that is queued on the device can still touch a buffer."""
     if device.type != "cpu":

@@ -23,7 +23,7 @@ def read_only(array):
         ({"inouts": [np.ones(6)]}, "inouts[0] has 6 rows, but ins[0] has 5"),
         ({"ins": [np.ones(5), np.ones((5, 3))]}, "(ins[0], ins[1]) have 4 columns, not 2"),
         ({"ins": [np.ones(5)], "inouts": [read_only(np.ones(5))]}, "inouts[0] is read-only"),
-        ({"ins": [np.ones(5), [1] * 5]}, "ins[1] must be a NumPy array, but is of type list"),
+        ({"ins": [np.ones(5), [1] * 5]}, "or an array with DLPack, but is of type list"),
         ({"ins": [np.ones(5), np.ones(5, complex)]}, "ins[1] must hold float32, float64"),
         ({"ins": np.ones((2, 5))}, "ins must be a list of arrays, but is ndarray"),
         ({"ins": []}, "at least one field in ins or inouts"),

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import ams
 from ams.domain.rows import Reason
 from ams.domain.schema import Schema
+from ams.inference import backend as backends
 from ams.inference.backend import KERNELS, evaluate, open_backend
 from ams.inference.reference import ReferenceBackend
 from ams.model.network import (
@@ -23,13 +25,40 @@ from ams.model.network import (
     Warp,
     plain_columns,
 )
+from ams.tensors.twin import TwinBackend
 from support import linear_model
 
+TWINS = ["torch on cpu", *["torch on cuda"] * torch.cuda.is_available()]
 
-@pytest.fixture(params=KERNELS)
+
+class OnDevice:
+    """The torch twin, behind copies to and from its device."""
+
+    def __init__(self, model, device):
+        self.device, self.twin = device, TwinBackend(model, torch.device(device))
+
+    def predict(self, inputs, outputs, threshold, verdicts, scores):
+        def there(arrays):
+            return [torch.tensor(array.copy(), device=self.device) for array in arrays]
+
+        written = [*outputs, verdicts, scores]
+        tensors = there(written)
+        misses = self.twin.predict(there(inputs), tensors[:-2], threshold, *tensors[-2:])
+        for array, tensor in zip(written, tensors, strict=True):
+            array[...] = tensor.cpu().numpy()
+        return misses
+
+
+def choose(name, monkeypatch):
+    if name in TWINS:
+        monkeypatch.setattr(backends, "open_backend", lambda model: OnDevice(model, name[9:]))
+    else:
+        monkeypatch.setenv("AMS_KERNEL", name)
+
+
+@pytest.fixture(params=[*KERNELS, *TWINS])
 def kernel(request, monkeypatch):
-    monkeypatch.setenv("AMS_KERNEL", request.param)
-    return request.param
+    choose(request.param, monkeypatch)
 
 
 def random_model(rng, n_in, hidden, n_out, gated):
@@ -71,7 +100,7 @@ def test_the_native_kernel_is_built():
     assert "portable" in KERNELS
 
 
-@pytest.mark.parametrize("name", KERNELS[:-1])
+@pytest.mark.parametrize("name", [*KERNELS[:-1], *TWINS])
 @given(
     seed=st.integers(0, 2**32),
     n_in=st.integers(1, 9),
@@ -82,7 +111,7 @@ def test_the_native_kernel_is_built():
     dtypes=st.tuples(*[st.sampled_from([np.float32, np.float64])] * 2),
 )
 def test_kernel_matches_its_twin(monkeypatch, name, seed, n_in, hidden, n_out, gated, rows, dtypes):
-    monkeypatch.setenv("AMS_KERNEL", name)
+    choose(name, monkeypatch)
     rng = np.random.default_rng(seed)
     model = random_model(rng, n_in, hidden, n_out, gated)
     inputs = rng.uniform(0.2, 3, (rows, n_in)).astype(dtypes[0])
@@ -90,7 +119,7 @@ def test_kernel_matches_its_twin(monkeypatch, name, seed, n_in, hidden, n_out, g
     inputs[spoilt] = rng.choice([np.nan, np.inf, -np.inf, -1.0], spoilt.sum())
     ours, theirs = np.zeros((2, rows, n_out), dtypes[1])
 
-    verdicts, scores = predict(open_backend(model), [inputs], [ours], 0.2)
+    verdicts, scores = predict(backends.open_backend(model), [inputs], [ours], 0.2)
     wanted, wanted_scores = predict(ReferenceBackend(model), [inputs], [theirs], 0.2)
 
     clear = ~(np.abs(wanted_scores - 0.2) < 1e-4)
@@ -102,7 +131,7 @@ def test_kernel_matches_its_twin(monkeypatch, name, seed, n_in, hidden, n_out, g
 
 def test_any_strides_give_the_same_answers(kernel):
     rng = np.random.default_rng(0)
-    backend = open_backend(random_model(rng, 3, [20, 20], 2, gated=True))
+    backend = backends.open_backend(random_model(rng, 3, [20, 20], 2, gated=True))
     inputs, wanted = rng.uniform(0.5, 2.5, (101, 3)), np.empty((101, 2))
     predict(backend, [inputs], [wanted], np.inf)
 
@@ -147,7 +176,10 @@ def test_an_answer_too_large_for_a_float32_field_is_a_miss(kernel):
     model = linear_model([[0, 1]])
     model.outputs["scale"] = 1e38
     verdicts, _ = predict(
-        open_backend(model), [np.array([[0, 1.0], [0, 10]])], [np.empty(2, np.float32)], 0.5
+        backends.open_backend(model),
+        [np.array([[0, 1.0], [0, 10]])],
+        [np.empty(2, np.float32)],
+        0.5,
     )
     assert verdicts.tolist() == [Reason.ACCEPTED, Reason.NOT_FINITE]
 

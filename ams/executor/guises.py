@@ -1,0 +1,103 @@
+"""Tensors and other DLPack arrays: seen without a copy, and handed back as their own kind."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ams.arrays import Array, Values
+from ams.errors import InputError
+from ams.executor.place import HOST, Place
+from ams.memory.addresses import writeable_view
+
+# DLPack's numbers for memory that the host can read: its own, and that pinned by CUDA or ROCm.
+HOST_DEVICES = frozenset({1, 3, 11})
+
+Maker = Callable[[Values], Any]  # from an array that AMS works on to one of the caller's kind
+
+
+@dataclass(slots=True)
+class Guise:
+    """`values` shares its memory with `original`. Without `make`, it serves as it is."""
+
+    original: Any
+    values: Values
+    place: Place = HOST
+    make: Maker | None = None
+
+    def dress(self, values: Values) -> Any:
+        """Rows of this field as the caller's kind of array."""
+        if values is self.values:
+            return self.original
+        return self.make(values) if self.make else values
+
+
+def has_dlpack(value: object) -> bool:
+    """Whether it is an array of some library other than NumPy."""
+    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray)
+
+
+def adopt(value: Any) -> Guise:
+    """See a field as a NumPy array if it is on the host, and else as a tensor.
+
+    The error's text follows the field's name.
+    """
+    if isinstance(value, np.ndarray):
+        return Guise(value, value)
+    if not has_dlpack(value):
+        raise InputError(
+            "must be a NumPy array, a torch tensor or an array with DLPack, but is of type "
+            f"{type(value).__name__}"
+        )
+    torch = sys.modules.get("torch")
+    tensor = torch is not None and isinstance(value, torch.Tensor)
+    if tensor and value.requires_grad:
+        value = value.detach()
+    try:
+        place = HOST
+        if _device_type(value, tensor) in HOST_DEVICES:
+            values: Values = np.from_dlpack(value) if tensor else _host_view(value)
+            make = torch.from_numpy if torch and tensor else _maker(value)
+        else:
+            from ams.tensors.device import on_device
+
+            values, place = on_device(value)
+            # The physics gets an alias, so that no gradient's history sticks to a buffer.
+            make = type(values).detach if tensor else _maker(value)
+    except InputError:
+        raise
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        dtype = f" of {value.dtype}" if hasattr(value, "dtype") else ""
+        raise InputError(
+            f"is a {type(value).__name__}{dtype} that cannot be read: {error}"
+        ) from None
+    # What cannot be made for some rows is not handed over for all rows either.
+    return Guise(value if make else values, values, place, make)
+
+
+def _device_type(value: Any, tensor: bool) -> int:
+    if tensor and not value.is_meta:  # torch's own answer takes microseconds
+        return 1 if value.is_cpu else 0
+    return int(value.__dlpack_device__()[0])
+
+
+def _host_view(value: Any) -> Array:
+    """Before DLPack 1.0 nothing said whether memory may be written, and NumPy assumes not."""
+    array = np.from_dlpack(value)
+    if not array.flags.writeable:
+        try:
+            versioned = "versioned" in repr(value.__dlpack__(max_version=(1, 0)))
+        except TypeError:
+            versioned = False
+        if not versioned:
+            return writeable_view(array)
+    return array
+
+
+def _maker(value: Any) -> Maker | None:
+    """The `from_dlpack` of the array's library."""
+    namespace = value.__array_namespace__() if hasattr(value, "__array_namespace__") else None
+    homes = (namespace, type(value), sys.modules.get(type(value).__module__.partition(".")[0]))
+    return next((home.from_dlpack for home in homes if hasattr(home, "from_dlpack")), None)  # type: ignore[union-attr]

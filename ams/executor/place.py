@@ -1,0 +1,191 @@
+"""Where a call's fields live, and the steps that are done differently there."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from ams import arrays
+from ams.arrays import KERNEL_TYPES, Array, Values, as_columns
+from ams.domain.tolerance import Tolerance
+from ams.floats import quiet_floats
+from ams.inference.backend import Backend
+from ams.link.channel import Offer
+from ams.memory.workspace import Key, Workspace
+
+_UINT8, _FLOAT32, _FLOAT64 = np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64)
+
+
+class Place(Protocol):
+    """The host, whose fields are NumPy arrays, or a device, whose fields are tensors.
+
+    Only `fetch` and `matrix` bring anything but a count to the host.
+    """
+
+    def backend(self, offer: Offer) -> Backend:
+        """What runs a native model here."""
+
+    def predict(
+        self,
+        workspace: Workspace,
+        backend: Backend,
+        inputs: list[Values],
+        outputs: list[Values],
+        threshold: float,
+    ) -> tuple[list[Values], Values, int]:
+        """An answer like each of `outputs`, the verdicts, and the number of misses."""
+
+    def draw(self, random: np.random.Generator, rows: int, rate: float) -> Values:
+        """A mask in which each row has this chance."""
+
+    def rows_of(self, mask: Values) -> Values:
+        """The index of the rows that are not zero."""
+
+    def rows_beside(self, index: Values, rows: int) -> Values:
+        """The index of the rows that `index` leaves out."""
+
+    def buffer(self, workspace: Workspace, key: Key, rows: int, like: Values) -> Values:
+        """Room for some rows of a field."""
+
+    def violations(
+        self, tolerance: Tolerance, predicted: Sequence[Values], computed: Sequence[Values]
+    ) -> int:
+        """How many rows of these fields are outside the tolerance."""
+
+    def tally(self, verdicts: Values) -> list[int]:
+        """How many rows have each verdict."""
+
+    def fetch(self, workspace: Workspace, values: Values) -> Array:
+        """The same on the host. It is a copy only if it has to be."""
+
+    def matrix(self, workspace: Workspace, fields: Sequence[Values]) -> Array:
+        """A new matrix on the host, as `join` makes it."""
+
+    def take(self, array: Array) -> Values:
+        """The same here."""
+
+    def overlap(self, a: Values, b: Values) -> bool:
+        """Whether one may be a view of the other."""
+
+    def finish(self) -> None:
+        """Wait for queued work, which may be on the streams of another library."""
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Values:
+        """An array that the caller gets to keep."""
+
+    def constant(self, value: float, shape: tuple[int, ...]) -> Values:
+        """One number, broadcast."""
+
+    def snapshot(self, field: Values) -> Any:
+        """What `undo` needs."""
+
+    def undo(self, field: Values, snapshot: Any) -> bool:
+        """Put a field back as it was, and say whether it had changed."""
+
+
+class _Host:
+    def __str__(self) -> str:
+        return "the host"
+
+    def backend(self, offer: Offer) -> Backend:
+        return offer.backend
+
+    def predict(
+        self,
+        workspace: Workspace,
+        backend: Backend,
+        inputs: list[Array],
+        outputs: list[Array],
+        threshold: float,
+    ) -> tuple[list[Array], Array, int]:
+        rows = (len(inputs[0]),)
+        verdicts = workspace.array("verdicts", rows, _UINT8)
+        answers, plain = [], True
+        for i, field in enumerate(outputs):
+            dtype = field.dtype
+            if dtype not in KERNEL_TYPES:
+                dtype, plain = _FLOAT64, False
+            answers.append(workspace.array(("answers", i), field.shape, dtype))
+        misses = backend.predict(
+            [_for_kernel(field) for field in inputs],
+            [answer if answer.ndim <= 2 else as_columns(answer) for answer in answers],
+            threshold,
+            verdicts,
+            workspace.array("scores", rows, _FLOAT32),
+        )
+        if not plain:
+            answers = list(map(_converted, answers, outputs))
+        return answers, verdicts, misses
+
+    def draw(self, random: np.random.Generator, rows: int, rate: float) -> Array:
+        return random.random(rows) < rate
+
+    def rows_of(self, mask: Array) -> Array:
+        return mask.nonzero()[0]
+
+    def rows_beside(self, index: Array, rows: int) -> Array:
+        return np.delete(np.arange(rows), index)
+
+    def buffer(self, workspace: Workspace, key: Key, rows: int, like: Array) -> Values:
+        return workspace.array(key, (rows, *like.shape[1:]), like.dtype)
+
+    def violations(
+        self, tolerance: Tolerance, predicted: Sequence[Array], computed: Sequence[Array]
+    ) -> int:
+        exceeded = tolerance.exceeded(arrays.join(predicted), arrays.join(computed))
+        return int(exceeded.any(axis=1).sum())
+
+    def tally(self, verdicts: Array) -> list[int]:
+        counts: list[int] = np.bincount(verdicts, minlength=4).tolist()
+        return counts
+
+    def fetch(self, workspace: Workspace, values: Array) -> Array:
+        return values
+
+    def matrix(self, workspace: Workspace, fields: Sequence[Array]) -> Array:
+        return arrays.join(fields)
+
+    def take(self, array: Array) -> Array:
+        return array
+
+    def overlap(self, a: Array, b: Array) -> bool:
+        return np.may_share_memory(a, b)
+
+    def finish(self) -> None:
+        pass
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Array:
+        return np.empty(shape, dtype)
+
+    def constant(self, value: float, shape: tuple[int, ...]) -> Array:
+        return np.broadcast_to(value, shape)
+
+    def snapshot(self, field: Array) -> bytes:
+        return field.tobytes()
+
+    def undo(self, field: Array, snapshot: bytes) -> bool:
+        if changed := field.tobytes() != snapshot:
+            field[...] = np.frombuffer(snapshot, field.dtype).reshape(field.shape)
+        return changed
+
+
+HOST: Place = _Host()
+
+
+def _for_kernel(field: Array) -> Array:
+    if field.dtype not in KERNEL_TYPES:
+        field = field.astype(np.float64)
+    return field if field.ndim <= 2 else as_columns(field)
+
+
+def _converted(values: Array, like: Array) -> Array:
+    """Predictions in the dtype of a field, which may be integer, boolean or byte-swapped."""
+    if like.dtype in KERNEL_TYPES:
+        return values
+    with quiet_floats():
+        if like.dtype.kind == "b":
+            return values > 0.5
+        if like.dtype.kind != "f":
+            limits = np.iinfo(like.dtype)
+            values = np.clip(np.rint(values), limits.min, np.nextafter(limits.max + 1.0, 0))
+        return values.astype(like.dtype)

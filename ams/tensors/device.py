@@ -1,0 +1,154 @@
+"""A device as the `Place` of a call: its rows stay there, apart from those that are collected."""
+
+import math
+import weakref
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.dlpack import from_dlpack
+
+from ams.arrays import Array, dtype_name
+from ams.domain.tolerance import Tolerance
+from ams.errors import InputError
+from ams.floats import quiet_floats
+from ams.inference.backend import Backend
+from ams.link.channel import Offer
+from ams.memory.allocators import Resource
+from ams.memory.workspace import Key, Workspace
+from ams.tensors.memory import finish_work
+from ams.tensors.rows import join, widest
+from ams.tensors.twin import TwinBackend
+
+_FLOATS = (torch.float32, torch.float64)
+_DTYPES = (*_FLOATS, torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+
+
+class Device:
+    """`ams.executor.place.Place` says what the methods do."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._wide = device, widest(device)
+        self._twins: weakref.WeakKeyDictionary[Offer, Backend] = weakref.WeakKeyDictionary()
+
+    def __str__(self) -> str:
+        return f"the device {self._device}"
+
+    def backend(self, offer: Offer) -> Backend:
+        if offer not in self._twins:
+            self._twins[offer] = TwinBackend(offer.model, self._device)
+        return self._twins[offer]
+
+    def predict(
+        self,
+        workspace: Workspace,
+        backend: Backend,
+        inputs: list[Tensor],
+        outputs: list[Tensor],
+        threshold: float,
+    ) -> tuple[list[Tensor], Tensor, int]:
+        def array(key: Key, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+            made: Tensor = workspace.array(key, tuple(shape), dtype, Resource.DEVICE, self._device)
+            return made
+
+        rows = inputs[0].shape[:1]
+        verdicts, scores = array("verdicts", rows, torch.uint8), array("scores", rows, _FLOATS[0])
+        answers = [
+            array(("answers", i), f.shape, f.dtype if f.dtype in _FLOATS else self._wide)
+            for i, f in enumerate(outputs)
+        ]
+        misses = backend.predict(inputs, answers, threshold, verdicts, scores)
+        return list(map(_converted, answers, outputs)), verdicts, misses
+
+    def draw(self, random: np.random.Generator, rows: int, rate: float) -> Tensor:
+        # Not torch's global generator, whose sequence is the application's.
+        generator = torch.Generator(self._device).manual_seed(int(random.integers(1 << 62)))
+        return torch.rand(rows, generator=generator, dtype=self._wide, device=self._device) < rate
+
+    def rows_of(self, mask: Tensor) -> Tensor:
+        return mask.nonzero()[:, 0]
+
+    def rows_beside(self, index: Tensor, rows: int) -> Tensor:
+        every = torch.ones(rows, dtype=torch.bool, device=self._device)
+        return self.rows_of(every.index_fill_(0, index, False))
+
+    def buffer(self, workspace: Workspace, key: Key, rows: int, like: Tensor) -> Tensor:
+        shape = (rows, *like.shape[1:])
+        made: Tensor = workspace.array(key, shape, like.dtype, Resource.DEVICE, self._device)
+        return made
+
+    def violations(
+        self, tolerance: Tolerance, predicted: Sequence[Tensor], computed: Sequence[Tensor]
+    ) -> int:
+        with quiet_floats():
+            physics = join(computed, self._wide)
+            error = (join(predicted, self._wide) - physics).abs()
+            rtol, atol = physics.new_tensor([tolerance.rtol, tolerance.atol])
+            within = (error <= atol + rtol * physics.abs()) & error.isfinite()
+        return int((~within).any(1).sum())
+
+    def tally(self, verdicts: Tensor) -> list[int]:
+        return [int(count) for count in torch.bincount(verdicts, minlength=4).tolist()]
+
+    def fetch(self, workspace: Workspace, values: Tensor) -> Array:
+        dtype = np.dtype(dtype_name(values))
+        pinned: Array = workspace.array("staging", tuple(values.shape), dtype, Resource.PINNED)
+        torch.from_numpy(pinned).copy_(values)
+        return pinned.copy()
+
+    def matrix(self, workspace: Workspace, fields: Sequence[Tensor]) -> Array:
+        single = all(field.dtype == torch.float32 for field in fields)
+        with quiet_floats():
+            return self.fetch(workspace, join(fields, torch.float32 if single else self._wide))
+
+    def take(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
+
+    def overlap(self, a: Tensor, b: Tensor) -> bool:
+        return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
+
+    def finish(self) -> None:
+        finish_work(self._device)
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Tensor:
+        return torch.empty(shape, dtype=getattr(torch, dtype), device=self._device)
+
+    def constant(self, value: float, shape: tuple[int, ...]) -> Tensor:
+        return torch.full((), value, dtype=self._wide, device=self._device).expand(shape)
+
+    def snapshot(self, field: Tensor) -> Tensor:
+        return field.clone(memory_format=torch.contiguous_format)
+
+    def undo(self, field: Tensor, snapshot: Tensor) -> bool:
+        now, before = (x.view(-1).view(torch.uint8) for x in (self.snapshot(field), snapshot))
+        if changed := not torch.equal(now, before):
+            field.copy_(snapshot)
+        return changed
+
+
+_device = cache(Device)
+
+
+def on_device(value: object) -> tuple[Tensor, Device]:
+    """A tensor or a DLPack array as a tensor that shares its memory, and where that is."""
+    tensor = value if isinstance(value, Tensor) else from_dlpack(value)
+    if tensor.layout != torch.strided:
+        raise InputError(f"must be dense, but has the layout {tensor.layout}")
+    if tensor.dtype not in _DTYPES:
+        raise InputError(
+            f"must hold float32, float64, signed integers, uint8 or booleans, not {tensor.dtype}"
+        )
+    return tensor, _device(tensor.device)
+
+
+def _converted(values: Tensor, like: Tensor) -> Tensor:
+    if like.dtype in _FLOATS:
+        return values
+    with quiet_floats():
+        if like.dtype == torch.bool:
+            return values > 0.5
+        limits = torch.iinfo(like.dtype)
+        highest = math.nextafter(limits.max + 1.0, 0)
+        return values.round().clamp(limits.min, highest).to(like.dtype)
