@@ -3,6 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ams.compat.allocators import (
+    AMSGetAllocatorName,
+    AMSListAllocators,
+    AMSRegisterAllocator,
+    AMSResourceType,
+    AMSSetAllocator,
+)
 from ams.compat.api import (
     AMSCreateDistributedExecutor,
     AMSCreateExecutor,
@@ -30,9 +37,14 @@ __all__ = [
     "AMSExecPolicy",
     "AMSExecute",
     "AMSFinalize",
+    "AMSGetAllocatorName",
     "AMSInit",
+    "AMSListAllocators",
     "AMSQueryModel",
     "AMSRegisterAbstractModel",
+    "AMSRegisterAllocator",
+    "AMSResourceType",
+    "AMSSetAllocator",
     "Executor",
     "Store",
     "export_mlp",
