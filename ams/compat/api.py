@@ -8,7 +8,8 @@ from enum import IntEnum
 from typing import Any
 
 from ams.arrays import Array
-from ams.domain.tolerance import DEFAULT_RISK, Bound
+from ams.domain.stats import Stats
+from ams.domain.tolerance import DEFAULT_RISK, Bound, Tolerance
 from ams.errors import InputError
 from ams.executor.executor import execute, open_runner
 from ams.executor.pipeline import Physics
@@ -42,6 +43,12 @@ def _started() -> _Library:
     if not _library.started:
         raise InputError("call AMSInit first")
     return _library
+
+
+def _terms(model: int) -> Terms:
+    if found := _started().models.get(model):
+        return found
+    raise InputError(f"{model!r} is not a model; get one from AMSRegisterAbstractModel")
 
 
 def _executor(handle: int) -> Runner:
@@ -87,6 +94,17 @@ def AMSRegisterAbstractModel(
         return model
 
 
+def set_tolerance(model: int, tolerance: Tolerance) -> None:
+    """State a model's tolerance after it is registered, as a language without keywords must."""
+    with _lock:
+        terms = _terms(model)
+        if tolerance == terms.tolerance:
+            return
+        if any(runner.domain == terms.domain for runner in _library.executors.values()):
+            raise InputError(f"{terms.domain}: state the tolerance before making an executor")
+        _library.models[model] = replace(terms, tolerance=tolerance)
+
+
 def AMSQueryModel(domain_name: str) -> int:
     """The id of a registered domain, or -1."""
     models = list(_started().models.items())
@@ -130,9 +148,7 @@ def _placed(process_id: int | None, world_size: int | None) -> Settings:
 
 def _create(model: int, settings: Settings, comm: Any, *, balance: bool) -> int:
     with _lock:
-        terms = _started().models.get(model)
-        if terms is None:
-            raise InputError(f"{model!r} is not a model; get one from AMSRegisterAbstractModel")
+        terms = _terms(model)
         handle = next(_executor_ids)
         _library.executors[handle] = open_runner(terms, settings, comm, balance)
         return handle
@@ -149,6 +165,11 @@ def AMSExecute(
 ) -> None:
     """The same as `Executor.execute`."""
     execute(_executor(executor), physics, ins, inouts, outs, row_dims)
+
+
+def executor_stats(executor: int) -> Stats:
+    """The same as `Executor.stats`."""
+    return _executor(executor).stats()
 
 
 def AMSDestroyExecutor(executor: int) -> None:
