@@ -1,13 +1,19 @@
 """The executor behind functions and integer handles, in the style of LLNL AMS."""
 
 import itertools
+import os
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from pathlib import Path
 from typing import Any
 
 from ams.arrays import Array
+from ams.compat.models import adapted_terms
+from ams.compat.objects import Described, Objects, read_objects
+from ams.compat.rank_files import Database, RankFile
+from ams.compat.recording import Recording
 from ams.domain.stats import Stats
 from ams.domain.tolerance import DEFAULT_RISK, Bound, Tolerance
 from ams.errors import InputError
@@ -16,7 +22,8 @@ from ams.executor.pipeline import Physics
 from ams.executor.runner import Runner
 from ams.executor.terms import ModelPath, Terms
 from ams.mpi.team import check_communicator
-from ams.settings import Settings
+from ams.rabbit.compat.config import namespace_of
+from ams.settings import Mode, Settings
 
 
 class AMSExecPolicy(IntEnum):
@@ -26,11 +33,21 @@ class AMSExecPolicy(IntEnum):
     AMS_BALANCED = 1
 
 
+class AMSDBType(IntEnum):
+    """Where the rows go, beside the store."""
+
+    AMS_NONE = 0
+    AMS_HDF5 = 1
+    AMS_RMQ = 2
+
+
 @dataclass
 class _Library:
     started: bool = False
-    models: dict[int, Terms] = field(default_factory=dict)
+    objects: Objects = field(default_factory=Objects)
+    models: dict[int, Described] = field(default_factory=dict)
     executors: dict[int, Runner] = field(default_factory=dict)
+    files: dict[int, RankFile] = field(default_factory=dict)  # by executor
 
 
 _library = _Library()
@@ -45,7 +62,7 @@ def _started() -> _Library:
     return _library
 
 
-def _terms(model: int) -> Terms:
+def _described(model: int) -> Described:
     if found := _started().models.get(model):
         return found
     raise InputError(f"{model!r} is not a model; get one from AMSRegisterAbstractModel")
@@ -58,9 +75,14 @@ def _executor(handle: int) -> Runner:
 
 
 def AMSInit() -> int:
-    """Start the library and return 0. A second call does nothing."""
+    """Start the library, read the file `AMS_OBJECTS`, and return 0. A second call does nothing."""
     Settings.from_environment()
-    _library.started = True
+    with _lock:
+        if not _library.started:
+            path = os.environ.get("AMS_OBJECTS")
+            _library.objects = read_objects(Path(path)) if path else Objects()
+            _library.models = {next(_model_ids): each for each in _library.objects.domains}
+            _library.started = True
     return 0
 
 
@@ -84,31 +106,38 @@ def AMSRegisterAbstractModel(
     atol: Bound = 0.0,
     risk: float = DEFAULT_RISK,
 ) -> int:
-    """Describe a domain and return its id. For a known domain, the other arguments are ignored."""
+    """Describe a domain and return its id.
+
+    A known domain stays as it is, except that one without a tolerance takes the one given.
+    """
     with _lock:
         model = AMSQueryModel(domain_name)
         if model < 0:
             terms = Terms.of(domain_name, rtol, atol, risk, surrogate_path, threshold, store_data)
             model = next(_model_ids)
-            _library.models[model] = terms
+            _library.models[model] = Described(terms)
+        elif not (known := _library.models[model]).terms.tolerance:
+            stated = Terms.of(domain_name, rtol, atol, risk).tolerance
+            _library.models[model] = replace(known, terms=replace(known.terms, tolerance=stated))
         return model
 
 
 def set_tolerance(model: int, tolerance: Tolerance) -> None:
     """State a model's tolerance after it is registered, as a language without keywords must."""
     with _lock:
-        terms = _terms(model)
+        described = _described(model)
+        terms = described.terms
         if tolerance == terms.tolerance:
             return
         if any(runner.domain == terms.domain for runner in _library.executors.values()):
             raise InputError(f"{terms.domain}: state the tolerance before making an executor")
-        _library.models[model] = replace(terms, tolerance=tolerance)
+        _library.models[model] = replace(described, terms=replace(terms, tolerance=tolerance))
 
 
 def AMSQueryModel(domain_name: str) -> int:
     """The id of a registered domain, or -1."""
     models = list(_started().models.items())
-    return next((model for model, terms in models if terms.domain == domain_name), -1)
+    return next((model for model, each in models if each.terms.domain == domain_name), -1)
 
 
 def AMSCreateExecutor(
@@ -134,7 +163,7 @@ def AMSCreateDistributedExecutor(
             f"process_id and world_size are {process_id} and {world_size}, but this is rank "
             f"{comm.rank} of {comm.size} in the communicator"
         )
-    return _create(model, Settings.from_environment(), comm, balance=bool(policy))
+    return _create(model, _placed(comm.rank, comm.size), comm, balance=bool(policy))
 
 
 def _placed(process_id: int | None, world_size: int | None) -> Settings:
@@ -148,9 +177,16 @@ def _placed(process_id: int | None, world_size: int | None) -> Settings:
 
 def _create(model: int, settings: Settings, comm: Any, *, balance: bool) -> int:
     with _lock:
-        terms = _terms(model)
-        handle = next(_executor_ids)
-        _library.executors[handle] = open_runner(terms, settings, comm, balance)
+        described, objects, handle = _described(model), _library.objects, next(_executor_ids)
+        if objects.broker and not (settings.store or settings.broker):
+            namespace = namespace_of(objects.broker.data_queue)
+            settings = replace(settings, broker=objects.broker.url, namespace=namespace)
+        terms, recording = adapted_terms(described, settings), None
+        if objects.database and terms.store_data and settings.mode is not Mode.OFF:
+            debug = described.debug and not objects.database.text
+            file = objects.database.open(terms.domain, settings.rank, described.label, debug=debug)
+            _library.files[handle], recording = file, Recording(file, debug)
+        _library.executors[handle] = open_runner(terms, settings, comm, balance, recording)
         return handle
 
 
@@ -177,4 +213,31 @@ def AMSDestroyExecutor(executor: int) -> None:
     with _lock:
         runner = _executor(executor)
         del _library.executors[executor]
+        file = _library.files.pop(executor, None)
+    if file:
+        file.flush()
     runner.close()
+
+
+def AMSConfigureFSDatabase(
+    db_type: AMSDBType | int, path: str | os.PathLike[str] | None = None
+) -> None:
+    """Have the executors that are made from now on also write their rows to files in a folder."""
+    if db_type not in (AMSDBType.AMS_NONE, AMSDBType.AMS_HDF5):
+        raise InputError(
+            f"db_type must be AMS_HDF5 or AMS_NONE, but got {db_type!r}; "
+            "for a broker, set AMS_BROKER"
+        )
+    if db_type and not (path and isinstance(path, str | os.PathLike)):
+        raise InputError(f"AMS_HDF5 needs the path of a folder, but got {path!r}")
+    with _lock:
+        database = Database.of(Path(path)) if db_type and path else None
+        _library.objects = replace(_started().objects, database=database)
+
+
+def AMSGetDatabaseName(executor: int) -> str:
+    """The absolute path of an executor's file, which then holds all its rows so far, or ""."""
+    _executor(executor)
+    if file := _library.files.get(executor):
+        file.flush()
+    return str(file.path) if file else ""

@@ -9,9 +9,11 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 import pika
 
 from ams.errors import InputError
+from ams.rabbit.compat.config import BrokerConfig, is_theirs
 
 _FORM = "amqp[s]://USER:PASSWORD@HOST[:PORT][/VHOST]"
 _OPTIONS = ("cacertfile", "heartbeat", "verify")
+_CHECKS = ("verify_peer", "verify_chain", "verify_none")
 _MAX_FILE_BYTES = 1 << 16
 _MAX_BODY_BYTES = 1 << 29  # all that RabbitMQ allows: what is too large must reach quarantine
 
@@ -29,6 +31,7 @@ class Address:
     certificate: Path | None = None
     verify: bool = True
     heartbeat: int = 30
+    check_host: bool = True  # whether the certificate must name the host
 
     def __str__(self) -> str:
         return self._url(quote(self.user, safe=""))
@@ -76,8 +79,9 @@ class Address:
                 raise InputError(
                     f"cannot load the certificate {self.certificate}: {error}"
                 ) from None
+            context.check_hostname = self.verify and self.check_host
             if not self.verify:
-                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+                context.verify_mode = ssl.CERT_NONE
             options = pika.SSLOptions(context, server_hostname=self.host)
         return pika.ConnectionParameters(
             self.host,
@@ -108,8 +112,8 @@ def _from_url(url: str) -> Address:
     if unknown := options.keys() - _OPTIONS:
         raise InputError(f"a broker's URL takes {', '.join(_OPTIONS)}, but has {min(unknown)!r}")
     verify, heartbeat = options.get("verify", "verify_peer"), options.get("heartbeat", "30")
-    if verify not in ("verify_peer", "verify_none"):
-        raise InputError(f"verify must be verify_peer or verify_none, but is {verify!r}")
+    if verify not in _CHECKS:
+        raise InputError(f"verify must be {', '.join(_CHECKS)}, but is {verify!r}")
     if not (heartbeat.isdecimal() and int(heartbeat) < 1 << 16):
         raise InputError(f"heartbeat must be a number of seconds, but is {heartbeat!r}")
     tls = parts.scheme == "amqps"
@@ -120,7 +124,8 @@ def _from_url(url: str) -> Address:
         unquote(parts.password or "guest"),
         unquote(parts.path[1:]) or "/",
         tls,
-        verify=verify == "verify_peer",
+        verify=verify != "verify_none",
+        check_host=verify != "verify_chain",
         heartbeat=int(heartbeat),
     )
     return _trusting(address, options.get("cacertfile"), Path.cwd())
@@ -134,6 +139,8 @@ def _from_file(content: bytes, folder: Path) -> Address:
         raise InputError(f"line {error.lineno} is not JSON: {error.msg}") from None
     except (UnicodeError, RecursionError):
         data = None
+    if is_theirs(data):
+        return _from_url(BrokerConfig.of(data, folder).url)
     if not (isinstance(data, dict) and isinstance(data.get("url"), str)):
         raise InputError('a credentials file holds a URL, or a JSON object with the key "url"')
     if data.keys() - {"url", "certificate"} or not isinstance(data.get("certificate"), str | None):

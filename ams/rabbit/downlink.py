@@ -11,6 +11,7 @@ from pika.channel import Channel
 from ams.errors import BrokerError
 from ams.rabbit.address import Address
 from ams.rabbit.client import Client
+from ams.rabbit.queues import NamedQueue
 from ams.rabbit.topology import DATA, Topology
 from ams.transport.interface import Delivery
 
@@ -28,7 +29,7 @@ class RabbitDownlink(Client):
     def __init__(self, address: Address, topology: Topology, queue: str | None = None) -> None:
         super().__init__(address)
         self._topology, self._queue = topology, queue or topology.queue(DATA)
-        self._declare = queue is None  # another queue may exist with other flags, so look first
+        self._named = NamedQueue(self._queue)
         self._channel: Channel | None = None
         self._consumer = ""
         self._epoch = 0  # tags die with their channel
@@ -78,18 +79,14 @@ class RabbitDownlink(Client):
             self._channel = channel
             self._consume()
 
-        def look_failed(_: Channel, error: Any) -> None:
-            self._declare |= getattr(error, "reply_code", 0) == 404
-
         if self._queue == self._topology.queue(DATA):
             self._topology.declare(channel, DATA, consume)
         else:
-            channel.add_on_close_callback(look_failed)
-            channel.queue_declare(self._queue, not self._declare, durable=True, callback=consume)
+            self._named.declare(channel, consume)
 
     @property
     def unreachable(self) -> bool:
-        return super().unreachable and "NOT_FOUND" not in str(self.problem)
+        return super().unreachable and not self._named.retrying
 
     def _consume(self, *_: Any) -> None:
         if channel := self._channel:

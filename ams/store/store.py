@@ -52,17 +52,24 @@ class Store:
         rows: int = 65536,
     ) -> Iterator[tuple[Array, Array]]:
         """The same rows as `read`, at most `rows` at a time, for data larger than memory."""
+        if rows < 1:
+            raise InputError(f"rows must be at least 1, but got {rows}")
+        shards = self.shards(domain, entry, versions)
+        return (batch for shard in shards for batch in _batches(shard, rows))
+
+    def shards(
+        self, domain: str, entry: str = "candidates", versions: Collection[int] | None = None
+    ) -> list[Entry]:
+        """The files that `read` reads. A version that does not exist is an error."""
         self._archive.domain(domain)
         if entry == EntryType.MODELS:
             raise InputError("models hold no rows; entry must be candidates or data")
-        if rows < 1:
-            raise InputError(f"rows must be at least 1, but got {rows}")
         shards = self.entries(domain, entry)
         if versions is not None:
             if missing := set(versions) - {shard.version for shard in shards}:
                 raise StoreError(f"{domain}: there are no {entry} of version {min(missing)}")
             shards = [shard for shard in shards if shard.version in versions]
-        return (batch for shard in shards for batch in _batches(shard, rows))
+        return shards
 
 
 def _batches(shard: Entry, rows: int) -> Iterator[tuple[Array, Array]]:

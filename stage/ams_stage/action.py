@@ -3,6 +3,8 @@
 import importlib.util
 import inspect
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,14 +23,44 @@ class ActionSource:
     file: Path
     name: str
 
+    def load(self) -> type[Any]:
+        """Run the file, and find the class in it."""
+        spec = importlib.util.spec_from_file_location(f"ams_action_{self.file.stem}", self.file)
+        if not (spec and spec.loader and self.file.is_file()):
+            raise InputError(f"{self.file} is not a Python file")
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        sys.path.append(str(self.file.parent))  # for the file's own imports
+        with self.blamed():
+            spec.loader.exec_module(module)
+        classes = {name: item for name, item in vars(module).items() if inspect.isclass(item)}
+        if self.name not in classes:
+            raise InputError(
+                f"{self.file} has no class {self.name}; it has {', '.join(classes) or 'none'}"
+            )
+        return classes[self.name]
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """What the user's code raises becomes one line."""
+        try:
+            yield
+        except Exception as error:
+            raise InputError(f"cannot load {self.name} from {self.file}: {error!r}") from None
+
+    def __call__(self) -> "UserAction":
+        kind = self.load()
+        with self.blamed():
+            instance = kind()
+        return UserAction(instance)
+
 
 class UserAction:
     """Calls an instance's `data_cb(inputs, outputs[, domain])` and `update_model_cb`."""
 
-    def __init__(self, source: ActionSource) -> None:
-        self._instance = _instantiate(source)
+    def __init__(self, instance: Any) -> None:
+        self._instance = instance
         if not callable(getattr(self._instance, "data_cb", None)):
-            raise InputError(f"{source.name} needs a method data_cb(inputs, outputs)")
+            raise InputError(f"{type(instance).__name__} needs a method data_cb(inputs, outputs)")
         self._wants_domain = "domain" in inspect.signature(self._instance.data_cb).parameters
 
     def apply(self, domain: str, rows: Rows) -> Rows:
@@ -51,24 +83,6 @@ class UserAction:
     def new_model(self, domain: str, entry: Any) -> None:
         if hear := getattr(self._instance, "update_model_cb", None):
             hear(domain, entry)
-
-
-def _instantiate(source: ActionSource) -> Any:
-    spec = importlib.util.spec_from_file_location(f"ams_action_{source.file.stem}", source.file)
-    if not (spec and spec.loader and source.file.is_file()):
-        raise InputError(f"{source.file} is not a Python file")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(source.file.parent))  # for the file's own imports
-    try:
-        spec.loader.exec_module(module)
-        classes = {name: item for name, item in vars(module).items() if inspect.isclass(item)}
-        if source.name in classes:
-            return classes[source.name]()
-    except Exception as error:
-        raise InputError(f"cannot load {source.name} from {source.file}: {error!r}") from None
-    raise InputError(
-        f"{source.file} has no class {source.name}; it has {', '.join(classes) or 'none'}"
-    )
 
 
 def _provenance(before: Rows, inputs: Array) -> Array:

@@ -1,75 +1,157 @@
-"""Adds a user's own files to a store, as copies."""
+"""Adds a user's own files to a store, as copies: all of a file's rows, or after an error none."""
 
-import math
+import hashlib
+import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-import h5py
 import numpy as np
 
-from ams.arrays import as_columns, join
 from ams.domain.names import check_name
 from ams.domain.rows import Reason, Rows, whole_call
 from ams.domain.schema import Schema
-from ams.errors import FormatError, StoreError
+from ams.errors import FormatError, InputError, StoreError
 from ams.model.file import read_model
 from ams.store.archive import Archive
 from ams.store.catalog import Entry, EntryType
-from ams.store.shard import Shard, open_hdf5
+from ams.store.shard import Shard
 from ams.transport.messages import Origin
+from ams_stage.readers.columns import Columns
+from ams_stage.readers.detect import Reader, read_rows
 from ams_stage.stager import FLUSH_BYTES
 
-
-def add_file(
-    archive: Archive, domain: str, path: Path, type: EntryType, metadata: dict[str, Any]
-) -> list[Entry]:
-    """Store rows, or a native model, which is not put into use."""
-    check_name(domain)
-    if type is not EntryType.MODELS:
-        return _add_rows(archive, domain, path, type, metadata)
-    model = read_model(path)
-    _register(archive, Origin(domain, model.schema), path)
-    return [archive.add_model(domain, model, metadata)]
+# The metadata key under which a shard says which rows of which file it holds.
+SOURCE = "ams_source"
 
 
-def _add_rows(
-    archive: Archive, domain: str, path: Path, type: EntryType, metadata: dict[str, Any]
-) -> list[Entry]:
-    """Store the `inputs` and `outputs` of an HDF5 file: all of them, or after an error none."""
-    with open_hdf5(path) as file:
-        inputs, outputs = (_dataset(file, name) for name in ("inputs", "outputs"))
-        count = len(inputs)
-        if count != len(outputs) or not count:
-            raise FormatError(f"inputs has {count} rows and outputs has {len(outputs)}")
-        schema = Schema.of_columns(math.prod(inputs.shape[1:]), math.prod(outputs.shape[1:]))
-        step = max(1, FLUSH_BYTES // (8 * (schema.n_inputs + schema.n_outputs)))
-        pieces = [slice(start, start + step) for start in range(0, count, step)]
-        for piece in pieces:  # finds damage before anything is committed
-            inputs[piece], outputs[piece]
+class _Spill:
+    """The rows of one domain, read to the end before any is committed."""
 
-    origin, call = Origin(domain, schema), time.time_ns()
-    _register(archive, origin, path)
-    entries = []
-    for piece in pieces:
-        with open_hdf5(path) as file:
-            x, y = (join([as_columns(file[name][piece])]) for name in ("inputs", "outputs"))
-        shard = Shard(origin, Rows(x, y, whole_call(len(x), call, Reason.IMPORTED)), {}, metadata)
-        entries.append(archive.commit_shard(shard, type))
-    return [entry for entry in entries if entry]
+    def __init__(self, origin: Origin, file: IO[bytes]) -> None:
+        self.origin, self._file, self._parts = origin, file, 0
+
+    def add(self, rows: Rows) -> None:
+        for array in (rows.inputs, rows.outputs, rows.provenance):
+            np.save(self._file, array)
+        self._parts += 1
+
+    def __iter__(self) -> Iterator[Rows]:
+        self._file.seek(0)
+        held: list[Rows] = []
+        for left in reversed(range(self._parts)):
+            held.append(Rows(*(np.load(self._file) for _ in range(3))))
+            if not left or 2 * sum(rows.nbytes for rows in held) >= FLUSH_BYTES:
+                yield Rows.concatenate(held)
+                held = []
 
 
-def _dataset(file: Any, name: str) -> Any:
-    found = file.get(name)
-    if not isinstance(found, h5py.Dataset):
-        raise FormatError(f"it needs a dataset {name!r}, but holds {', '.join(file) or 'nothing'}")
-    if np.dtype(found.dtype).kind not in "fiub" or not found.shape:
-        raise FormatError(f"{name} must be rows of numbers, but is {found.dtype} {found.shape}")
-    if found.is_virtual:
-        raise FormatError(f"{name} is virtual, and would hide a missing source; add the sources")
-    return found
+@dataclass(frozen=True)
+class Added:
+    """`known` counts the rows that the store had from the file already."""
+
+    entries: list[Entry]
+    known: int = 0
 
 
-def _register(archive: Archive, origin: Origin, path: Path) -> None:
-    if conflict := archive.register(origin):
-        raise StoreError(f"{path} does not fit the domain {origin.domain!r}: {conflict}")
+@dataclass(frozen=True)
+class Importer:
+    """`domain` overrides the files' own. With `once`, no row of a file is stored a second time."""
+
+    archive: Archive
+    domain: str | None = None
+    columns: Columns = field(default_factory=Columns)
+    read: Reader = read_rows
+    once: bool = True
+    # The rows of all files count as one call, so training holds out a random part of each.
+    call: int = field(default_factory=time.time_ns)
+
+    def add(self, path: Path, type: EntryType, metadata: dict[str, Any]) -> Added:
+        """Store rows, or a native model, which is not put into use."""
+        if self.domain is not None:
+            check_name(self.domain)
+        if type is EntryType.MODELS:
+            assert self.domain
+            model = read_model(path)
+            self.register(Origin(self.domain, model.schema), path)
+            return Added([self.archive.add_model(self.domain, model, metadata)])
+        with ExitStack() as stack:
+            spills = self._spill(path, stack)
+            for spill in spills:
+                self.register(spill.origin, path)
+            parts = [self._commit(path, spill, type, metadata) for spill in spills]
+        return Added([e for part in parts for e in part.entries], sum(x.known for x in parts))
+
+    def register(self, origin: Origin, path: Path) -> None:
+        if conflict := self.archive.register(origin):
+            raise StoreError(f"{path} does not fit the domain {origin.domain!r}: {conflict}")
+
+    def rows(self, path: Path) -> Iterator[tuple[Origin, Rows]]:
+        """What a file holds, piece by piece."""
+        for inputs, outputs, own, provenance in self.read(path, self.columns):
+            domain = self.domain or own
+            if domain is None:
+                raise InputError(f"{path} does not say what its domain is; give --domain")
+            try:
+                schema = Schema.of_columns(inputs.shape[1], outputs.shape[1])
+                origin = Origin(check_name(domain), schema)
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from None
+            if provenance is None:
+                provenance = whole_call(len(inputs), self.call, Reason.IMPORTED)
+            if len(inputs):
+                yield origin, Rows(inputs, outputs, provenance)
+
+    def _spill(self, path: Path, stack: ExitStack) -> list[_Spill]:
+        spills: dict[str, _Spill] = {}
+        for origin, rows in self.rows(path):
+            if origin.domain not in spills:
+                file = stack.enter_context(tempfile.TemporaryFile(dir=self.archive.root))  # noqa: SIM115
+                spills[origin.domain] = _Spill(origin, file)
+            if difference := origin.schema.difference(spills[origin.domain].origin.schema):
+                raise FormatError(f"{path}: {difference} as earlier in the file")
+            spills[origin.domain].add(rows)
+        return list(spills.values())
+
+    def _commit(self, path: Path, spill: _Spill, type: EntryType, notes: dict[str, Any]) -> Added:
+        source: dict[str, Any] = {}
+        if self.once:
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            source = {"file": str(path.resolve()), "sha256": digest}
+        known = self._known(spill, type, source) if source else 0
+        entries, through, seen = [], 0, hashlib.sha256()
+        for rows in spill:
+            fresh = rows[max(0, known - through) :]
+            through += len(rows)
+            seen.update(_content(rows))
+            place = {SOURCE: source | {"through": through, "rows_sha256": seen.hexdigest()}}
+            shard = Shard(spill.origin, fresh, {}, notes | place if source else notes)
+            if entry := self.archive.commit_shard(shard, type):
+                entries.append(entry)
+        return Added(entries, known)
+
+    def _known(self, spill: _Spill, type: EntryType, source: dict[str, Any]) -> int:
+        """How many leading rows came before: from a copy of the file, or before it grew."""
+        with self.archive.catalog.reading() as catalog:
+            entries = catalog.entries(spill.origin.domain, type)
+        marks: dict[int, set[str]] = {}
+        for earlier in filter(None, (entry.metadata.get(SOURCE) for entry in entries)):
+            if any(earlier[key] == value for key, value in source.items()):
+                marks.setdefault(earlier["through"], set()).add(earlier["rows_sha256"])
+        known, start, seen = 0, 0, hashlib.sha256()
+        for rows in spill if marks else ():
+            for mark in sorted(mark for mark in marks if start < mark <= start + len(rows)):
+                leading = seen.copy()
+                leading.update(_content(rows[: mark - start]))
+                known = mark if leading.hexdigest() in marks[mark] else known
+            seen.update(_content(rows))
+            start += len(rows)
+        return known
+
+
+def _content(rows: Rows) -> bytes:
+    return np.hstack([rows.inputs, rows.outputs], dtype=np.float64).tobytes()

@@ -8,39 +8,38 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from ams.errors import AMSError
 from ams.logs import configure_logging
-from ams_stage.action import ActionSource
-from ams_stage.writer import Staged, Writer
+from ams_stage.writer import Handling, Staged, Writer
 
 Submit = Callable[[list[bytes]], "Future[Staged]"]
 
 
 @contextmanager
-def sequential(store: Path, action: ActionSource | None) -> Iterator[Submit]:
+def sequential(store: Path, handling: Handling | None) -> Iterator[Submit]:
     """In the receiving thread: the easiest to debug."""
-    yield partial(_at_once, Writer(store, action))
+    yield partial(_at_once, Writer(store, handling))
 
 
 @contextmanager
-def thread(store: Path, action: ActionSource | None) -> Iterator[Submit]:
+def thread(store: Path, handling: Handling | None) -> Iterator[Submit]:
     """In a second thread, so that receiving goes on during a commit."""
     with ThreadPoolExecutor(1, "ams-writer") as pool:
-        writer = pool.submit(Writer, store, action).result()
+        writer = pool.submit(Writer, store, handling).result()
         yield lambda frames: pool.submit(writer.write, frames)
 
 
 @contextmanager
-def process(store: Path, action: ActionSource | None) -> Iterator[Submit]:
+def process(store: Path, handling: Handling | None) -> Iterator[Submit]:
     """In a second process, for an action that computes much in Python."""
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare_worker) as pool:
-            write = partial(_write_in_worker, store, action)
-            pool.submit(write, []).result()  # loads the action, so that a mistake shows at once
-            yield lambda frames: pool.submit(write, frames)
+            # This loads the action, so that a mistake shows at once.
+            pool.submit(_start_writer, store, handling).result()
+            yield lambda frames: pool.submit(_write_in_worker, frames)
     except BrokenProcessPool:
         raise AMSError("the writing process died; its frames will be delivered again") from None
 
@@ -54,11 +53,15 @@ def _at_once(writer: Writer, frames: list[bytes]) -> "Future[Staged]":
     return future
 
 
-_writer = cache(Writer)
+_writers: list[Writer] = []  # in a writing process, its one
 
 
-def _write_in_worker(store: Path, action: ActionSource | None, frames: list[bytes]) -> Staged:
-    return _writer(store, action).write(frames)
+def _start_writer(store: Path, handling: Handling | None) -> None:
+    _writers.append(Writer(store, handling))
+
+
+def _write_in_worker(frames: list[bytes]) -> Staged:
+    return _writers[0].write(frames)
 
 
 def _prepare_worker() -> None:

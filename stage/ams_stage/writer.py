@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,8 +12,8 @@ from ams.store.archive import Archive
 from ams.store.catalog import EntryType
 from ams.store.shard import Shard
 from ams.transport.frame import FrameId
-from ams.transport.messages import Origin, Report, decode_from_rank
-from ams_stage.action import ActionSource, UserAction
+from ams.transport.messages import Origin, Report, RowsMessage, decode_from_rank
+from ams_stage.action import UserAction
 
 log = logging.getLogger("ams.stage")
 
@@ -37,14 +38,30 @@ class Staged:
         )
 
 
+Message = RowsMessage | Report
+
+
+def _native(data: bytes) -> list[Message]:
+    return [decode_from_rank(data)]
+
+
+@dataclass(frozen=True)
+class Handling:
+    """What happens to a message on its way to a shard. It must pickle, for a writing process."""
+
+    action: Callable[[], UserAction] | None = None
+    decode: Callable[[bytes], list[Message]] = _native
+
+
 class Writer:
     """When `write` returns, each frame is in a shard or in quarantine. `domain` renames them."""
 
     def __init__(
-        self, store: Path, action: ActionSource | None = None, domain: str | None = None
+        self, store: Path, handling: Handling | None = None, domain: str | None = None
     ) -> None:
-        self._archive, self._domain = Archive(store), domain
-        self._action = UserAction(action) if action else None
+        handling = handling or Handling()
+        self._archive, self._domain, self._decode = Archive(store), domain, handling.decode
+        self._action = handling.action() if handling.action else None
         self._models: dict[str, int] = {}
         self._conflicts: dict[Origin, str | None] = {}
 
@@ -54,20 +71,17 @@ class Writer:
         self._tell_of_models()
         for data in frames:
             try:
-                message = decode_from_rank(data)
-                if self._domain:
-                    message = replace(message, origin=replace(message.origin, domain=self._domain))
-                conflict = self._conflict(message.origin)
-                if isinstance(message, Report):
-                    reports.append(message)
-                elif conflict:
-                    raise FormatError(f"{message.origin.domain}: {conflict}")
-                else:
-                    groups[message.origin][message.id] = self._act(message.origin, message.rows)
+                messages = [self._admit(message) for message in self._decode(data)]
             except FormatError as error:
                 log.warning("a frame goes to quarantine: %s", ascii(str(error))[1:-1])
                 self._archive.quarantine(data, str(error))
                 staged.quarantined += 1
+                continue
+            for message in messages:
+                if isinstance(message, Report):
+                    reports.append(message)
+                else:
+                    groups[message.origin][message.id] = message.rows
 
         for origin, group in groups.items():
             counts = {id: len(rows) for id, rows in group.items()}
@@ -87,13 +101,21 @@ class Writer:
             self._conflicts[origin] = self._archive.register(origin)
         return self._conflicts[origin]
 
-    def _act(self, origin: Origin, rows: Rows) -> Rows:
-        if not (self._action and len(rows)):
-            return rows
+    def _admit(self, message: Message) -> Message:
+        """The message as it is to be stored, or `FormatError`."""
+        if self._domain:
+            message = replace(message, origin=replace(message.origin, domain=self._domain))
+        domain, conflict = message.origin.domain, self._conflict(message.origin)
+        if isinstance(message, Report):
+            return message
+        if conflict:
+            raise FormatError(f"{domain}: {conflict}")
+        if not (self._action and len(message.rows)):
+            return message
         try:
-            return self._action.apply(origin.domain, rows)
+            return replace(message, rows=self._action.apply(domain, message.rows))
         except Exception as error:
-            raise FormatError(f"{origin.domain}: the user action failed: {error!r}") from None
+            raise FormatError(f"{domain}: the user action failed: {error!r}") from None
 
     def _tell_of_models(self) -> None:
         if not self._action:

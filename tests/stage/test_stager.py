@@ -94,8 +94,8 @@ def test_import_takes_files_and_folders_once_and_leaves_them(archive):
     assert_each_once(archive, 3)
     Path("spool/3.frame").write_bytes(b"cut")
     assert "1 quarantined" in ams_command("import", "spool", code=1).stdout
-    Path("table.csv").write_text("1,2")
-    assert "table.csv is not a frame" in ams_command("import", "table.csv", code=1).stderr
+    Path("notes.txt").write_text("AMSF is how a frame begins")
+    assert "notes.txt: it is not a frame" in ams_command("import", "notes.txt", code=1).stderr
 
 
 def test_a_shard_that_cannot_be_written_is_one_line_and_loses_nothing(archive):

@@ -1,7 +1,6 @@
 """`ams stage` and `ams import`."""
 
 import signal
-from contextlib import ExitStack, closing
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -52,46 +51,61 @@ def stage(
         raise InputError("--load and --class go together")
     if queue and not broker:
         raise InputError("--queue needs --broker")
-    from ams.transport.directory import DirectoryTransport
+    from ams.rabbit.address import Address
+    from ams_deploy.staging import Tap, run_stager
     from ams_stage.action import ActionSource
-    from ams_stage.policies import POLICIES
-    from ams_stage.stager import Stager, among_stagers
+    from ams_stage.compat.frames import decode_any
+    from ams_stage.writer import Handling
 
-    action = ActionSource(load.absolute(), name) if load and name else None
-    with ExitStack() as stack:
-        submit = stack.enter_context(POLICIES[policy](store.absolute(), action))
-        stack.enter_context(among_stagers(store))
-        stager = Stager(DirectoryTransport(store), submit)
-        if broker:
-            from ams.rabbit.address import Address
-            from ams.rabbit.control import TERMINATE, RabbitControl
-            from ams.rabbit.downlink import RabbitDownlink
-            from ams.rabbit.topology import Topology
+    handling = Handling(ActionSource(load.absolute(), name) if load and name else None, decode_any)
+    tap = Tap(Address.of(broker), namespace, queue) if broker else None
+    print(run_stager(store, tap, handling, policy, stop, until_idle=until_idle))
 
-            place = Address.of(broker), Topology(namespace)
-            control = stack.enter_context(closing(RabbitControl(*place, {TERMINATE: stop.set})))
-            control.connect(must=until_idle)
-            source = stack.enter_context(closing(RabbitDownlink(*place, queue)))
-            stager = Stager(source, submit, control)
-        staged = stager.run(stop, until_idle=until_idle)
-    print(staged)
+
+class Decimal(StrEnum):
+    POINT = "point"
+    COMMA = "comma"
+
+
+ColumnsOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMNS", help="Names, or numbers from 1: `rho,T` or `1-3,5`."),
+]
 
 
 def import_(
-    files: Annotated[list[Path], typer.Argument(exists=True, metavar="FILE...")],
+    files: Annotated[list[str], typer.Argument(metavar="FILE...")],
     store: StoreOption = DEFAULT_STORE,
     domain: Annotated[
-        str | None, typer.Option(metavar="NAME", help="In place of the frames' own.")
+        str | None, typer.Option(metavar="NAME", help="In place of the files' own.")
+    ] = None,
+    inputs: ColumnsOption = None,
+    outputs: ColumnsOption = None,
+    decimal: Annotated[
+        Decimal | None, typer.Option(help="A table's decimal mark, if its numbers do not show it.")
+    ] = None,
+    application: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The one to take from an LLNL AMS catalog.")
     ] = None,
 ) -> None:
-    """Stage frames from files or folders, such as a spool. Exits with 1 if any is quarantined.
+    """Stage tables, NumPy and HDF5 files, frames, and the files and catalogs of LLNL AMS.
 
-    The files stay, and a frame that the store already has is not stored again.
+    A folder is searched. The files stay, and none is stored twice. Exits with 1 if any is
+    refused or quarantined.
 
-    Example: ams import --store ams-store ams-spool
+    Example: ams import --domain eos --inputs rho,T --outputs p table.csv
     """
-    from ams_stage.frames import import_frames
+    from ams.domain.names import check_name
+    from ams.store.archive import Archive
+    from ams_deploy.importing import Import
+    from ams_stage.compat.files import read_any
+    from ams_stage.files import Importer
+    from ams_stage.readers.columns import Columns
 
-    staged = import_frames(store.absolute(), files, domain)
-    print(staged)
-    raise typer.Exit(1 if staged.quarantined else 0)
+    domain = None if domain is None else check_name(domain)
+    mark = {None: "", Decimal.POINT: ".", Decimal.COMMA: ","}[decimal]
+    columns = Columns(tuple(inputs or ()), tuple(outputs or ()), mark)
+    work = Import(Importer(Archive(store), domain, columns, read_any), application)
+    work.run(files)
+    print(work.staged)
+    raise typer.Exit(1 if work.staged.quarantined or work.failures else 0)

@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 from datetime import datetime
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,16 +13,19 @@ from ams.errors import InputError, StoreError
 from ams_deploy.commands.options import DEFAULT_STORE, StoreOption
 
 app = typer.Typer(
-    help="List, add and remove entries, or rebuild the catalog.",
+    help="List, add, remove and export entries, or rebuild the catalog.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
 
 DomainOption = Annotated[str, typer.Option("--domain", metavar="NAME")]
+OutputOption = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", dir_okay=False)]
 EntryOption = Annotated[str | None, typer.Option("--entry", help="candidates, data or models.")]
 
+_MANY_FILES = 900  # a process may usually open 1,024
 
-def _existing(store: Path) -> Path:
+
+def existing(store: Path) -> Path:
     if not store.is_dir():
         raise StoreError(f"there is no store at {store.absolute()}; name one with --store")
     return store
@@ -40,7 +44,7 @@ def list_entries(
     """
     from ams.store.store import Store
 
-    entries = Store(_existing(store)).entries(domain, entry)
+    entries = Store(existing(store)).entries(domain, entry)
     if as_json:
         print(json.dumps([asdict(item) for item in entries], indent=2, default=str))
         return
@@ -70,16 +74,19 @@ def add(
     """
     from ams.store.archive import Archive
     from ams.store.catalog import entry_type
-    from ams_stage.files import add_file
+    from ams_stage.files import Importer
 
-    type, notes = entry_type(entry), _json_object(metadata)
-    archive = Archive(store)
+    type, notes = entry_type(entry), json_object(metadata)
+    importer = Importer(Archive(store), domain, once=False)
     for path in files:
-        for added in add_file(archive, domain, path, type, notes):
+        entries = importer.add(path, type, notes).entries
+        if not entries:
+            raise InputError(f"{path} holds no rows")
+        for added in entries:
             print(f"{path}: added to {domain} as {added.type} version {added.version}")
 
 
-def _json_object(text: str) -> dict[str, Any]:
+def json_object(text: str) -> dict[str, Any]:
     try:
         value = json.loads(text)
     except ValueError as error:
@@ -109,7 +116,7 @@ def remove(
 
     if everything == bool(entry) or (everything and version):
         raise InputError("give either --entry, with or without --version, or --all")
-    archive = Archive(_existing(store))
+    archive = Archive(existing(store))
     archive.domain(domain)
     if everything:
         remove_domain(archive, domain)
@@ -122,6 +129,75 @@ def remove(
     entries = [item for item in entries if not version or item.version in version]
     remove_entries(archive, domain, entries)
     print(f"removed {len(entries)} of the {entry} of {domain}")
+
+
+@app.command()
+def view(
+    domain: DomainOption,
+    output: OutputOption,
+    store: StoreOption = DEFAULT_STORE,
+    entry: Annotated[str, typer.Option(help="candidates or data.")] = "candidates",
+    version: Annotated[list[int] | None, typer.Option(help="Default: all.")] = None,
+) -> None:
+    """Write an HDF5 file whose virtual `inputs` and `outputs` join the shards, without a copy.
+
+    Example: ams store view --domain eos --version 1 --version 2 -o eos.h5
+    """
+    from ams.store.store import Store
+    from ams.store.view import write_view
+
+    shards = Store(existing(store)).shards(domain, entry, version)
+    if not shards:
+        raise StoreError(f"{domain}: there are no {entry}")
+    write_view(_outside(store, output), shards)
+    print(f"{output}: {sum(shard.rows for shard in shards):,} rows in {len(shards):,} shards")
+    if len(shards) > _MANY_FILES:
+        typer.echo(
+            f"ams: a reader needs `ulimit -n` above {len(shards)}, or it silently gets NaN",
+            err=True,
+        )
+
+
+def _outside(store: Path, output: Path) -> Path:
+    kept = (store.resolve() / folder for folder in ("candidates", "data", "models"))
+    if any(map(output.resolve().is_relative_to, kept)):
+        raise InputError(f"{output} is among the store's own files; write it elsewhere")
+    return output
+
+
+class Generation(StrEnum):
+    TENSOR = "2025"
+    POINTWISE = "2024"
+
+
+@app.command()
+def export(
+    domain: DomainOption,
+    output: OutputOption,
+    store: StoreOption = DEFAULT_STORE,
+    version: Annotated[int | None, typer.Option(help="Default: the model in use.")] = None,
+    library: Annotated[Generation, typer.Option(help="Which will load it.")] = Generation.TENSOR,
+    threshold: Annotated[float, typer.Option(help="The one that the simulation has.")] = 1.0,
+    update: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="AMS_OBJECTS or credentials of a running 2024 library."),
+    ] = None,
+) -> None:
+    """Write a model, with its gate, as TorchScript for the LLNL AMS library.
+
+    Example: ams store export --domain eos -o eos.pt
+    """
+    from ams.store.archive import Archive
+    from ams_deploy.compat.export import Update, export_model, stored_model
+
+    model = stored_model(Archive(existing(store)), domain, version)
+    notice = update and Update.of(update, output)
+    per_output = library is Generation.POINTWISE or bool(update)
+    export_model(model, _outside(store, output), threshold, per_output=per_output)
+    advice = "its own threshold" if model.threshold is None else f"threshold {threshold:g}"
+    print(f"{output}: model {model.card['version']} of {domain}; use it with {advice}")
+    if notice:
+        notice.send()
 
 
 @app.command()
@@ -141,7 +217,7 @@ def rebuild(
     if catalog:
         outcome = upkeep.move_to_postgres(store.absolute(), catalog)
     else:
-        outcome = upkeep.rebuild(_existing(store).absolute())
+        outcome = upkeep.rebuild(existing(store).absolute())
     for line in outcome.problems:
         typer.echo(f"ams: {line}", err=True)
     print(f"added {outcome.added} entries and dropped {outcome.dropped}")

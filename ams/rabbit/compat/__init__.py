@@ -1,0 +1,1 @@
+"""The credentials and the control messages of LLNL AMS."""

@@ -1,0 +1,76 @@
+"""A broker as LLNL AMS describes it: in a credentials file, or as `rmq_config`."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from ams.domain.names import check_namespace, folder_name
+from ams.errors import InputError
+from ams.settings import DEFAULT_NAMESPACE
+
+
+def is_theirs(data: Any) -> bool:
+    return isinstance(data, dict) and any(
+        re.match("(service|rabbitmq)[-_]", str(key)) for key in data
+    )
+
+
+def namespace_of(queue: str) -> str:
+    """The name of the data queue is what keeps their runs apart."""
+    try:
+        return check_namespace(queue or DEFAULT_NAMESPACE)
+    except InputError:
+        return folder_name(queue)
+
+
+@dataclass(frozen=True)
+class BrokerConfig:
+    """A name that the file does not give is ""."""
+
+    url: str = field(repr=False)
+    data_queue: str
+    submit_queue: str
+    status_queue: str
+    exchange: str
+    routing_key: str
+
+    @classmethod
+    def of(cls, data: Any, folder: Path) -> "BrokerConfig":
+        """From the keys of either generation. A certificate's path is relative to `folder`."""
+        if not isinstance(data, dict):
+            raise InputError("a broker's description must be a JSON object")
+        keys = {key.replace("_", "-"): value for key, value in data.items()}
+
+        def text(*names: str, required: bool = False) -> str:
+            name = next((name for name in names if keys.get(name)), names[0])
+            if required and name not in keys:
+                raise InputError(f"the key {name!r} is missing")
+            if type(value := keys.get(name) or "") not in (str, int):
+                raise InputError(f"{name!r} must be a string, but is {type(value).__name__}")
+            return str(value)
+
+        host, port = (text(f"service-{key}", required=True).strip() for key in ("host", "port"))
+        user, password, vhost = (
+            quote(text(f"rabbitmq-{key}", required=True), safe="")
+            for key in ("user", "password", "vhost")
+        )
+        if not (port.isdecimal() and 0 < int(port) < 1 << 16):
+            raise InputError(f"'service-port' must be a port's number, but is {port!r}")
+        if not re.fullmatch(r"[\w.:-]+", host):
+            raise InputError("'service-host' must be a host's name or address")
+        url = f"://{user}:{password}@{f'[{host}]' if ':' in host else host}:{port}/{vhost}"
+        if certificate := text("rabbitmq-cert"):
+            # Their brokers' certificates seldom name the host, and their tools do not check it.
+            found = next((p for p in (folder, Path.cwd()) if (p / certificate).exists()), folder)
+            options = {"cacertfile": str(found / certificate), "verify": "verify_chain"}
+            url = f"s{url}?{urlencode(options)}"
+        return cls(
+            f"amqp{url}",
+            text("rabbitmq-queue-physics", "rabbitmq-outbound-queue"),
+            text("rabbitmq-ml-submit-queue"),
+            text("rabbitmq-ml-status-queue"),
+            text("rabbitmq-exchange", "rabbitmq-exchange-training"),
+            text("rabbitmq-routing-key", "rabbitmq-key-training"),
+        )

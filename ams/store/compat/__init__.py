@@ -1,0 +1,1 @@
+"""What the training scripts of LLNL AMS use of a store."""

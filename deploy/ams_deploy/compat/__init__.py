@@ -1,0 +1,1 @@
+"""The commands, workflow files and job files of LLNL AMS."""

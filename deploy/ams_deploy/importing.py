@@ -1,0 +1,83 @@
+"""What `ams import` does with each kind of file."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import typer
+
+from ams.errors import AMSError, InputError
+from ams.store.archive import holding
+from ams.store.catalog import EntryType
+from ams_stage.compat.entries import database_url, is_catalog, read_entries
+from ams_stage.compat.files import is_message
+from ams_stage.files import Added, Importer
+from ams_stage.frames import import_frames, is_frame
+from ams_stage.stager import among_stagers
+from ams_stage.writer import Staged, Writer
+
+_IN_FOLDERS = (".frame", ".h5", ".hdf5", ".npy", ".npz", ".csv", ".tsv")
+
+
+class Import:
+    """A file that cannot be stored is reported, and the others go on."""
+
+    def __init__(self, importer: Importer, application: str | None = None) -> None:
+        self._importer, self._application = importer, application
+        self.staged, self.failures = Staged(), 0
+
+    def run(self, sources: list[str]) -> None:
+        """Each is a file, a folder, or the URL of a catalog."""
+        root = self._importer.archive.root
+        urls = [source for source in sources if "://" in source and not Path(source).exists()]
+        files = [file for source in sources if source not in urls for file in _files(Path(source))]
+        frames = [file for file in files if is_frame(file) and not is_message(file)]
+        with among_stagers(root), holding(root, "import", "another import is running"):
+            writer = Writer(root, domain=self._importer.domain)
+            self.staged.add(import_frames(writer, frames))
+            for url in urls:
+                self._catalog(url)
+            framed = set(frames)
+            for file in (file for file in files if file not in framed):
+                if is_catalog(file):
+                    self._catalog(str(file))
+                else:
+                    self._one(file, partial(self._importer.add, file, EntryType.CANDIDATES, {}))
+
+    def _catalog(self, place: str) -> None:
+        try:
+            for listed in read_entries(database_url(place), self._application):
+                self._one(listed.path, partial(listed.add, self._importer))
+        except AMSError as error:
+            self._failed(error)
+
+    def _one(self, path: Path, add: Callable[[], Added]) -> None:
+        try:
+            added = add()
+        except (AMSError, OSError) as error:
+            self._failed(error)
+            return
+        for entry in added.entries:
+            if entry.type is EntryType.MODELS:
+                print(f"{path}: kept as {entry.path}")
+            else:
+                self.staged.rows[entry.domain] += entry.rows
+                self.staged.shards += 1
+        if added.known:
+            print(f"{path}: {added.known:,} rows were imported before")
+        elif not added.entries:
+            print(f"{path}: nothing to add")
+
+    def _failed(self, error: Exception) -> None:
+        typer.echo(f"ams: {error}", err=True)
+        self.failures += 1
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if path.is_dir():
+        found = (file for file in path.rglob("[!.]*") if file.suffix.lower() in _IN_FOLDERS)
+        yield from sorted(file for file in found if file.is_file())
+    elif path.is_file():
+        yield path
+    else:
+        raise InputError(f"{path} {'is not a plain file' if path.exists() else 'does not exist'}")

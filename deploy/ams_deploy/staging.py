@@ -1,0 +1,59 @@
+"""Puts a stager together from what its command line names."""
+
+import threading
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from ams.rabbit.address import Address
+from ams.rabbit.compat.config import namespace_of
+from ams.rabbit.control import TERMINATE, RabbitControl
+from ams.rabbit.downlink import RabbitDownlink
+from ams.rabbit.topology import DATA, Topology
+from ams.transport.directory import DirectoryTransport
+from ams.transport.interface import Downlink
+from ams_stage.merged import Merged
+from ams_stage.policies import POLICIES
+from ams_stage.stager import Stager, among_stagers
+from ams_stage.writer import Handling, Staged
+
+
+@dataclass(frozen=True)
+class Tap:
+    """Where on a broker the frames are: in the namespace's data queue, unless `queue` is named."""
+
+    address: Address
+    namespace: str
+    queue: str | None = None
+
+    def open(self, stack: ExitStack) -> Downlink:
+        topology = Topology(self.namespace)
+        source = stack.enter_context(closing(RabbitDownlink(self.address, topology, self.queue)))
+        if self.queue in (None, topology.queue(DATA)):
+            return source
+        # Ranks of ours whose AMS_OBJECTS names this queue send to the namespace of that name.
+        assert self.queue
+        beside = RabbitDownlink(self.address, Topology(namespace_of(self.queue)))
+        return Merged(source, stack.enter_context(closing(beside)))
+
+
+def run_stager(
+    store: Path,
+    tap: Tap | None,
+    handling: Handling,
+    policy: str,
+    stop: threading.Event,
+    *,
+    until_idle: bool = False,
+) -> Staged:
+    """Without a `tap`, the frames come through the store's folder."""
+    with ExitStack() as stack:
+        submit = stack.enter_context(POLICIES[policy](store.absolute(), handling))
+        stack.enter_context(among_stagers(store))
+        stager = Stager(DirectoryTransport(store), submit)
+        if tap:
+            control = RabbitControl(tap.address, Topology(tap.namespace), {TERMINATE: stop.set})
+            stack.callback(control.close)
+            control.connect(must=until_idle)
+            stager = Stager(tap.open(stack), submit, control)
+        return stager.run(stop, until_idle=until_idle)

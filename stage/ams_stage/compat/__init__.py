@@ -1,0 +1,1 @@
+"""The frames, files and catalog of LLNL AMS."""

@@ -1,0 +1,109 @@
+"""The table `entries`, in which LLNL AMS of 2025 lists the files of its store."""
+
+import filecmp
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sql
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+
+from ams.errors import InputError, StoreError
+from ams.store.catalog import EntryType, entry_type
+from ams_stage.compat.shelf import shelve, shelved
+from ams_stage.files import Added, Importer
+from ams_stage.readers.detect import first_bytes
+
+_COLUMNS = ("application_name", "domain_name", "filename", "entry_type", "version", "metadata")
+
+
+@dataclass(frozen=True)
+class Listed:
+    application: str
+    domain: str
+    path: Path
+    type: EntryType
+    metadata: dict[str, Any]
+
+    def add(self, importer: Importer) -> Added:
+        importer = replace(importer, domain=importer.domain or self.domain)
+        assert importer.domain
+        if not self.path.is_file():
+            raise StoreError(f"{self.path} is in the catalog, but does not exist")
+        if self.type is not EntryType.MODELS:
+            return importer.add(self.path, self.type, self.metadata)
+        for entry in shelved(importer.archive.root, importer.domain):
+            if filecmp.cmp(entry.path, self.path, shallow=False):
+                return Added([])
+        return Added([shelve(importer.archive, importer.domain, self.path, self.metadata)])
+
+
+def is_catalog(path: Path) -> bool:
+    return first_bytes(path) == b"SQLite format 3\0"
+
+
+def database_url(text: str) -> sql.URL:
+    """From an SQLAlchemy URL, or from the path of an SQLite file."""
+    try:
+        return sql.make_url(text) if "://" in text else sql.URL.create("sqlite", database=text)
+    except (ArgumentError, ValueError):
+        raise InputError(
+            "a database's URL must look like sqlite:///FILE or KIND://HOST/NAME"
+        ) from None
+
+
+def sqlite_file(url: sql.URL) -> Path | None:
+    return Path(url.database).absolute() if url.drivername == "sqlite" and url.database else None
+
+
+@contextmanager
+def connect(url: sql.URL) -> Iterator[sql.Connection]:
+    """One transaction. What goes wrong becomes one line, without the password."""
+    try:
+        with sql.create_engine(url, poolclass=sql.NullPool).begin() as connection:
+            yield connection
+    except (SQLAlchemyError, ImportError) as error:
+        cause = str(getattr(error, "orig", error)).splitlines()[0]
+        raise StoreError(f"cannot use the database {url.set(query={})}: {cause}") from None
+
+
+def read_entries(url: sql.URL, application: str | None) -> list[Listed]:
+    """In the order of their versions. Nothing is written to the database."""
+    file = sqlite_file(url)
+    if file and not file.is_file():
+        raise StoreError(f"there is no catalog at {file}")
+    table = sql.table("entries", *map(sql.column, (*_COLUMNS, "id")))
+    with connect(url) as connection:
+        if not sql.inspect(connection).has_table("entries"):
+            raise StoreError(
+                f"{file or url} has no table `entries`; for a store of 2024, import the folders "
+                "candidates and data"
+            )
+        rows = connection.execute(table.select().order_by("version", "id")).all()
+    names = sorted({row.application_name for row in rows})
+    if application is not None and application not in names:
+        raise InputError(f"{file or url} has no application {application!r}, but {names}")
+    listed = [_listed(row, file) for row in rows if application in (None, row.application_name)]
+    owners = {item.domain: item.application for item in listed}
+    if shared := [item.domain for item in listed if owners[item.domain] != item.application]:
+        raise InputError(
+            f"{file or url} has the domain {shared[0]!r} in several of {names}; give --application"
+        )
+    return listed
+
+
+def _listed(row: Any, catalog: Path | None) -> Listed:
+    type, path = entry_type(str(row.entry_type).lower()), Path(str(row.filename))
+    # Their paths are absolute, so they go stale when a store is moved with its catalog.
+    if catalog and not path.exists() and (catalog.parent / type / path.name).exists():
+        path = catalog.parent / type / path.name
+    try:
+        notes = json.loads(row.metadata) if isinstance(row.metadata, str) else row.metadata
+        notes = {key: value for key, value in (notes or {}).items() if not key.startswith("ams_")}
+    except (ValueError, AttributeError):
+        notes = {"metadata": str(row.metadata)}
+    notes["llnl_version"] = row.version
+    return Listed(row.application_name, row.domain_name, path, type, notes)

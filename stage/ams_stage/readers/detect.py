@@ -1,0 +1,24 @@
+"""Tells the kinds of file apart by their content."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import h5py
+
+from ams_stage.readers.arrays import Piece, read_hdf5, read_numpy
+from ams_stage.readers.columns import Columns
+from ams_stage.readers.table import read_table
+
+Reader = Callable[[Path, Columns], Iterator[Piece]]
+
+
+def first_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(16)
+
+
+def read_rows(path: Path, columns: Columns) -> Iterator[Piece]:
+    """A `Reader` of HDF5, NumPy files and tables. Its errors name the file."""
+    if first_bytes(path).startswith((b"\x93NUMPY", b"PK\x03\x04")):
+        return read_numpy(path, columns)
+    return read_hdf5(path, columns) if h5py.is_hdf5(path) else read_table(path, columns)
