@@ -6,6 +6,7 @@ every field as it was.
 """
 
 import logging
+import operator
 import time
 from functools import cache, partial
 
@@ -108,6 +109,12 @@ def judge_audits(call: EvalContext) -> None:
         if len(rest):
             call.batches.append(_gather(call, rest, _RECOMPUTED))
             _callback(call, call.batches[1].fields)
+            given = call.layout.fields  # a second copy of nearly all of it is not worth keeping
+            for name, fields in zip(
+                _RECOMPUTED, (given.ins, given.inouts, given.outs), strict=True
+            ):
+                for i in range(len(fields)):
+                    call.workspace.release((name, i))
 
 
 def help_team(call: EvalContext) -> None:
@@ -144,17 +151,16 @@ def collect(call: EvalContext) -> None:
 
 def _gather(call: EvalContext, index: Values, names: tuple[str, ...]) -> Batch:
     given, place, workspace = call.layout.fields, call.layout.place, call.workspace
-
-    def packed(name: str, fields: list[Values]) -> list[Values]:
-        buffers = []
-        for i, field in enumerate(fields):
-            buffers.append(place.buffer(workspace, (name, i), len(index), field))
-            buffers[-1][...] = field[index]
-        return buffers
-
-    fields = TensorBundle(
-        packed(names[0], given.ins), packed(names[1], given.inouts), packed(names[2], given.outs)
-    )
+    fields, rows = TensorBundle([], [], []), len(index)
+    for name, sources, packed in (
+        (names[0], given.ins, fields.ins),
+        (names[1], given.inouts, fields.inouts),
+        (names[2], given.outs, fields.outs),
+    ):
+        for i, field in enumerate(sources):
+            buffer = place.buffer(workspace, (name, i), rows, field)
+            buffer[...] = field[index]
+            packed.append(buffer)
     return Batch(index, fields, place.matrix(workspace, fields.inputs) if call.collecting else None)
 
 
@@ -193,6 +199,8 @@ def _compute(call: EvalContext, fields: TensorBundle) -> None:
     call.physics_seconds += time.perf_counter() - began
     if result is not None and layout.is_stray(result, packed):
         _warn_of_result()
+    if all(map(operator.is_, fields.inouts + fields.outs, inouts + outs)):
+        return
     for kind, passed, returned in (("inouts", fields.inouts, inouts), ("outs", fields.outs, outs)):
         for i, (before, after) in enumerate(zip(passed, returned, strict=False)):
             if after is not before:

@@ -57,9 +57,14 @@ class Arguments:
                 if kind is inspect.Parameter.KEYWORD_ONLY:
                     self._keywords[name] = name
         self.arrays = [name for name, value in self._values.items() if _is_rows(value)]
-        self.scalars = [name for name, value in self._values.items() if _is_scalar(value)]
-        fields = {*self.arrays, *self.scalars}
-        self.others = {name: value for name, value in self._values.items() if name not in fields}
+        self.scalars: list[str] = []
+        self.others = {
+            name: value for name, value in self._values.items() if name not in self.arrays
+        }
+        if self.others:
+            self.scalars = [name for name, value in self.others.items() if _is_scalar(value)]
+            for name in self.scalars:
+                del self.others[name]
 
     @property
     def needs_gradients(self) -> bool:
@@ -84,7 +89,7 @@ class Arguments:
 
     def kinds(self) -> tuple[object, ...]:
         """Equal for two calls if their arrays come from the same libraries and devices."""
-        return tuple([(guise.make, guise.place) for guise in self._guises])
+        return tuple([(x.make, x.place) for x in self._guises]) if self._guises else ()
 
     def call(self, function: Callable[..., Any], fields: list[Values]) -> Any:
         """Call the function with these fields in place of its arrays."""

@@ -7,6 +7,7 @@ import inspect
 import math
 import os
 from collections.abc import Callable, Iterator, Sized
+from contextlib import suppress
 from enum import Enum
 from numbers import Number
 from typing import Any
@@ -45,8 +46,10 @@ def _frozen(value: Any, depth: int = 0) -> object:
         return os.fspath(value)
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value.shape, value.dtype.str, hashlib.sha256(value.tobytes()).hexdigest()
-    if has_dlpack(value) and hasattr(value, "tolist") and math.prod(value.shape) <= _MAX_ITEMS:
-        return str(value.dtype), repr(value.tolist())
+    if has_dlpack(value):
+        with suppress(AttributeError, RuntimeError):  # not every kind can give its values
+            if math.prod(value.shape) <= _MAX_ITEMS:
+                return str(value.dtype), repr(value.tolist())
     if depth < _MAX_DEPTH:
         if isinstance(value, list | tuple):
             return [_frozen(item, depth + 1) for item in value]

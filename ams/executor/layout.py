@@ -53,7 +53,17 @@ class LayoutTransform:
     `guises` follow it too, and are empty if the caller's arrays are all NumPy's.
     """
 
-    __slots__ = ("_names", "_row_dims", "fields", "given", "grid", "guises", "place", "rows")
+    __slots__ = (
+        "_names",
+        "_row_dims",
+        "_shapes",
+        "fields",
+        "given",
+        "grid",
+        "guises",
+        "place",
+        "rows",
+    )
 
     def __init__(
         self, given: TensorBundle, row_dims: int, names: Sequence[str] | None = None
@@ -61,6 +71,7 @@ class LayoutTransform:
         self.given, self._row_dims, self._names = given, row_dims, names
         if not (given.ins or given.inouts):
             raise InputError("there must be at least one field in ins or inouts, but none came")
+        self._shapes: list[tuple[int, ...]] = []
         self.place = HOST
         self.guises: Sequence[Guise] = ()
         arrays = given.all
@@ -102,25 +113,27 @@ class LayoutTransform:
     def _check(self, arrays: list[Values]) -> tuple[int, ...]:
         row_dims, first_written, host = self._row_dims, len(self.given.ins), self.place is HOST
         grid: tuple[int, ...] = arrays[0].shape[:row_dims]
+        shapes = self._shapes
         for index, array in enumerate(arrays):
+            shape = array.shape
             if host and array.dtype.char not in "dfbBhHiIlLqQ?":
                 problem = f"must hold float32, float64, integers or booleans, not {array.dtype}"
-            elif array.ndim < row_dims:
-                problem = f"has shape {tuple(array.shape)}, but needs at least {row_dims} row axes"
-            elif array.shape[:row_dims] != grid:
-                came, wanted = ("x".join(map(str, s)) for s in (array.shape[:row_dims], grid))
+            elif len(shape) < row_dims:
+                problem = f"has shape {tuple(shape)}, but needs at least {row_dims} row axes"
+            elif shape[:row_dims] != grid:
+                came, wanted = ("x".join(map(str, s)) for s in (shape[:row_dims], grid))
                 problem = f"has {came} rows, but {self.name(0)} has {wanted}"
             elif index >= first_written and host and not array.flags.writeable:
                 problem = "is read-only, but an output must be writeable"
             else:
+                shapes.append(shape[row_dims:])
                 continue
             raise InputError(f"{self.name(index)} {problem}")
         return grid
 
     def signature(self) -> object:
         """Equal for two calls if their schemas have the same shapes."""
-        fields = self.fields
-        return len(fields.ins), len(fields.inouts), [array.shape[1:] for array in fields.all]
+        return len(self.given.ins), len(self.given.inouts), self._shapes
 
     def schema(self, context: str) -> Schema:
         described = [

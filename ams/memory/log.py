@@ -21,17 +21,14 @@ FORMAT_VERSION = 1
 _steps = itertools.count(1)
 
 
-@lru_cache(maxsize=1)
-def _process(pid: int) -> str:
-    """Process ids recur from run to run, and the log may hold several."""
-    return f"{socket.gethostname()}:{pid}:{uuid.uuid4().hex[:6]}"
+_TOKEN = uuid.uuid4().hex[:6]  # process ids recur from run to run, and a log may hold several
 
 
 class MemoryLog:
     """Each record is one write at the file's end, so processes may share it and may be killed."""
 
     def __init__(self, path: Path, rank: int) -> None:
-        self._path, self._rank = path, rank
+        self._path, self._rank, self._host = path, rank, socket.gethostname()
         self._thread = threading.local()
         self._descriptor: int | None = None
         try:
@@ -55,7 +52,7 @@ class MemoryLog:
             **facts,
             "time": time.time(),
             "rank": self._rank,
-            "process": _process(os.getpid()),
+            "process": f"{self._host}:{os.getpid()}:{_TOKEN}",
             "format": FORMAT_VERSION,
         }
         try:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.dlpack import from_dlpack
+from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defined]
 
 from ams.errors import InputError
 from ams.memory.addresses import bytes_at
@@ -38,7 +38,9 @@ def as_bytes(memory: Any, nbytes: int, device: torch.device) -> torch.Tensor:
     """An address or an array as a uint8 tensor, with a storage object of its own."""
     with torch.inference_mode(False):  # the buffer outlives the mode of the call that made it
         if not isinstance(memory, int):
-            return from_dlpack(memory).view(-1).view(torch.uint8)[:nbytes]
+            # A tensor's own `__dlpack__` works only while its device is the current one.
+            source = to_dlpack(memory) if isinstance(memory, torch.Tensor) else memory
+            return from_dlpack(source).view(-1).view(torch.uint8)[:nbytes]
         if device.type == "cpu":
             return torch.from_numpy(bytes_at(memory, nbytes))
         if device.type != "cuda":

@@ -5,6 +5,7 @@ import itertools
 import warnings
 import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -36,8 +37,8 @@ def adopt_network(model: "torch.nn.Module | ExportedProgram") -> Network:
     """A model that the user holds. It stays where it is, and is put in evaluation mode."""
     if isinstance(model, ExportedProgram):
         return _of_program(model)
-    for module in model.modules():  # `eval()` raises on a module that comes from torch.export
-        module.training = False
+    with suppress(NotImplementedError):  # torch.export has fixed the mode
+        model.eval()
     tensors = list(itertools.chain(model.parameters(), model.buffers()))
     dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), None)
     return Network(model, dtype, tensors[0].device if tensors else None)

@@ -84,20 +84,15 @@ class OwnBackend:
         network = self._network
         xp: Any = np if isinstance(verdicts, np.ndarray) else torch
         step = min(network.most_rows, _HOST_ROWS if network.device == CPU else _DEVICE_ROWS)
+        largest = torch.finfo(network.dtype or torch.float32).max
         with self._running():
             for start in range(0, len(verdicts), step):
                 rows = slice(start, start + step)
                 fields = [field[rows] for field in inputs]
                 x = arrays.join(fields) if xp is np else join(fields, widest(verdicts.device))
-                finite = xp.isfinite(x).all(1)
-                values: Values
-                found: Values
+                finite = (xp.abs(x) < largest).all(1)
                 try:
-                    values, found = self._forward(network, torch.as_tensor(x))
-                    if xp is np:
-                        values, found = values.numpy(force=True), found.numpy(force=True)
-                    else:
-                        values, found = values.to(x.device), found.to(x.device)
+                    values, found = self._forward(network, x)
                 except Exception as error:
                     self._warn(error)
                     verdicts[rows], scores[rows] = Reason.UNCERTAIN.value, np.inf
@@ -137,27 +132,39 @@ class OwnBackend:
                     if dtype != network.dtype:
                         yield replace(network, device=device, dtype=dtype)
 
-    def _forward(self, network: Network, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Predictions as `[N, k]`, and the largest uncertainty of each row."""
-        rows = len(x)
-        if rows < network.least_rows:
-            x = torch.cat([x, x[-1:].expand(network.least_rows - rows, -1)])
-        result = network.forward(x.to(network.device, network.dtype).contiguous())
-        pair = isinstance(result, tuple | list) and len(result) == 2
-        if not (pair and all(isinstance(item, torch.Tensor) for item in result)):
+    def _forward(self, network: Network, x: Values) -> tuple[Values, Values]:
+        """Predictions as `[N, k]` and the largest uncertainty of each row, where `x` is.
+
+        For arrays NumPy does the small steps, each of which takes torch several microseconds.
+        """
+        rows, host = len(x), isinstance(x, np.ndarray)
+        fed = max(rows, network.least_rows)
+        if host:
+            dtype = np.float32 if network.dtype == torch.float32 else np.float64
+            tensor = torch.from_numpy(np.ascontiguousarray(x, dtype))
+        else:
+            tensor = x
+        if rows < fed:
+            tensor = torch.cat([tensor, tensor[-1:].expand(fed - rows, -1)])
+        if tensor.dtype != network.dtype or tensor.device != network.device:
+            tensor = tensor.to(network.device, network.dtype)
+        match result := network.forward(tensor):
+            case (torch.Tensor() as values, torch.Tensor() as doubts):
+                device = None if host else x.device
+                predicted = _matrix("prediction", values, fed, device)[:rows]
+                found = _matrix("uncertainty", doubts, fed, device)[:rows]
+            case _:
+                raise InputError(
+                    "it must return two tensors, (prediction, uncertainty), but returned "
+                    f"{type(result).__name__}"
+                )
+        if predicted.shape[1] != self._n_out:
             raise InputError(
-                "it must return two tensors, (prediction, uncertainty), but returned "
-                f"{type(result).__name__}"
+                f"it predicts {predicted.shape[1]} columns, but the outputs have {self._n_out}"
             )
-        values, doubts = (
-            _matrix(name, item, len(x))[:rows]
-            for name, item in zip(("prediction", "uncertainty"), result, strict=True)
-        )
-        if values.shape[1] != self._n_out:
-            raise InputError(
-                f"it predicts {values.shape[1]} columns, but the outputs have {self._n_out}"
-            )
-        return values, doubts[:, 0] if doubts.shape[1] == 1 else doubts.amax(1)
+        if found.shape[1] == 1:
+            return predicted, found[:, 0]
+        return predicted, found.max(1) if host else found.amax(1)
 
     def _warn(self, error: Exception) -> None:
         if not self._warned:
@@ -167,15 +174,16 @@ class OwnBackend:
             )
 
 
-def _matrix(name: str, result: torch.Tensor, rows: int) -> torch.Tensor:
-    if rows == 1 and result.numel():  # a model that squeezes its results drops this axis too
-        result = result.reshape(1, -1)
-    if result.shape[:1] != (rows,) or not result.numel():
-        raise InputError(f"its {name} has shape {tuple(result.shape)} for {rows} rows")
-    result = result if result.ndim == 2 else result.reshape(rows, -1)
-    if result.dtype in _PLAIN_FLOATS:
-        return result
-    return result.to(torch.float32 if result.is_floating_point() else widest(result.device))
+def _matrix(name: str, result: torch.Tensor, rows: int, device: torch.device | None) -> Values:
+    """A result as `[rows, k]` floats on the device, or without one as an array."""
+    if result.dtype not in _PLAIN_FLOATS:
+        result = result.to(torch.float32 if result.is_floating_point() else widest(result.device))
+    values = result.to(device) if device else result.numpy(force=True)
+    shape = tuple(values.shape)
+    # For one row, a model that squeezes its results drops that axis too.
+    if 0 in shape or (rows > 1 and shape[:1] != (rows,)):
+        raise InputError(f"its {name} has shape {shape} for {rows} rows")
+    return values.reshape(rows, -1)
 
 
 def _sample(inputs: Sequence[Values], columns: int) -> torch.Tensor:

@@ -9,6 +9,9 @@ import torch
 from ams.arrays import Values, column_spans
 from ams.domain.rows import Reason
 
+_ACCEPTED, _NOT_FINITE = Reason.ACCEPTED.value, Reason.NOT_FINITE.value
+_UNCERTAIN = Reason.UNCERTAIN.value
+
 
 def widest(device: torch.device) -> torch.dtype:
     """The most precise floats that a device has."""
@@ -23,15 +26,17 @@ def join(fields: Sequence[torch.Tensor], dtype: torch.dtype) -> torch.Tensor:
 
 def deal(xp: Any, values: Values, outputs: Sequence[Values]) -> Values:
     """Write columns to their fields, and say which rows are finite there. `xp` is their module."""
-    finite = True
+    finite = None
     for field, span in column_spans(outputs):
         field[...] = values[:, span].reshape(field.shape)
         held = xp.isfinite(field)
-        finite = finite & (held if held.ndim == 1 else held.reshape(len(held), -1).all(1))
+        if held.ndim > 1:
+            held = held.reshape(len(held), span.stop - span.start).all(1)
+        finite = held if finite is None else finite & held
     return finite
 
 
 def judge(xp: Any, finite: Values, scores: Values, threshold: float) -> Values:
     """The verdict on each row that is not novel."""
-    gated = xp.where(scores < float(threshold), Reason.ACCEPTED.value, Reason.UNCERTAIN.value)
-    return xp.where(finite & xp.isfinite(scores), gated, Reason.NOT_FINITE.value)
+    gated = xp.where(scores < float(threshold), _ACCEPTED, _UNCERTAIN)
+    return xp.where(finite & xp.isfinite(scores), gated, _NOT_FINITE)

@@ -116,6 +116,12 @@ def test_what_is_not_finite_is_never_accepted(bad):
     np.testing.assert_array_equal(answer(own(Function(forward), 1e300), x), [100, 1, 2, bad])
 
 
+def test_an_input_too_large_for_the_models_dtype_is_a_miss():
+    model = Function(lambda x: (x[:, 0].tanh(), x[:, 1]))
+    model.register_buffer("single", torch.ones(1))
+    assert answer(own(model), np.array([[1e30, 0], [1e300, 0]])).tolist() == [1, 1e300]
+
+
 def test_the_threshold_is_strict_in_the_models_precision():
     x = np.array([[0.1, 0], [0.0999, 0]])
     assert (answer(own(Marked(), np.float64(0.1)), x) > 50).tolist() == [False, True]
