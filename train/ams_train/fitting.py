@@ -1,5 +1,8 @@
 """Fits the surrogate, with its loss measured in tolerances."""
 
+import logging
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +14,10 @@ from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 from ams.inference.reference import features, forward
 from ams.model.network import Layer, Model
-from ams_train.soap import descend, random_layers
+from ams_train.soap import State, descend, random_layers
 from ams_train.transforms import Transforms, choose_transforms, sensitivity
+
+log = logging.getLogger("ams.train")
 
 _DEPTH = 3
 _WIDTHS = (32, 48, 64, 96, 128)
@@ -27,6 +32,19 @@ class Fit:
     transforms: Transforms
     layers: list[Layer]
     underfit: bool  # even after a second round, so a wider network may help
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a fit has come. One from a parent is `warm`, and is only `refining`."""
+
+    transforms: Transforms
+    widths: list[int]
+    effort: float
+    warm: bool
+    refining: bool
+    state: State
+    held_from: int = 0  # the rows that it has not trained on, as in `Split`
 
 
 class _RobustLoss:
@@ -56,17 +74,26 @@ def fit(
     parent: Model | None,
     effort: float,
     random: np.random.Generator,
+    resumed: Progress | None = None,
+    keep: Callable[[Progress], None] | None = None,
 ) -> Fit:
-    """Train on finite rows, newest first. Go on from `parent` if its transforms still suit them."""
-    transforms = Transforms(parent.inputs, parent.outputs) if parent else None
-    width = _next_width(schema, parent, len(rows))
-    layers = random_layers([schema.n_inputs, *[width] * _DEPTH, schema.n_outputs], random)
-    warm = False
-    if parent and transforms and transforms.suit(rows):
+    """Train on finite rows, newest first.
+
+    Go on from `resumed`, which `keep` was shown in a fit that was killed, or else from `parent`,
+    if the transforms still suit the rows.
+    """
+    if resumed and not resumed.transforms.suit(rows):
+        resumed = None
+    widths = resumed.widths if resumed else _widths(schema, _next_width(schema, parent, len(rows)))
+    layers = random_layers(widths, random)
+    if resumed:
+        transforms, effort, warm = resumed.transforms, resumed.effort, resumed.warm
+        log.info("resuming a fit from step %d of its checkpoint", resumed.state.step)
+    elif parent and (transforms := Transforms(parent.inputs, parent.outputs)).suit(rows):
         warm = True
         layers = [_embed(old, new) for old, new in zip(parent.layers, layers, strict=True)]
     else:
-        transforms = choose_transforms(rows, schema, tolerance)
+        transforms, warm = choose_transforms(rows, schema, tolerance), False
 
     weights = sensitivity(transforms.outputs, rows.outputs, tolerance)
     table = np.column_stack(
@@ -77,13 +104,34 @@ def fit(
         ]
     ).astype(np.float32)
     table = table[np.isfinite(table).all(axis=1)]
-    effort = min(effort, max(1, _MAX_WORK / width**2))
+    effort = min(effort, max(1, _MAX_WORK / widths[1] ** 2))
     loss, odds = _RobustLoss(schema.n_outputs), _odds(len(table))
-    if not warm:
-        layers = descend(layers, table, loss, round(_COLD_STEPS * effort), _COLD_RATE, random, odds)
-    if warm or _underfits(layers, table):
-        layers = descend(layers, table, loss, round(_WARM_STEPS * effort), _WARM_RATE, random, odds)
+
+    def run(start: list[Layer], *, refining: bool) -> list[Layer]:
+        def show(state: State) -> None:
+            if keep:
+                keep(Progress(transforms, widths, effort, warm, refining, state))
+
+        steps, rate = (_WARM_STEPS, _WARM_RATE) if refining else (_COLD_STEPS, _COLD_RATE)
+        state = resumed.state if resumed and resumed.refining == refining else None
+        steps = round(steps * effort)
+        return descend(start, table, loss, steps, rate, random, odds, resumed=state, keep=show)
+
+    past_cold = warm or bool(resumed and resumed.refining)
+    if not past_cold:
+        layers = run(layers, refining=False)
+    if past_cold or _underfits(layers, table):
+        layers = run(layers, refining=True)
     return Fit(transforms, layers, warm and _underfits(layers, table))
+
+
+def widest_next(schema: Schema, parent: Model | None) -> list[int]:
+    """The widths of the largest network that the round after `parent` may train."""
+    return _widths(schema, _next_width(schema, parent, sys.maxsize))
+
+
+def _widths(schema: Schema, width: int) -> list[int]:
+    return [schema.n_inputs, *[width] * _DEPTH, schema.n_outputs]
 
 
 def _underfits(layers: list[Layer], table: Array) -> bool:
