@@ -1,0 +1,85 @@
+"""The file from which a training job that was killed goes on."""
+
+import json
+import logging
+import time
+import zlib
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from ams.arrays import Array
+from ams.domain.schema import Schema
+from ams.domain.tolerance import Tolerance
+from ams.files import write_whole
+from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Model
+from ams_train.fitting import Progress
+from ams_train.soap import State
+from ams_train.transforms import Transforms
+
+log = logging.getLogger("ams.train")
+
+FORMAT_VERSION = 1
+INTERVAL_SECONDS = 0.5
+
+_FACTS = ("widths", "effort", "warm", "refining", "held_from")
+
+
+class Checkpoint:
+    """The progress of the round that goes on from `parent`. That of another round is ignored."""
+
+    def __init__(
+        self, path: Path, schema: Schema, tolerance: Tolerance, parent: Model | None
+    ) -> None:
+        self._path, self._due = path, time.monotonic() + INTERVAL_SECONDS
+        start = b"".join(layer.weight.tobytes() for layer in parent.layers) if parent else b""
+        self._round = f"{FORMAT_VERSION}:{zlib.crc32(ascii((schema, tolerance)).encode() + start)}"
+
+    def keep(self, progress: Progress) -> None:
+        """Write the file, if the last one is old enough. Training does not stop for a failure."""
+        if time.monotonic() < self._due:
+            return
+        facts = {name: getattr(progress, name) for name in _FACTS}
+        facts |= {"step": progress.state.step, "round": self._round}
+        tensors = progress.state.buffers | {
+            "inputs": progress.transforms.inputs.view(np.uint8),
+            "outputs": progress.transforms.outputs.view(np.uint8),
+            "facts": np.frombuffer(json.dumps(facts).encode(), np.uint8),
+        }
+        tensors["checksum"] = _checksum(tensors)
+        try:
+            write_whole(self._path, safetensors.numpy.save(tensors), durable=False)
+        except OSError as error:
+            log.warning("cannot write the checkpoint %s: %s", self._path, error.strerror)
+        self._due = time.monotonic() + INTERVAL_SECONDS
+
+    def load(self) -> Progress | None:
+        try:
+            tensors = safetensors.numpy.load(self._path.read_bytes())
+            if tensors.pop("checksum") != _checksum(tensors):
+                raise ValueError("its checksum does not match")
+            facts = json.loads(tensors.pop("facts").tobytes())
+        except FileNotFoundError:
+            return None
+        except (safetensors.SafetensorError, KeyError, OSError, ValueError) as error:
+            log.warning("the round starts afresh, since %s is damaged: %s", self._path, error)
+            return None
+        if facts["round"] != self._round:
+            return None
+        inputs, outputs = tensors.pop("inputs"), tensors.pop("outputs")
+        transforms = Transforms(inputs.view(INPUT_COLUMN), outputs.view(OUTPUT_COLUMN))
+        state = State(facts["step"], tensors)
+        return Progress(transforms, state=state, **{name: facts[name] for name in _FACTS})
+
+    def discard(self) -> None:
+        """The round is over."""
+        self._path.unlink(missing_ok=True)
+
+
+def _checksum(tensors: dict[str, Array]) -> Array:
+    crc = 0
+    for name in sorted(tensors):
+        crc = zlib.crc32(name.encode() + tensors[name].tobytes(), crc)
+    return np.array([crc], np.int64)
