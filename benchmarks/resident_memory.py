@@ -89,6 +89,8 @@ def measure(fields: str, calls: int, swaps: int) -> float:
                 frame.unlink()
         ours.send(0)
         process.join()
+    if process.exitcode:
+        sys.exit(f"the rank ended with code {process.exitcode}")
     tenths = [float(np.median(part)) for part in np.array_split(resident, 10)]
     print(f"{fields}: MiB in each tenth of the run:", *(f"{mib:.1f}" for mib in tenths))
     if fields != "plain":

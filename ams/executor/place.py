@@ -23,7 +23,7 @@ class Place(Protocol):
     """
 
     def backend(self, offer: Offer) -> Backend:
-        """What runs a native model here."""
+        """Make a native model ready to run here."""
 
     def predict(
         self,

@@ -48,9 +48,16 @@ class Serving:
     offer: Offer | OwnModel
     threshold: float
     audits: Audits | None
+    # Not with the offer, which the link's thread may be the last to hold: freeing a tensor
+    # there while Python exits aborts the process.
+    _backends: dict[Place, Backend] = field(default_factory=dict)
 
     def backend_at(self, place: Place) -> Backend:
-        return place.backend(self.offer) if isinstance(self.offer, Offer) else self.offer.backend
+        if isinstance(self.offer, OwnModel):
+            return self.offer.backend
+        if place not in self._backends:
+            self._backends[place] = place.backend(self.offer)
+        return self._backends[place]
 
     def withdraw(self, audits: int, violations: int) -> None:
         """Stop every executor of the process from using this model."""

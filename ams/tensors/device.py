@@ -1,7 +1,6 @@
 """A device as the `Place` of a call: its rows stay there, apart from those that are collected."""
 
 import math
-import weakref
 from collections.abc import Sequence
 from functools import cache
 
@@ -31,15 +30,12 @@ class Device:
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._wide = device, widest(device)
-        self._twins: weakref.WeakKeyDictionary[Offer, Backend] = weakref.WeakKeyDictionary()
 
     def __str__(self) -> str:
         return f"the device {self._device}"
 
     def backend(self, offer: Offer) -> Backend:
-        if offer not in self._twins:
-            self._twins[offer] = TwinBackend(offer.model, self._device)
-        return self._twins[offer]
+        return TwinBackend(offer.model, self._device)
 
     def predict(
         self,

@@ -2,6 +2,7 @@
 
 import json
 import re
+import weakref
 from collections import namedtuple
 from pathlib import Path
 
@@ -12,9 +13,10 @@ from torch.overrides import TorchFunctionMode
 
 import ams
 from ams.domain.rows import Reason
+from ams.tensors.twin import TwinBackend
 from devices import anywhere, device  # noqa: F401
 from servers import mpiexec
-from support import linear_model, run, save, script, stored_rows
+from support import linear_model, publish, run, save, script, stored_rows
 
 # ruff: noqa: F811
 
@@ -168,6 +170,22 @@ def test_only_collected_rows_cross_to_the_host_and_through_pinned_memory(
     assert {record["resource"] for record in handed} == {"device", "pinned"}
     crossed = sum(record["bytes"] for record in handed if record["resource"] == "pinned")
     assert crossed == len(rows) * (8 + 8 + 1 + 1)  # with the reason, and whether it was drawn
+
+
+def test_a_models_tensors_go_with_the_executor_and_not_with_the_background_thread(
+    device, archive, monkeypatch
+):
+    twins, predict = weakref.WeakSet(), TwinBackend.predict
+    monkeypatch.setattr(TwinBackend, "predict", lambda *a: twins.add(a[0]) or predict(*a))
+    publish(archive, linear_model([[2]]))
+    with ams.Executor("d", rtol=1e-3):  # keeps the model on offer
+        executor = ams.Executor("d", rtol=1e-3)
+        for _ in range(2):
+            executor.execute(double, [uniform(device, 9)], outs=[uniform(device, 9)])
+        assert len(twins) == 1
+        executor.close()
+        del executor
+        assert not twins
 
 
 def test_rows_are_collected_without_a_model(anywhere, store):
