@@ -6,6 +6,14 @@ import sys
 import threading
 from collections.abc import Callable
 
+_may_catch = True
+
+
+def leave_signals_alone() -> None:
+    """Catch nothing: in an embedded interpreter, a handler in Python might never get to run."""
+    global _may_catch
+    _may_catch = False
+
 
 def deliver_at_exit(deliver: Callable[[], None], *, supervised: bool) -> None:
     """Have `deliver` run when a multiprocessing worker ends, and before SIGTERM ends a process.
@@ -29,5 +37,6 @@ def deliver_at_exit(deliver: Callable[[], None], *, supervised: bool) -> None:
         processes.util.Finalize(None, last_words, exitpriority=0)
         pooled = processes.current_process().daemon
     in_main = threading.current_thread() is threading.main_thread()
-    if (supervised or pooled) and in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+    wanted = _may_catch and (supervised or pooled)
+    if wanted and in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, terminated)

@@ -1,0 +1,109 @@
+/* Finds the interpreter that installed the package, from where the package lies.
+ *
+ * A wheel is built by another interpreter than the one that installs it, so only an editable
+ * install can have the path compiled in.
+ */
+#define _GNU_SOURCE
+#include <limits.h>
+#include <patchlevel.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "library.h"
+
+#define TEXT(x) #x
+#define VERSION(major, minor) TEXT(major) "." TEXT(minor)
+#define PYTHON "python" VERSION(PY_MAJOR_VERSION, PY_MINOR_VERSION)
+
+/* Writes a path, and says whether there is such a file. */
+__attribute__((format(printf, 2, 3))) static int exists(char *path, const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    int length = vsnprintf(path, PATH_MAX, format, values);
+    va_end(values);
+    return length < PATH_MAX && !access(path, F_OK);
+}
+
+/* Cuts the last names off a path. */
+static char *climb(char *path, int levels)
+{
+    for (char *slash; levels-- && (slash = strrchr(path, '/'));) *slash = 0;
+    return path;
+}
+
+/* The rest of the first line of a file that begins with `start`. */
+static int read_line(const char *path, const char *start, char *rest)
+{
+    FILE *file = fopen(path, "re");
+    char line[PATH_MAX];
+    int found = 0;
+    while (file && !found && fgets(line, sizeof line, file))
+        found = !strncmp(line, start, strlen(start));
+    if (file) fclose(file);
+    if (found) {
+        line[strcspn(line, "\r\n")] = 0;
+        strcpy(rest, line + strlen(start));
+    }
+    return found;
+}
+
+/* The interpreter of the `ams` command. Installers name a path with a space on a second line. */
+static int from_command(const char *prefix, char *python)
+{
+    char script[PATH_MAX], line[PATH_MAX];
+    if (!exists(script, "%s/bin/ams", prefix)) return 0;
+    if (!read_line(script, "'''exec' ", line) && !read_line(script, "#!", line)) return 0;
+    int quoted = line[0] == '"' || line[0] == '\'';
+    char end[] = {quoted ? line[0] : ' ', 0};
+    return exists(python, "%.*s", (int)strcspn(line + quoted, end), line + quoted);
+}
+
+int find_python(const char *site, char *python)
+{
+    const char *chosen = getenv("AMS_PYTHON");
+    if (chosen && *chosen) {
+        if (exists(python, "%s", chosen)) return AMS_SUCCESS;
+        return fail(AMS_ERROR_PYTHON, "AMS_PYTHON is %s, but there is no such file", chosen);
+    }
+#ifdef AMS_EDITABLE_PYTHON
+    /* Some installers build in an environment that they then delete. */
+    if (exists(python, "%s", AMS_EDITABLE_PYTHON) || exists(python, "%s/.venv/bin/python", site))
+        return AMS_SUCCESS;
+#endif
+    char prefix[PATH_MAX], marker[PATH_MAX];
+    climb(strcpy(prefix, site), 3); /* from PREFIX/lib/python3.x/site-packages */
+    int virtual = exists(marker, "%s/pyvenv.cfg", prefix);
+    if ((virtual && exists(python, "%s/bin/python", prefix)) || from_command(site, python) ||
+        from_command(prefix, python) || exists(python, "%s/bin/" PYTHON, prefix))
+        return AMS_SUCCESS;
+    return fail(AMS_ERROR_PYTHON,
+                "cannot find the " PYTHON " that installed AMS in %s; link to libams.so where it "
+                "was installed, or set AMS_PYTHON to the interpreter's path",
+                site);
+}
+
+/* `prefix` is above the folder of a real interpreter. The last place is Debian's. */
+static int in_prefix(const char *prefix, char *libpython)
+{
+    const char *folders[] = {"lib", "lib64", "lib/" AMS_MULTIARCH};
+    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++)
+        if (exists(libpython, "%s/%s/" AMS_LIBPYTHON, prefix, folders[i])) return 1;
+    return 0;
+}
+
+int find_libpython(const char *python, char *libpython)
+{
+    char path[PATH_MAX], config[PATH_MAX];
+    if (realpath(python, path) && in_prefix(climb(path, 2), libpython)) return AMS_SUCCESS;
+    /* A virtual environment may hold a copy of its interpreter, and not a link. */
+    if (exists(config, "%s/pyvenv.cfg", climb(strcpy(path, python), 2)) &&
+        read_line(config, "home = ", path) && in_prefix(climb(path, 1), libpython))
+        return AMS_SUCCESS;
+    return fail(AMS_ERROR_PYTHON,
+                "%s has no shared library " AMS_LIBPYTHON " to embed; `ams config` says how to "
+                "get one",
+                python);
+}

@@ -1,0 +1,34 @@
+"""`ams config`."""
+
+from typing import Annotated
+
+import typer
+
+from ams.compiled import install
+
+
+def config(
+    cflags: Annotated[bool, typer.Option("--cflags", help="Flags for the compiler.")] = False,
+    libs: Annotated[bool, typer.Option("--libs", help="Flags for the linker.")] = False,
+    fortran_source: Annotated[
+        bool, typer.Option("--fortran-source", help="The path of the Fortran module's source.")
+    ] = False,
+    cmake_dir: Annotated[
+        bool, typer.Option("--cmake-dir", help="The folder to give CMake as AMS_DIR.")
+    ] = False,
+) -> None:
+    """Print what builds a C, C++ or Fortran program; with no option, --cflags and --libs.
+
+    Example: cc sim.c $(ams config --cflags --libs)
+    """
+    install.check_usable()
+    if not (cflags or libs or fortran_source or cmake_dir):
+        cflags = libs = True
+    words = [
+        *(install.compile_flags() if cflags else []),
+        *([str(install.FORTRAN_SOURCE)] if fortran_source else []),
+        *(install.link_flags() if libs else []),
+        *([str(install.CMAKE_DIR)] if cmake_dir else []),
+    ]
+    lone_path = len(words) == 1 and not cflags  # for "$(...)", which needs no escapes
+    print(words[0] if lone_path else " ".join(map(install.for_shell, words)))
