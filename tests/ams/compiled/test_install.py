@@ -1,0 +1,105 @@
+"""From a source archive to a wheel to a new environment, and the flags that build against it."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from ams.compiled import install
+from ams.errors import AMSError
+from compilers import need
+from support import ROOT, ams_command, run
+
+EXAMPLES = ROOT / "examples/compiled"
+PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+OFFLINE = ["--no-deps", "--no-index", "--no-cache-dir"]
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    built = shutil.ignore_patterns("lib", "*.so", "__pycache__")
+    for name in ("ams", "stage", "train", "orchestrator", "deploy"):
+        shutil.copytree(ROOT / name, folder / "tree" / name, ignore=built)
+    for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, folder / "tree")
+    sdist = "from setuptools.build_meta import build_sdist; build_sdist('..')"
+    run([sys.executable, "-c", sdist], cwd=folder / "tree")
+    shutil.rmtree(folder / "tree")
+    run([*PIP, "wheel", *OFFLINE, "--no-build-isolation", *folder.glob("*.tar.gz")], cwd=folder)
+    return next(folder.glob("*.whl"))
+
+
+def environment_with(wheel, name, *options):
+    """It borrows the dependencies from this one, and names its interpreter at every start."""
+    prefix = Path(name).absolute()
+    run([sys.executable, "-m", "venv", "--without-pip", *options, prefix])
+    run([*PIP, "--python", prefix / "bin/python", "install", *OFFLINE, "--no-compile", wheel])
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": prefix}))
+    lines = [*site.getsitepackages(), "import os, sys; os.write(2, os.fsencode(sys.prefix))"]
+    (packages / "borrowed.pth").write_text("\n".join(lines))
+    return prefix
+
+
+def shell(prefix, line):
+    path = f"{prefix / 'bin'}:{os.environ['PATH']}"
+    return run(["bash", "-ec", line], env={"PATH": path, "EXAMPLES": EXAMPLES})
+
+
+def runs_in(prefix, program):
+    done = run([program, 1], env={})
+    assert "answered 0 of 500 rows" in done.stdout
+    assert set(done.stderr.replace(str(prefix), "|")) == {"|"}
+
+
+def test_a_wheel_in_an_environment_of_its_own(wheel):
+    need("gfortran")
+    prefix = environment_with(wheel, "élan,2", "--copies")
+    shell(
+        prefix,
+        """
+        echo '#include <ams.h>
+            int main(void) { return AMSInit() || AMSFinalize(); }' > x.c
+        cc x.c $(ams config --cflags --libs)
+        cp "$(ams config --fortran-source)" .
+        gfortran ams.f90 "$EXAMPLES/emission.f90" -o emission $(ams config --libs)
+        """,
+    )
+    assert str(prefix) in run(["./a.out"], env={}).stderr
+    runs_in(prefix, "./emission")
+    run([prefix / "bin/python", "-c", "import ams.inference._kernel"])
+
+    absent = subprocess.run(["./emission"], env={"AMS_PYTHON": "/nowhere"}, capture_output=True)
+    assert absent.returncode == 1 and b"AMS_PYTHON is /nowhere" in absent.stdout
+
+
+def test_a_path_with_a_space_and_a_target_folder(wheel):
+    prefix = environment_with(wheel, "my env")
+    shell(prefix, 'eval cc "$EXAMPLES/eos.c" -o eos "$(ams config)" -lm')
+    runs_in(prefix, "./eos")
+
+    target = Path("elsewhere").absolute()
+    run([*PIP, "--python", prefix / "bin/python", "install", *OFFLINE, "--target", target, wheel])
+    shutil.rmtree(next(prefix.glob("lib/*/site-packages/ams")))
+    shell(prefix, f"PYTHONPATH={target} {target}/bin/ams config > flags")
+    shell(prefix, 'cc "$EXAMPLES/eos.c" -o eos $(cat flags) -lm')
+    runs_in(prefix, "./eos")
+
+
+def test_ams_config_prints_each_part():
+    flags = ams_command("config", "--libs", "--fortran-source", "--cflags").stdout.split()
+    assert flags[0].startswith("-I") and flags[1].endswith("ams.f90") and flags[-1] == "-lams"
+
+
+def test_ams_config_explains_what_is_missing(monkeypatch, tmp_path):
+    monkeypatch.setattr(install, "_LIB", tmp_path)
+    with pytest.raises(AMSError, match=r"was not built.*a C compiler"):
+        install.check_usable()
+    monkeypatch.setattr(sys, "base_prefix", str(tmp_path))
+    with pytest.raises(AMSError, match=r"has no shared library.*--enable-shared"):
+        install.check_usable()
