@@ -30,6 +30,7 @@ def read(text, inputs=("rho,T",), outputs=("p",), decimal="", encoding="utf-8"):
         "\ufeff" + CLEAN.rstrip(),
         "CO2, run 7: 2024\n\n" + CLEAN,
         "Samples,2,\nBounds,1,1000\n" + CLEAN,
+        CLEAN.replace(",", ";").replace("2.25", "2,25"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         "# made by eos.f90, 2, 3\n# " + CLEAN + "# end\n",
         CLEAN.replace("p\n", "p\nkg/m3,K,Pa\n---,---,---\n"),
@@ -67,6 +68,8 @@ def test_a_mark_that_could_be_either_is_asked_for():
     with pytest.raises(ams.AMSError, match=r"line 2, column 'rho'.*give --decimal"):
         read(text)
     assert [read(text, decimal=mark)[0][0] for mark in ",."] == [1.25, 1250]
+    with pytest.raises(ams.AMSError, match=r"line 2, column 'rho': '1,25' does not have '\.'"):
+        read(text.replace("250", "25"), decimal=".")
     assert read(text + "0,5\t3\t4\n")[0][0] == read(text.replace("\t", ";"))[0][0] == 1.25
 
 
@@ -81,7 +84,6 @@ def test_a_mark_that_could_be_either_is_asked_for():
         (CLEAN + "3,4", "line 4 has 2 cells, but the table has 3 columns"),
         (CLEAN.replace(".", ","), "line 2 has 5 cells.*need quotes"),
         (CLEAN + "Total,1300,0\n", "line 4 is a sum"),
-        ("rho;T;p\n1.5;2;3\n1,5;2;3\n", "line 3, column 'rho': '1,5' does not have the decimal p"),
         ("rho;T;p\n1,5;2;3\n1.500;2;3\n", "line 3.*may mark decimals or thousands"),
         (CLEAN.replace("T", "temp"), "no column 'T', but holds rho, temp, p"),
         ("rho,T,T,p\n1,2,3,4\n", "columns 2 and 3 are all named 'T'"),

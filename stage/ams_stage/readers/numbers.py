@@ -39,7 +39,7 @@ def is_number(cell: str) -> bool:
 
 
 class Numbers:
-    """Converts cells. A file has one decimal mark, which the user states or its cells show."""
+    """Converts cells. Where one could mean either, the decimal mark is the stated or usual one."""
 
     def __init__(self, sample: Iterable[str], delimiter: str, stated: str) -> None:
         self._stated = bool(stated)
@@ -65,11 +65,10 @@ class Numbers:
         marks = [mark for mark in _OTHER if mark in cell]
         if marks and not self._mark:
             self._mark = _shown_mark(cell) or ("." if "." in marks else self._usual)
-        mark = self._mark or "."
+        mark = (not self._stated and _shown_mark(cell)) or self._mark or "."
         spelled = _spelled(cell, mark)
         if not spelled:
-            name = "comma" if mark == "," else "point"
-            raise ValueError(f"{cell!r} does not have the decimal {name} of the other numbers")
+            raise ValueError(f"{cell!r} does not have {mark!r} as its decimal mark")
         if marks == [_OTHER[mark]] and not (self._stated or _shown_mark(cell)):
             raise ValueError(
                 f"the {marks[0]!r} in {cell!r} may mark decimals or thousands; "
