@@ -1,10 +1,15 @@
 """Frames, files and models in the layouts of LLNL AMS, and its own samples where they are."""
 
+import io
 import json
 import os
+import pkgutil
 import struct
+import sys
 import warnings
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import h5py
 import numpy as np
@@ -114,3 +119,37 @@ def assert_stored(store, domain, inputs, outputs, entry="candidates"):
 def allows_transient_queues():
     """The tests' broker refuses them from version 4 on, as the newest does."""
     return any(need_rabbitmq().resolve().parents[1].glob("**/rabbit-3.*"))
+
+
+def their_command(name, *words):
+    """The command line of an installed command, whether or not it is installed."""
+    module, function = _COMMANDS[name].split(":")
+    start = f"from ams_deploy.compat.{module} import {function}; {function}()"
+    return [sys.executable, "-c", start, *map(str, words)]
+
+
+def call_theirs(name, *words, code=0):
+    """Run one in this process. Gives its standard output, or else all that it says."""
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        redirect_stdout(out),
+        redirect_stderr(err),
+        mock.patch("sys.argv", [name, *map(str, words)]),
+        mock.patch("signal.signal"),
+        pytest.raises(SystemExit) as ended,
+    ):
+        pkgutil.resolve_name(f"ams_deploy.compat.{_COMMANDS[name]}")()
+    status = ended.value.code or 0
+    said = f"{out.getvalue()}{err.getvalue()}{status}"
+    assert (1 if isinstance(status, str) else status) == code, said
+    return said if code else out.getvalue()
+
+
+_COMMANDS = {
+    "AMSBroker": "small_commands:broker",
+    "AMSDBStage": "stage_command:main",
+    "AMSDeploy": "deploy_command:main",
+    "AMSOrchestrator": "orchestrator_command:main",
+    "AMSStore": "store_command:main",
+    "AMSTrain": "small_commands:train",
+}

@@ -63,7 +63,7 @@ class UserAction:
             raise InputError(f"{type(instance).__name__} needs a method data_cb(inputs, outputs)")
         self._wants_domain = "domain" in inspect.signature(self._instance.data_cb).parameters
 
-    def apply(self, domain: str, rows: Rows) -> Rows:
+    def apply(self, domain: str, rows: Rows, *, any_columns: bool = False) -> Rows:
         """Raises whatever the user's code does, or `InputError` if its result is unusable."""
         named = {"domain": domain} if self._wants_domain else {}
         result = self._instance.data_cb(rows.inputs.copy(), rows.outputs.copy(), **named)
@@ -72,7 +72,10 @@ class UserAction:
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise InputError("data_cb must return (inputs, outputs), or one boolean for each row")
         inputs, outputs = (join([np.asarray(array)]) for array in result)
-        wanted = [(len(inputs), array.shape[1]) for array in (rows.inputs, rows.outputs)]
+        if not (len(inputs) or len(outputs)):
+            return rows[:0]
+        like = (inputs, outputs) if any_columns else (rows.inputs, rows.outputs)
+        wanted = [(len(inputs), array.shape[1]) for array in like]
         if [inputs.shape, outputs.shape] != wanted:
             raise InputError(
                 f"data_cb returned the shapes {inputs.shape} and {outputs.shape}, but must keep "

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ams.domain.rows import Rows
+from ams.domain.schema import Schema
 from ams.errors import FormatError
 from ams.store.archive import Archive
 from ams.store.catalog import EntryType
@@ -80,7 +81,7 @@ class Writer:
             for message in messages:
                 if isinstance(message, Report):
                     reports.append(message)
-                else:
+                elif message:
                     groups[message.origin][message.id] = message.rows
 
         for origin, group in groups.items():
@@ -101,21 +102,33 @@ class Writer:
             self._conflicts[origin] = self._archive.register(origin)
         return self._conflicts[origin]
 
-    def _admit(self, message: Message) -> Message:
-        """The message as it is to be stored, or `FormatError`."""
+    def _admit(self, message: Message) -> Message | None:
+        """What is to be stored of a message, if anything. Raises `FormatError`."""
         if self._domain:
             message = replace(message, origin=replace(message.origin, domain=self._domain))
-        domain, conflict = message.origin.domain, self._conflict(message.origin)
-        if isinstance(message, Report):
+        if isinstance(message, RowsMessage) and len(message.rows):
+            message = self._act(message)
+            if not len(message.rows):
+                return None
+        conflict = self._conflict(message.origin)
+        if conflict and isinstance(message, RowsMessage):
+            raise FormatError(f"{message.origin.domain}: {conflict}")
+        return message
+
+    def _act(self, message: RowsMessage) -> RowsMessage:
+        if not self._action:
             return message
-        if conflict:
-            raise FormatError(f"{domain}: {conflict}")
-        if not (self._action and len(message.rows)):
-            return message
+        origin = message.origin
+        # Bare columns come from no executor of ours, so none waits for a model that fits them.
+        bare = origin.schema.flat and not origin.tolerance
         try:
-            return replace(message, rows=self._action.apply(domain, message.rows))
+            rows = self._action.apply(origin.domain, message.rows, any_columns=bare)
+            if bare:
+                schema = Schema.of_columns(rows.inputs.shape[1], rows.outputs.shape[1])
+                origin = replace(origin, schema=schema)
         except Exception as error:
-            raise FormatError(f"{domain}: the user action failed: {error!r}") from None
+            raise FormatError(f"{origin.domain}: the user action failed: {error!r}") from None
+        return replace(message, origin=origin, rows=rows)
 
     def _tell_of_models(self) -> None:
         if not self._action:

@@ -62,6 +62,8 @@ def sqlite_file(url: sql.URL) -> Path | None:
 @contextmanager
 def connect(url: sql.URL) -> Iterator[sql.Connection]:
     """One transaction. What goes wrong becomes one line, without the password."""
+    if url.drivername == "postgresql":
+        url = url.set(drivername="postgresql+psycopg")  # the driver that the extra installs
     try:
         with sql.create_engine(url, poolclass=sql.NullPool).begin() as connection:
             yield connection

@@ -1,0 +1,60 @@
+"""What the commands of LLNL AMS share. They use argparse, as their users' own options do."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+from ams.errors import AMSError, InputError
+from ams.logs import configure_logging
+
+Main = Callable[[list[str]], int | None]
+
+
+def program(main: Main) -> Callable[[], None]:
+    """An installed command, on which an expected failure is one line and the code 1."""
+
+    @wraps(main)
+    def run() -> None:
+        configure_logging()
+        try:
+            sys.exit(main(sys.argv[1:]))
+        except (AMSError, OSError) as error:
+            sys.exit(f"ams: {error}")
+
+    return run
+
+
+def note(text: str) -> None:
+    print(f"ams: {text}", file=sys.stderr)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, allow_abbrev=False)
+
+    def gone(self, *flags: str, instead: str, value: bool = True, fatal: bool = False) -> None:
+        """A flag that has no meaning here. Unless it is `fatal`, the command goes on."""
+
+        class Gone(argparse.Action):
+            def __call__(self, _: Any, __: Any, ___: Any, flag: str | None = None) -> None:
+                if fatal:
+                    raise InputError(f"{flag} has no meaning here; {instead}")
+                note(f"{flag} is ignored; {instead}")
+
+        self.add_argument(*flags, action=Gone, nargs=None if value else 0, help=argparse.SUPPRESS)
+
+
+def uses_any(words: Sequence[str], flags: Sequence[str]) -> bool:
+    return any(word.partition("=")[0] in flags for word in words)
+
+
+def run_ours(name: str, command: str, words: list[str]) -> None:
+    """Run a command of `ams` under another name."""
+    import typer
+
+    from ams_deploy.cli import app
+
+    group: Any = typer.main.get_command(app)
+    group.commands[command](words, prog_name=name)

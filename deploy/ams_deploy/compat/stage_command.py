@@ -1,0 +1,138 @@
+"""`AMSDBStage`."""
+
+import signal
+import threading
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from ams.domain.rows import Reason, Rows, whole_call
+from ams.errors import FormatError, InputError
+from ams.rabbit.address import Address
+from ams.rabbit.compat.config import namespace_of
+from ams.rabbit.compat.control import on_terminate
+from ams.store.archive import Archive
+from ams_deploy.commands.options import set_by
+from ams_deploy.compat.action import Listening, TheirAction
+from ams_deploy.compat.export import read_broker
+from ams_deploy.compat.flags import Parser, note, program
+from ams_deploy.compat.stores import open_store
+from ams_deploy.importing import Import
+from ams_deploy.staging import Tap, run_stager
+from ams_stage.action import ActionSource, UserAction
+from ams_stage.compat.files import read_any
+from ams_stage.compat.frames import decode_any
+from ams_stage.files import Importer
+from ams_stage.policies import POLICIES
+from ams_stage.readers.arrays import Piece
+from ams_stage.readers.columns import Columns
+from ams_stage.writer import Handling
+
+_NO_DOMAIN = "unknown-domain"
+
+
+def _general() -> Parser:
+    parser = Parser(add_help=False)
+    parser.add_argument("-l", "--load", type=Path, help="the Python file of a user action")
+    parser.add_argument("--class", dest="name", help="its class, which may add options")
+    parser.add_argument("-p", "--policy", choices=list(POLICIES), default="process")
+    parser.add_argument("-m", "--mechanism", choices=["fs", "network"], default="fs")
+    return parser
+
+
+def _pipeline() -> Parser:
+    about = "Stage files or messages, with the flags of LLNL AMS."
+    parser = Parser(prog="AMSDBStage", description=about, parents=[_general()])
+    parser.add_argument("-url", "--db-url", required=True, help="a database that notes the store")
+    parser.add_argument("-a", "--application-name", required=True)
+    parser.add_argument("-d", "--dest", type=Path, help="the store, or its folder `candidates`")
+    parser.add_argument("--db-type", choices=["dhdf5", "shdf5", "csv"], default="dhdf5")
+    files, network = map(parser.add_argument_group, ("with fs", "with network"))
+    files.add_argument("-s", "--src", type=Path, help="a folder; its files are not deleted")
+    files.add_argument("--pattern", help="such as '*.h5'")
+    files.add_argument("-st", "--src-type", help="not needed: the content tells")
+    files.add_argument("--domain", help=f"default: each file's own, or {_NO_DOMAIN}")
+    network.add_argument("-c", "--creds", type=Path, help="a credentials file")
+    network.add_argument("-u", "--update-rmq-models", action="store_true")
+    network.add_argument("--until-idle", action="store_true", help="exit when nothing is waiting")
+    parser.gone("-jm", "--json-monitoring", instead="use `ams status --json`")
+    parser.gone("--stage-dir", instead="shards appear whole in the store that --dest names")
+    parser.gone("--store", instead="every shard is entered in the catalog", value=False)
+    parser.gone("--no-store", instead="give another store with --dest", value=False, fatal=True)
+    way = "give --dest, --db-url and --application-name"
+    parser.gone("-db", "--persistent-db-path", instead=way, fatal=True)
+    return parser
+
+
+@program
+def main(words: list[str]) -> int:
+    stop = set_by(signal.SIGTERM, signal.SIGUSR1)
+    general, words = _general().parse_known_args(words)
+    if bool(general.load) != bool(general.name):
+        raise InputError("--load and --class go together")
+    action = None
+    if general.load:
+        action = TheirAction(ActionSource(general.load.absolute(), general.name), tuple(words))
+        words = action.parse()[2]
+    options = _pipeline().parse_args(words, general)
+    needed = ["creds"] if options.mechanism == "network" else ["src", "pattern"]
+    if not all(getattr(options, name) for name in needed):
+        raise InputError(f"--mechanism {options.mechanism} needs --{' and --'.join(needed)}")
+    if options.db_type != "dhdf5":
+        note("--db-type is ignored; shards have the layout dhdf5, which `ams.Store` reads")
+    archive = open_store(options.db_url, options.application_name, options.dest)
+    if options.mechanism == "fs":
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # an import that is cut short can go on
+        return _from_files(archive, options, action)
+    signal.signal(signal.SIGINT, lambda *_: stop.set())
+    return _from_network(archive, options, action, stop)
+
+
+def _from_network(
+    archive: Archive, options: Namespace, action: TheirAction | None, stop: threading.Event
+) -> int:
+    broker = read_broker(options.creds)
+    if not broker.data_queue:
+        raise InputError(f"{options.creds}: the key 'rabbitmq-queue-physics' is missing")
+    if action and options.update_rmq_models:
+        listening = Listening(broker, archive.root, options.application_name)
+        action = replace(action, listening=listening)
+    tap = Tap(Address.of(broker.url), namespace_of(broker.data_queue), broker.data_queue)
+    handling, idle = Handling(action, decode_any), options.until_idle
+    with closing(on_terminate(tap.address, stop)):
+        print(run_stager(archive.root, tap, handling, options.policy, stop, until_idle=idle))
+    return 0
+
+
+def _from_files(archive: Archive, options: Namespace, action: TheirAction | None) -> int:
+    if not options.src.is_dir():
+        raise InputError(f"--src {options.src} is not a folder")
+    try:
+        files = sorted(str(file) for file in options.src.glob(options.pattern) if file.is_file())
+    except (ValueError, NotImplementedError) as error:
+        raise InputError(f"--pattern {options.pattern!r}: {error}") from None
+    if not files:
+        note(f"no file in {options.src} matches {options.pattern!r}")
+    read = partial(_read, action() if action else None, options.domain)
+    work = Import(Importer(archive, read=read))
+    work.run(files)
+    print(work.staged)
+    return 1 if work.failures or work.staged.quarantined else 0
+
+
+def _read(
+    action: UserAction | None, domain: str | None, path: Path, columns: Columns
+) -> Iterator[Piece]:
+    for inputs, outputs, own, _ in read_any(path, columns):
+        name = domain or own or _NO_DOMAIN
+        if action and len(inputs):
+            rows = Rows(inputs, outputs, whole_call(len(inputs), 0, Reason.IMPORTED))
+            try:
+                rows = action.apply(name, rows, any_columns=True)
+            except Exception as error:
+                raise FormatError(f"{path}: the user action failed: {error!r}") from None
+            inputs, outputs = rows.inputs, rows.outputs
+        yield Piece(inputs, outputs, name)

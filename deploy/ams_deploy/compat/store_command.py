@@ -1,0 +1,165 @@
+"""`AMSStore`."""
+
+import json
+import shutil
+import time
+import uuid
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from ams.domain.names import check_name, folder_name
+from ams.domain.rows import Rows
+from ams.errors import InputError, StoreError
+from ams.store.archive import Archive
+from ams.store.catalog import Entry, EntryType
+from ams.store.shard import Shard, write_shard
+from ams.store.upkeep import remove_entries
+from ams_deploy.commands.store import json_object
+from ams_deploy.compat.flags import Parser, note, program
+from ams_deploy.compat.stores import all_entries, as_row, find_store, latest, open_store
+from ams_stage.compat.files import read_any
+from ams_stage.compat.shelf import FOLDER, is_native, shelve, unshelve
+from ams_stage.files import Importer
+
+
+def _parser() -> Parser:
+    parser = Parser(prog="AMSStore", description="A store, with the flags of LLNL AMS.")
+    commands = parser.add_subparsers(required=True, dest="command")
+    for work in (_create, _add, _remove, _query):
+        each = commands.add_parser(work.__name__[1:], help=work.__doc__, description=work.__doc__)
+        each.set_defaults(work=work)
+        each.add_argument("-u", "--url", required=True, help="a database that notes the store")
+        each.add_argument("-n", "--name", required=True, help="the application")
+        if work in (_create, _add):
+            each.add_argument("-p", "--path", type=Path, required=work is _create, help="the store")
+        else:
+            each.gone(
+                "-p", "--path", instead="give --url and --name, or use `ams store`", fatal=True
+            )
+        if work is _create:
+            each.gone("-sn", "--sname", instead="give the database with --url", fatal=True)
+            continue
+        each.add_argument(
+            "-e", "--entry", choices=list(map(str, EntryType)), required=work != _query
+        )
+        each.add_argument("-d", "--domain", required=work is not _query)
+        each.add_argument("-v", "--version", help="a number from 1, or `latest`")
+        each.add_argument("-m", "--metadata", default="{}", help="a JSON object")
+    commands.choices["add"].add_argument("-f", "--file", type=Path, required=True)
+    commands.choices["add"].add_argument("-cp", "--copy", action="store_true", help="always done")
+    commands.choices["remove"].add_argument("-rm", "--purge", action="store_true", help="delete")
+    commands.choices["query"].add_argument("-f", "--field", help="print only this of each")
+    return parser
+
+
+@program
+def main(words: list[str]) -> None:
+    began, options = time.perf_counter(), _parser().parse_args(words)
+    options.work(options)
+    print(f"Total time passed: {time.perf_counter() - began:.3f}")
+
+
+def _create(options: Namespace) -> None:
+    """Make a store, and note it in the database."""
+    note(f"the store is {open_store(options.url, options.name, options.path).root}")
+
+
+def _version(text: str | None) -> int | None:
+    if text in (None, "latest"):
+        return None
+    if not (text and text.isdecimal() and 0 < int(text) < 1 << 31):
+        raise InputError(f"--version must be a number from 1 or `latest`, but is {text!r}")
+    return int(text)
+
+
+def _add(options: Namespace) -> None:
+    """Copy a file of rows, or a model, into the store."""
+    domain, type, path = check_name(options.domain), EntryType(options.entry), options.file
+    metadata, version = json_object(options.metadata), _version(options.version)
+    archive = open_store(options.url, options.name, options.path)
+    importer = Importer(archive, domain, read=read_any)
+    if type is not EntryType.MODELS:
+        entry = _add_rows(importer, path, type, metadata, version)
+    elif not is_native(path):
+        entry = shelve(archive, domain, path, metadata, version)
+    elif version:
+        raise InputError("the store numbers native models itself; leave out --version")
+    else:
+        (entry,) = importer.add(path, type, metadata).entries
+    note(f"{path}: added to {domain} as {type} version {entry.version}")
+
+
+def _add_rows(
+    importer: Importer, path: Path, type: EntryType, metadata: dict[str, Any], version: int | None
+) -> Entry:
+    """One file is one entry, whatever its size."""
+    archive, pieces = importer.archive, list(importer.rows(path))
+    if not pieces:
+        raise InputError(f"{path} holds no rows")
+    origins = dict.fromkeys(origin for origin, _ in pieces)
+    for origin in origins:
+        importer.register(origin, path)
+    shard = Shard(origin, Rows.concatenate([rows for _, rows in pieces]), {}, metadata)
+    name = f"{time.time_ns():020}-{uuid.uuid4().hex[:12]}.h5"
+    target = archive.root / type / folder_name(origin.domain) / name
+    write_shard(target, shard)
+    with archive.catalog.writing() as catalog:
+        if version not in [entry.version for entry in catalog.entries(origin.domain, type)]:
+            version, counts = catalog.claim_version(origin.domain, type, version), len(shard.rows)
+            return catalog.add_entry(origin.domain, type, version, target, metadata, (counts,) * 2)
+    target.unlink()
+    raise StoreError(f"{origin.domain} has {type} of version {version}; a version is one file here")
+
+
+def _matching(archive: Archive, options: Namespace) -> list[Entry]:
+    wanted, version = json_object(options.metadata), _version(options.version)
+
+    def has(entry: Entry, key: str, value: Any) -> bool:
+        # Their library keeps a user's own values as strings.
+        return key in entry.metadata and entry.metadata[key] in (value, str(value))
+
+    entries = [
+        entry
+        for entry in all_entries(archive)
+        if options.domain in (None, entry.domain)
+        and options.entry in (None, entry.type)
+        and version in (None, entry.version)
+        and all(has(entry, *pair) for pair in wanted.items())
+    ]
+    return latest(entries) if options.version == "latest" else entries
+
+
+def _query(options: Namespace) -> None:
+    """Print the entries that match all that is given, as JSON."""
+    entries = _matching(find_store(options.url, options.name), options)
+    rows = [as_row(entry, options.name) for entry in entries]
+    if options.field is None:
+        print(json.dumps(rows, indent=4))
+        return
+    found = [row["metadata"] | row for row in rows]
+    if found and not any(options.field in row for row in found):
+        raise InputError(f"--field is {options.field!r}, but must be {', '.join(found[0])}")
+    for row in found:
+        print(json.dumps(row.get(options.field)))
+
+
+def _remove(options: Namespace) -> None:
+    """Remove the entries that match all that is given. Without --purge, the files are kept."""
+    archive = find_store(options.url, options.name)
+    entries = _matching(archive, options)
+    kept = archive.root / "removed" / options.entry / folder_name(options.domain)
+    for entry in entries:
+        if not options.purge and entry.path.exists():
+            kept.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(entry.path, kept / f"{time.time_ns():020}-{entry.path.name}")
+        if entry.path.is_relative_to(archive.root / FOLDER):
+            unshelve(entry)
+        elif entry.type is EntryType.MODELS:
+            remove_entries(archive, entry.domain, [entry])
+        else:  # their selection jobs do this during a run, so training does not start over
+            with archive.catalog.writing() as catalog:
+                catalog.remove_entry(entry)
+            entry.path.unlink(missing_ok=True)
+    where = f"; the files are in {kept}" if entries and not options.purge else ""
+    note(f"removed {len(entries)} of the {options.entry} of {options.domain}{where}")

@@ -1,0 +1,92 @@
+"""From a database's URL and an application's name, as their commands take them, to a store."""
+
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sql
+
+from ams.domain.names import folder_name
+from ams.errors import InputError, StoreError
+from ams.store.archive import Archive
+from ams.store.catalog import Entry, EntryType
+from ams_deploy.compat.flags import note
+from ams_stage.compat.entries import connect, database_url, sqlite_file
+from ams_stage.compat.shelf import shelved
+
+# All that is written to their database. The entries are in the store's own catalog.
+_STORES = sql.Table(
+    "ams_stores",
+    sql.MetaData(),
+    sql.Column("application_name", sql.String(255), primary_key=True),
+    sql.Column("path", sql.Text, nullable=False),
+)
+
+
+def _recorded(connection: sql.Connection, application: str) -> Path | None:
+    if not sql.inspect(connection).has_table(_STORES.name):
+        return None
+    path = connection.scalar(sql.select(_STORES.c.path).filter_by(application_name=application))
+    return Path(path) if path else None
+
+
+def find_store(url: str, application: str) -> Archive:
+    """The store that `open_store` has recorded."""
+    place = database_url(url)
+    theirs, file = False, sqlite_file(place)
+    if not file or file.exists():
+        with connect(place) as connection:
+            if path := _recorded(connection, application):
+                return Archive(path)
+            theirs = sql.inspect(connection).has_table("entries")
+    way = ", and bring its entries over with `ams import --store DIR URL`" if theirs else ""
+    raise StoreError(
+        f"{place.set(query={})} has no store for {application!r}; "
+        f"make one with `AMSStore create --path DIR`{way}"
+    )
+
+
+def open_store(url: str, application: str, folder: Path | None) -> Archive:
+    """The application's store. If it has none, it gets `folder`, or one beside an SQLite file."""
+    place = database_url(url)
+    if file := sqlite_file(place):
+        file.parent.mkdir(parents=True, exist_ok=True)
+    if folder and folder.name in list(EntryType):
+        folder = folder.parent
+    with connect(place) as connection:
+        if path := _recorded(connection, application):
+            if folder and folder.resolve() != path.resolve():
+                note(f"{application!r} has its store at {path}, so that is used")
+            return Archive(path)
+        folder = folder or (file and file.parent / folder_name(application))
+        if not folder:
+            raise InputError(f"{application!r} has no store; make one with `AMSStore create`")
+        archive = Archive(folder)
+        connection.execute(sql.schema.CreateTable(_STORES, if_not_exists=True))
+        connection.execute(_STORES.insert().values((application, str(archive.root))))
+    return archive
+
+
+def all_entries(archive: Archive) -> list[Entry]:
+    """Those of the catalog and the TorchScript models, oldest first."""
+    with archive.catalog.reading() as catalog:
+        entries = catalog.entries()
+    return sorted(entries + shelved(archive.root), key=lambda entry: entry.created)
+
+
+def latest(entries: list[Entry]) -> list[Entry]:
+    """The highest version of each domain and type."""
+    ordered = sorted(entries, key=lambda entry: entry.version)
+    return list({(entry.domain, entry.type): entry for entry in ordered}.values())
+
+
+def as_row(entry: Entry, application: str) -> dict[str, Any]:
+    """With the columns of their table."""
+    return {
+        "id": round(entry.created * 1e6),
+        "application_name": application,
+        "domain_name": entry.domain,
+        "filename": str(entry.path),
+        "entry_type": entry.type,
+        "version": entry.version,
+        "metadata": {k: v for k, v in entry.metadata.items() if not k.startswith("ams_")},
+    }
