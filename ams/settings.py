@@ -1,5 +1,6 @@
 """What a rank reads from its environment."""
 
+import json
 import math
 import os
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from ams.domain.names import check_namespace
+from ams.domain.tolerance import Tolerance
 from ams.errors import InputError
 
 DEFAULT_NAMESPACE = "default"
@@ -46,6 +48,15 @@ def _amount(name: str, default: float) -> float:
     except ValueError:
         pass
     raise InputError(f"{name} must be a number above 0, but is {text!r}")
+
+
+def stated_tolerance(domain: str) -> Tolerance | None:
+    """The tolerance that a workflow states for a domain, in place of the program's."""
+    try:
+        stated = json.loads(os.environ.get("AMS_TOLERANCES") or "{}").get(domain)
+        return stated and Tolerance.of(stated["rtol"], stated["atol"], stated["risk"])
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(f"AMS_TOLERANCES is unusable for {domain}: {error!r}") from None
 
 
 def detect_rank() -> int:

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 import pytest
 from hypothesis import HealthCheck, settings
 
+import clusters
 import servers
 
 settings.register_profile(
@@ -72,6 +73,39 @@ def cable(broker):
 def postgres():
     with servers.postgres() as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def slurm_cluster():
+    with clusters.slurm() as variables:
+        yield variables
+
+
+@pytest.fixture(scope="session")
+def flux_instance():
+    with clusters.flux() as variables:
+        yield variables
+
+
+@pytest.fixture
+def enter(request, monkeypatch):
+    """Puts the test in `local`, `flux`, `slurm` (an allocation) or `sbatch` (outside one)."""
+
+    def export(variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+
+    def go(where):
+        if where == "local":
+            monkeypatch.setenv("AMS_MPIEXEC", servers.mpiexec(1)[0])
+        else:
+            export(request.getfixturevalue("flux_instance" if where == "flux" else "slurm_cluster"))
+        if where == "slurm":
+            export(stack.enter_context(clusters.slurm_allocation("--ntasks=4", "--time=30")))
+        return "slurm" if where == "sbatch" else where
+
+    with ExitStack() as stack:
+        yield go
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import time
 import weakref
 import zlib
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -28,7 +29,7 @@ from ams.logs import configure_logging
 from ams.memory.log import open_memory_log
 from ams.memory.workspace import Workspace
 from ams.mpi.team import Team
-from ams.settings import Mode, Settings
+from ams.settings import Mode, Settings, stated_tolerance
 from ams.transport.messages import Origin
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,7 @@ class Runner:
     ) -> None:
         configure_logging()
         chosen_kernel()
+        terms = replace(terms, tolerance=stated_tolerance(terms.domain) or terms.tolerance)
         self._terms, self._settings = terms, settings
         self.domain, self.team = terms.domain, team
         policy = policy or DefaultPolicy()

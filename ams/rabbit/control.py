@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 NEW_DATA = "new_data"
 TERMINATE = "terminate"
+JOB = "job"
 
 _MAX_CONTROL_BYTES = 1 << 16
 _CONNECT_SECONDS = 20.0
@@ -57,14 +58,24 @@ class Listener(Client):
 
 
 class RabbitControl:
-    """A `Control`. `reactions` are called, on another thread, for the types that they name."""
+    """A `Control`. `reactions` are called, on another thread, for the types that they name.
+
+    `hear_job` gets each message of the type `JOB`, unchecked.
+    """
 
     def __init__(
-        self, address: Address, topology: Topology, reactions: dict[str, Callable[[], None]]
+        self,
+        address: Address,
+        topology: Topology,
+        reactions: dict[str, Callable[[], None]],
+        hear_job: Callable[[dict[str, Any]], None] | None = None,
     ) -> None:
         def hear(_: str, body: bytes) -> None:
-            if reaction := reactions.get(decode_control(body)["type"]):
+            message = decode_control(body)
+            if reaction := reactions.get(message["type"]):
                 reaction()
+            elif hear_job and message["type"] == JOB:
+                hear_job(message)
 
         self._publisher = Publisher(address, topology, quiet=True)
         self._listener = Listener(address, topology, CONTROL, hear)

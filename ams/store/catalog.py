@@ -157,6 +157,11 @@ class Transaction:
             for r in self._execute(query.order_by("domain", "type", "version"))
         ]
 
+    def latest(self, domain: str, type: EntryType) -> Entry | None:
+        query = sql.select(sql.func.max(tables.entries.c.version))
+        last = self._execute(query.filter_by(domain=domain, type=type)).scalar()
+        return self.entries(domain, type, last - 1)[0] if last else None
+
     def arrivals(self, domain: str, after: int) -> tuple[int, int]:
         """Rows, and those of them that are not audits, in candidates above a version."""
         c = tables.entries.c
@@ -235,6 +240,12 @@ class Transaction:
 
     def forget_training(self, domain: str) -> None:
         self._execute(tables.trainings.delete().filter_by(domain=domain))
+
+    def note(self, name: str) -> Any:
+        return self._execute(sql.select(tables.notes.c.content).filter_by(name=name)).scalar()
+
+    def set_note(self, name: str, content: Any) -> None:
+        self._put(tables.notes, {"name": name}, content=content)
 
     def _put(self, table: sql.Table, key: dict[str, Any], **values: Any) -> None:
         if not self._execute(table.update().filter_by(**key).values(**values)).rowcount:

@@ -13,9 +13,9 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from ams.errors import InputError, StoreError
 from ams.files import write_private
+from ams.store import POSTGRES_FILE
 
 SQLITE_FILE = "catalog.sqlite"
-POSTGRES_FILE = "catalog.json"
 _LOCK_WAIT_SECONDS = 60
 _URL_FORM = "postgresql://USER:PASSWORD@HOST[:PORT]/DATABASE"
 

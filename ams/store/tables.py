@@ -75,3 +75,8 @@ reports = Table(
 
 # The last training of each domain: what the orchestrator needs to go on after a restart.
 trainings = Table("trainings", metadata, _domain(), Column("state", JSON, nullable=False))
+
+# The orchestrator's lease, and its ledger of the jobs that are under way.
+notes = Table(
+    "notes", metadata, Column("name", String(32), primary_key=True), Column("content", JSON)
+)

@@ -1,10 +1,13 @@
-"""What the orchestrator and a training job tell each other, through files in the job's folder."""
+"""What the orchestrator and a training job tell each other, through files in a round's folder."""
 
+import uuid
+from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
+from ams.domain.tolerance import Tolerance
 from ams.files import write_whole
 from ams.store.catalog import Entry
 from ams.store.shard import Shard
@@ -15,8 +18,27 @@ SELECTED_THROUGH = "ams_selected_through"
 
 REQUEST_FILE = "request.json"
 RESULT_FILE = "result.json"
+# What users' own jobs read and write.
+TRAINING_FILE, SELECTED_FILE, MODEL_FILE = "training.h5", "selected.h5", "model.safetensors"
+
+WORKER_IDLE_SECONDS = 120
 
 MIN_TRAINING_ROWS = 400
+
+
+class Step(StrEnum):
+    """SELECT and TRAIN are the user's jobs. FIT does all of a round that they leave."""
+
+    DIVIDE = "divide"
+    SELECT = "select"
+    FIT = "fit"
+    TRAIN = "train"
+    VALIDATE = "validate"
+
+
+def round_folder(store: Path) -> Path:
+    """A path that no other round has."""
+    return store / "work" / "rounds" / uuid.uuid4().hex[:16]
 
 
 def is_selection(data: Entry | Shard) -> bool:
@@ -38,21 +60,22 @@ class _Note(BaseModel):
         write_whole(path, self.model_dump_json().encode(), durable=False)
 
     @classmethod
-    def take(cls, path: Path) -> Self | None:
-        """Read the file and delete it, if it is there."""
+    def read(cls, path: Path) -> Self | None:
+        """None if the file is not there."""
         try:
-            note = cls.model_validate_json(path.read_bytes())
+            return cls.model_validate_json(path.read_bytes())
         except FileNotFoundError:
             return None
-        path.unlink()
-        return note
 
 
 class Request(_Note):
     """`effort` multiplies the number of optimiser steps."""
 
     domain: str
+    tolerance: Tolerance
+    folder: Path
     effort: float = 1.0
+    selected: bool = False  # by the user's job
 
 
 class Merit(_Note):

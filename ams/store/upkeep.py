@@ -9,9 +9,10 @@ from pathlib import Path
 
 from ams.errors import FormatError, StoreError
 from ams.model.file import read_model
+from ams.store import POSTGRES_FILE
 from ams.store.archive import Archive, holding, list_shard
 from ams.store.catalog import Entry, EntryType
-from ams.store.database import POSTGRES_FILE, SQLITE_FILE, DamagedCatalog, use_postgres
+from ams.store.database import SQLITE_FILE, DamagedCatalog, use_postgres
 from ams.store.shard import read_shard, write_shard
 from ams.store.training import is_selection
 from ams.transport.frame import FrameId

@@ -6,7 +6,7 @@ import typer
 
 from ams.errors import AMSError
 from ams.logs import configure_logging
-from ams_deploy.commands import broker, messages, orchestrate, run, services, store, train
+from ams_deploy.commands import broker, deploy, messages, orchestrate, run, services, store, train
 
 app = typer.Typer(
     help="Learn a simulation's costly routine while it runs, within a stated tolerance.",
@@ -16,6 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command()(deploy.deploy)
 app.command()(services.stage)
 app.command("import")(services.import_)
 app.command()(orchestrate.orchestrate)
@@ -25,9 +26,18 @@ app.add_typer(broker.app, name="broker")
 app.command()(messages.messages)
 
 
-def main() -> None:
+def main(*command: str) -> None:
+    """`command` goes before the arguments, for the commands that are installed on their own."""
     configure_logging()
     try:
-        app(prog_name="ams")
+        app([*command, *sys.argv[1:]], prog_name="ams")
     except (AMSError, OSError) as error:
         sys.exit(f"ams: {error}")
+
+
+def deploy_main() -> None:
+    main("deploy")
+
+
+def orchestrate_main() -> None:
+    main("orchestrate")

@@ -1,21 +1,23 @@
-"""Runs a command with the services around it."""
+"""Carries out a plan: the simulation, with the services around it."""
 
-import os
-import shutil
+import math
 import signal
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ams.errors import AMSError, StoreError
 from ams.settings import Mode
-from ams_deploy.display import Display, open_display
-from ams_deploy.service import Service
+from ams_deploy.display import Display
+from ams_deploy.jobs import Jobs
+from ams_deploy.partitions import ML, SIMULATION, STAGE
+from ams_deploy.plan import Plan
 from ams_deploy.simulation import Simulation
-from ams_orchestrator.schedulers.local import LocalScheduler
+from ams_deploy.site import Site
+from ams_deploy.staff import Staff
 
 if TYPE_CHECKING:
     from ams.store.archive import Archive
@@ -23,111 +25,101 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.03
 _FIRST_TRAINING_SECONDS = 60
+_PARTITIONS = {Mode.OFF: [], Mode.LEARN: [STAGE, ML]}
 
 
-@dataclass(frozen=True)
-class Plan:
-    store: Path
-    mode: Mode
-    broker: str | None = field(repr=False)
-    namespace: str | None
-
-
-def launch(command: list[str], plan: Plan) -> int:
-    """Return the command's exit code, or 127 or 126 as a shell does if it cannot start."""
-    display = open_display()
-    if not shutil.which(command[0]):
-        exists = os.sep in command[0] and Path(command[0]).exists()
-        display.say(f"cannot run {command[0]}: {'it is not executable' if exists else 'not found'}")
-        return 126 if exists else 127
+def launch(plan: Plan, display: Display) -> int:
+    """Return the simulation's exit code. Whatever happens, all that was started is ended."""
     run = _Run(plan, display)
-    try:
-        code = run.watch(command)
-        run.drain()
-    finally:
-        run.stop()
+    with ExitStack() as stack:
+        code = run.conduct(stack)
     run.summarise()
     return code
 
 
 class _Run:
     def __init__(self, plan: Plan, display: Display) -> None:
-        self._store, self._mode, self._display = plan.store, plan.mode, display
+        self._plan, self._display = plan, display
+        self._store, self._mode = plan.setting.store, plan.setting.mode
         self._id, self._began = uuid.uuid4().hex, time.monotonic()
         self._archive: Archive | None = None
         self._broker: RunBroker | None = None
-        self._environment = {"AMS_STORE": str(plan.store), "AMS_MODE": str(plan.mode)}
-        self._scheduler = LocalScheduler()
-        names = {Mode.OFF: [], Mode.LEARN: ["orchestrate", "stage"]}.get(plan.mode, ["stage"])
-        if names:
-            self._prepare(plan)
-        self._services = {
-            name: Service(name, plan.store, self._environment, self._scheduler, display.say)
-            for name in names
-        }
+        self._environment = {"AMS_STORE": str(self._store), "AMS_MODE": str(self._mode)}
         self._quarantined = self._quarantine()
         self._signals: list[int] = []
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 signal.signal(number, lambda received, _: self._signals.append(received))
 
-    def _prepare(self, plan: Plan) -> None:
+    def conduct(self, stack: ExitStack) -> int:
+        """Start, watch and drain. `stack` gets what ends each part."""
+        plan, say = self._plan, self._display.say
+        partitions = _PARTITIONS.get(self._mode, [STAGE])
+        if partitions:
+            self._prepare(stack)
+        site = stack.enter_context(closing(Site(plan)))
+        places = site.open(partitions + [SIMULATION] * bool(plan.jobs), self._until(math.inf))
+        if self._signals:
+            return 128 + self._signals[0]
+        staff = Staff(plan, places, self._environment, say)
+        stack.callback(staff.stop)
+        stack.callback(self._display.close)
+        environment = self._environment | {"AMS_RUN": self._id}
+        work: Simulation | Jobs
+        if plan.jobs:
+            work = stack.enter_context(closing(Jobs(plan, places[SIMULATION].open(), say)))
+            work.start(environment)
+        else:
+            work = Simulation(list(plan.command), environment)
+        code = self._watch(work, staff)
+        self._display.close()
+        staff.drain(self._until(plan.clock.end))
+        if not self._signals:
+            last = min(plan.clock.stop, time.monotonic() + _FIRST_TRAINING_SECONDS)
+            staff.train_last(self._until(last))
+        return code
+
+    def _prepare(self, stack: ExitStack) -> None:
+        setting = self._plan.setting
         try:
-            plan.store.mkdir(parents=True, exist_ok=True)
+            self._store.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise StoreError(f"cannot create a store at {plan.store}: {error.strerror}") from None
-        if plan.broker:
+            raise StoreError(f"cannot create a store at {self._store}: {error.strerror}") from None
+        if setting.broker:
             from ams_deploy.run_broker import RunBroker, store_namespace
 
-            self._environment["AMS_NAMESPACE"] = plan.namespace or store_namespace(plan.store)
-            self._broker = RunBroker(plan.broker, plan.store, self._display.say)
-            self._environment["AMS_BROKER"] = self._broker.setting
+            self._environment["AMS_NAMESPACE"] = setting.namespace or store_namespace(self._store)
+            spans = self._plan.spans_hosts
+            self._broker = RunBroker(setting.broker, self._store, self._display.say, spans=spans)
+            stack.callback(self._broker.stop)
+        self._environment["AMS_BROKER"] = self._broker.setting if self._broker else ""
 
-    def watch(self, command: list[str]) -> int:
-        """Keep the services up until the command ends."""
-        simulation = Simulation(command, self._environment | {"AMS_RUN": self._id})
+    def _watch(self, work: Simulation | Jobs, staff: Staff) -> int:
+        """Keep the services up until the simulation ends."""
         passed_on = 0
-        while (code := simulation.exit_code()) is None:
+        while (code := work.exit_code()) is None:
+            if not self._signals and time.monotonic() >= self._plan.clock.stop:
+                self._display.say("the time limit is near, so the run stops; the next one goes on")
+                self._signals.append(signal.SIGTERM)
             for number in self._signals[passed_on:]:
-                simulation.interrupt(number)
+                work.interrupt(number)
                 passed_on += 1
-            for service in self._services.values():
-                service.keep_up()
+            staff.keep_up()
             if self._broker:
                 self._broker.keep_up()
-            if self._services and self._display.progress_due():
+            if self._mode is not Mode.OFF and self._display.progress_due():
                 self._show_progress()
             time.sleep(_POLL_SECONDS)
         if self._signals and not passed_on:  # the signal has ended the command, but its children?
-            simulation.interrupt(self._signals[0])
-            while simulation.exit_code() is None:
+            work.interrupt(self._signals[0])
+            while work.exit_code() is None:
                 time.sleep(_POLL_SECONDS)
         return code
 
-    def drain(self) -> None:
-        """Commit every row, and let a first training finish. A further signal cuts this short."""
-        self._display.close()
+    def _until(self, deadline: float) -> Callable[[], bool]:
+        """Says to give up at the deadline, or at a further signal."""
         signals = len(self._signals)
-
-        def within(seconds: float) -> Callable[[], bool]:
-            deadline = time.monotonic() + seconds
-            return lambda: len(self._signals) > signals or time.monotonic() > deadline
-
-        if stager := self._services.get("stage"):
-            stager.finish("--until-idle", self._scheduler.stop, within(float("inf")))
-        if (orchestrator := self._services.get("orchestrate")) and not self._signals:
-            orchestrator.finish(
-                "--until-trained",
-                lambda job: os.kill(int(job), signal.SIGUSR1),
-                within(_FIRST_TRAINING_SECONDS),
-            )
-
-    def stop(self) -> None:
-        self._display.close()
-        for service in self._services.values():
-            service.stop()
-        if self._broker:
-            self._broker.stop()
+        return lambda: len(self._signals) > signals or time.monotonic() > deadline
 
     def summarise(self) -> None:
         if self._mode is Mode.OFF:

@@ -1,7 +1,8 @@
-"""The broker of one `ams run`: the user's, or a private one that lives as long as the run."""
+"""The broker of one run: the user's, or a private one that lives as long as the run."""
 
 import hashlib
 import os
+import socket
 import time
 import uuid
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from pathlib import Path
 from ams.errors import BrokerError
 from ams.rabbit.address import Address
 from ams_deploy.broker.private import PrivateBroker, check
-from ams_deploy.broker.setup import Wishes
+from ams_deploy.broker.setup import LOOPBACK, Wishes
 
 _RESTART_SECONDS = 5
 
@@ -25,14 +26,17 @@ def store_namespace(store: Path) -> str:
 
 
 class RunBroker:
-    """`setting` is for `AMS_BROKER`, so that no password is on a command line."""
+    """`setting` is for `AMS_BROKER`, so that no password is on a command line.
 
-    def __init__(self, given: str, store: Path, say: Callable[[str], None]) -> None:
+    A private one stays on loopback, unless the run `spans` hosts.
+    """
+
+    def __init__(self, given: str, store: Path, say: Callable[[str], None], *, spans: bool) -> None:
         self._say, self._private = say, None
         self._next_look = 0.0
         if given == "private":
             self._private = PrivateBroker(store / "broker")
-            self._private.start(Wishes())
+            self._private.start(Wishes(socket.gethostname() if spans else LOOPBACK, tls=spans))
             self.setting = str(self._private.credentials)
             return
         self.setting = given if "://" in given else str(Path(given).absolute())

@@ -1,24 +1,20 @@
 """The user's command, and how it is stopped."""
 
-import ctypes
 import os
 import signal
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-from ams_orchestrator.schedulers.local import shell_code
+from ams_orchestrator.schedulers.interface import GRACE_SECONDS, shell_code
+from ams_orchestrator.schedulers.shepherd import adopt_orphans
 
-# A rank takes up to 30 s to deliver its rows.
-_GRACE_SECONDS = 35
 # A SIGINT that was sent to the whole process group has reached the command already, and a
 # second one would cut its clean-up short.
 _FORWARD_SECONDS = 1.0
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 def _owns_terminal() -> bool:
@@ -31,8 +27,7 @@ class Simulation:
     """Runs in this process's group, so that it keeps the terminal."""
 
     def __init__(self, command: list[str], environment: dict[str, str]) -> None:
-        if sys.platform == "linux":  # orphans become ours, so that they can be found
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        adopt_orphans()
         # Descriptors that the launcher inherited, such as MPI's, are the command's too.
         self._process = subprocess.Popen(command, env=os.environ | environment, close_fds=False)
         self._run = environment["AMS_RUN"]
@@ -61,10 +56,10 @@ class Simulation:
         now = time.monotonic()
         if self._interrupts == 1 and number == signal.SIGINT:
             self._plan = [] if _owns_terminal() else [(now + _FORWARD_SECONDS, number)]
-            self._plan += [(now + _GRACE_SECONDS, signal.SIGTERM)]
-            self._plan += [(now + 2 * _GRACE_SECONDS, signal.SIGKILL)]
+            self._plan += [(now + GRACE_SECONDS, signal.SIGTERM)]
+            self._plan += [(now + 2 * GRACE_SECONDS, signal.SIGKILL)]
         elif self._interrupts <= 2:
-            self._plan = [(now, signal.SIGTERM), (now + _GRACE_SECONDS, signal.SIGKILL)]
+            self._plan = [(now, signal.SIGTERM), (now + GRACE_SECONDS, signal.SIGKILL)]
         else:
             self._plan = [(now, signal.SIGKILL)]
 

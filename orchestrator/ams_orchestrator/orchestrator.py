@@ -5,21 +5,26 @@ import math
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cache
+from queue import SimpleQueue
+from typing import Any
 
 from ams.domain.stats import Stats
 from ams.domain.tolerance import Tolerance
-from ams.errors import FormatError
-from ams.store.archive import Archive, holding
-from ams.store.training import Request
+from ams.errors import FormatError, InputError
+from ams.store.archive import Archive
+from ams.store.catalog import Domain
+from ams.store.training import Request, Step, round_folder
 from ams.transport.interface import Control
-from ams_orchestrator.policy import Observation, Phase, Progress, after_failure, effort, phase
-from ams_orchestrator.promotion import conclude, read_progress, write_progress
+from ams_orchestrator.crew import Crew
+from ams_orchestrator.policy import Observation, Phase, Progress, effort, phase
+from ams_orchestrator.promotion import read_progress
+from ams_orchestrator.recipes import Orders
 from ams_orchestrator.schedulers.interface import Scheduler
-from ams_orchestrator.trainer import JobFailed, Trainer
+from ams_orchestrator.steps import steps_of
+from ams_orchestrator.tables import DomainTable
 
 log = logging.getLogger("ams.orchestrator")
 
@@ -27,13 +32,6 @@ _POLL_SECONDS = 0.02
 _SURVEY_SECONDS = 0.1
 _LAST_ROUND_SETBACKS = 3
 _UNPROMPTED_SECONDS = 1.0  # between surveys, where stagers send notices but none has come
-
-
-@contextmanager
-def sole_orchestrator(store: Path) -> Iterator[None]:
-    """Only one process at a time may train and publish on a store."""
-    with holding(store, "orchestrate", "another orchestrator or `ams train` is using this store"):
-        yield
 
 
 @dataclass(frozen=True)
@@ -45,6 +43,7 @@ class Prompts:
     # for a model still leaves one for the next.
     finish: threading.Event
     new_data: threading.Event
+    job_messages: SimpleQueue[Any]
 
 
 @dataclass
@@ -64,61 +63,61 @@ class _Watch:
 
 
 class Orchestrator:
-    """Trains one domain at a time, the one that has waited longest."""
+    """Gives the domains their rounds of training, first to the one that has waited longest."""
 
-    def __init__(self, archive: Archive, scheduler: Scheduler, control: Control | None) -> None:
-        self._archive, self._control = archive, control
-        self._trainer = Trainer(archive.root, scheduler)
+    def __init__(
+        self, archive: Archive, scheduler: Scheduler, control: Control | None, orders: Orders
+    ) -> None:
+        """The caller must be the store's `sole_orchestrator`."""
+        self._archive, self._control, self._orders = archive, control, orders
+        self._crew = Crew(archive, scheduler, orders.budget)
         self._watches: dict[str, _Watch] = {}
-        self._training: tuple[str, Tolerance] | None = None
-        self._surveyed, self._finish_began = -math.inf, math.inf
+        self._finish_began = math.inf
 
     def run(self, prompts: Prompts) -> None:
-        with sole_orchestrator(self._archive.root), closing(self._trainer):
-            if not prompts.finish.is_set():
-                self._trainer.warm_up()
+        surveyed = -math.inf
+        with closing(self._crew):
+            recipes = list(self._orders.domains.values()) or [DomainTable()]
+            built_in = [recipe for recipe in recipes if steps_of(recipe) == [Step.FIT]]
+            if built_in and not prompts.finish.is_set():
+                self._crew.warm_up(built_in[0].train)
             while not prompts.stop.is_set():
-                self._take_result()
-                finishing = prompts.finish.is_set()
+                while not prompts.job_messages.empty():
+                    if self._orders.admit(prompts.job_messages.get(), self._crew.ledger.received):
+                        self._crew.save()
+                ended, finishing = self._crew.tend(), prompts.finish.is_set()
                 prompted = finishing or not self._control or prompts.new_data.is_set()
                 wait = _SURVEY_SECONDS if prompted else _UNPROMPTED_SECONDS
-                if time.monotonic() - self._surveyed >= wait:
-                    self._surveyed = time.monotonic()
+                if ended or time.monotonic() - surveyed >= wait:
+                    surveyed = time.monotonic()
                     prompts.new_data.clear()
                     if not self._survey(finishing=finishing) and finishing:
                         return
                 time.sleep(_POLL_SECONDS)
 
-    def _take_result(self) -> None:
-        if not self._training:
-            return
-        domain, tolerance = self._training
-        try:
-            if not (result := self._trainer.poll()):
-                return
-            conclude(self._archive, domain, tolerance, result)
-        except (JobFailed, FormatError) as error:
-            log.warning("%s: %s", domain, error)
-            progress = read_progress(self._archive).get(domain, Progress())
-            write_progress(self._archive, domain, after_failure(progress, str(error), time.time()))
-        self._training, self._surveyed = None, -math.inf
-
     def _survey(self, *, finishing: bool) -> bool:
-        """Start a training if one is due, and say whether any is due or running."""
-        past = defaultdict(Progress, read_progress(self._archive))
-        due = {}
-        for domain, seen in self._observe(past).items():
-            if finishing and not self._owed(domain, past[domain], seen):
-                continue
-            if phase(past[domain], seen) is Phase.DUE:
-                due[domain] = seen
-        if due and not self._training:
-            domain = min(due, key=lambda name: past[name].ended)
-            tolerance = due[domain].tolerance
-            assert tolerance
-            log.info("%s: training on %d stored rows", domain, due[domain].rows)
-            self._trainer.ask(Request(domain=domain, effort=effort(past[domain], due[domain])))
-            self._training = (domain, tolerance)
+        """Begin the rounds that are due and have room, and say whether any is due."""
+        past, rounds = defaultdict(Progress, read_progress(self._archive)), self._crew.ledger.rounds
+        due = {
+            domain: seen
+            for domain, seen in self._observe(past).items()
+            if (not finishing or self._owed(domain, past[domain], seen))
+            and phase(past[domain], seen) is Phase.DUE
+        }
+        for domain in sorted(due.keys() - rounds.keys(), key=lambda name: (past[name].ended, name)):
+            seen, recipe = due[domain], self._orders.recipe(domain, self._crew.ledger.received)
+            if not self._crew.has_room(recipe):
+                break  # if smaller rounds could pass it, a large one might never have its turn
+            assert seen.tolerance
+            log.info("%s: training on %d stored rows", domain, seen.rows)
+            request = Request(
+                domain=domain,
+                tolerance=seen.tolerance,
+                folder=round_folder(self._archive.root),
+                effort=effort(past[domain], seen),
+                selected=bool(recipe.select),
+            )
+            self._crew.begin(request, recipe)
             self._watches[domain].at_training = self._watches[domain].latest
         return bool(due)
 
@@ -147,7 +146,7 @@ class Orchestrator:
                 watch.withdrawals = len(stats.withdrawn)
             self._relay(name)
             observations[name] = Observation(
-                domain.tolerance,
+                domain.tolerance or self._configured_tolerance(domain),
                 rows[name],
                 misses[name],
                 stats.seconds_per_row,
@@ -157,6 +156,15 @@ class Orchestrator:
                 time.time(),
             )
         return observations
+
+    def _configured_tolerance(self, domain: Domain) -> Tolerance | None:
+        """For rows that came with none."""
+        tolerance = self._orders.recipe(domain.name, {}).tolerance()
+        try:
+            return tolerance and tolerance.by_column(domain.schema)
+        except InputError as error:
+            _warn_once(f"{domain.name}: {error}")
+            return None
 
     def _relay(self, domain: str) -> None:
         """Pass the store's publication on to the broker, whoever made it."""
@@ -171,3 +179,8 @@ class Orchestrator:
         if model and model.card["version"] in failed:
             log.warning("%s: model %d failed its audits", domain, model.card["version"])
             self._archive.publish(domain, None)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)

@@ -34,6 +34,7 @@ class Progress(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
+    round: str = ""  # the name of its folder
     tolerance: Tolerance | None = None
     through: int = 0  # the highest version of the candidates that it read
     seconds: float = 0.0

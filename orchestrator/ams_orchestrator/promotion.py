@@ -3,12 +3,11 @@
 import logging
 import time
 
-from ams.domain.tolerance import Tolerance
 from ams.model.file import read_model
 from ams.store.archive import Archive
-from ams.store.catalog import Entry
-from ams.store.training import Result
-from ams_orchestrator.policy import Progress, after_result, beats
+from ams.store.catalog import Entry, EntryType
+from ams.store.training import Request, Result
+from ams_orchestrator.policy import Progress, after_failure, after_result, beats
 
 log = logging.getLogger("ams.orchestrator")
 
@@ -19,24 +18,41 @@ def read_progress(archive: Archive) -> dict[str, Progress]:
         return {name: Progress.model_validate(state) for name, state in catalog.trainings().items()}
 
 
-def write_progress(archive: Archive, domain: str, progress: Progress) -> None:
+def _write_progress(archive: Archive, domain: str, progress: Progress) -> None:
     with archive.catalog.writing() as catalog:
         catalog.set_training(domain, progress.model_dump(mode="json"))
 
 
-def conclude(archive: Archive, domain: str, tolerance: Tolerance, result: Result) -> Entry | None:
-    """Store and publish the result's model if it beats the one in use, and record the round."""
-    entry, merit = None, result.candidate
-    if result.model and merit and beats(merit, result.incumbent, tolerance.risk):
-        model = read_model(result.model)
-        card = model.card | {"answered": merit.answered / merit.rows, "seconds": result.seconds}
-        entry = archive.add_model(domain, model, card)
+def conclude(
+    archive: Archive, request: Request, result: Result, earlier_seconds: float = 0
+) -> Entry | None:
+    """Store and publish the result's model if it beats the one in use, and record the round.
+
+    After a crash at any point, calling this again does only what is left.
+    """
+    domain, round, merit = request.domain, request.folder.name, result.candidate
+    progress, entry = read_progress(archive).get(domain, Progress()), None
+    if progress.round == round:
+        return None
+    result = result.model_copy(update={"seconds": result.seconds + earlier_seconds})
+    if result.model and merit and beats(merit, result.incumbent, request.tolerance.risk):
+        with archive.catalog.reading() as catalog:
+            entry = catalog.latest(domain, EntryType.MODELS)
+        if not (entry and entry.metadata.get("round") == round):
+            model = read_model(result.model)
+            found = {"answered": merit.answered / merit.rows, "seconds": result.seconds}
+            entry = archive.add_model(domain, model, model.card | found | {"round": round})
         archive.publish(domain, entry)
-        log.info("%s: published model %d: %s", domain, entry.version, card)
+        log.info("%s: published model %d: %s", domain, entry.version, entry.metadata)
     else:
         log.info("%s: no new model: %s", domain, result.problem or "the one in use is as good")
-    progress = read_progress(archive).get(domain, Progress())
-    write_progress(
-        archive, domain, after_result(progress, tolerance, result, bool(entry), time.time())
-    )
+    progress = after_result(progress, request.tolerance, result, bool(entry), time.time())
+    _write_progress(archive, domain, progress.model_copy(update={"round": round}))
     return entry
+
+
+def record_failure(archive: Archive, domain: str, problem: str) -> None:
+    """The domain's next round waits longer for each failure in a row."""
+    log.warning("%s: %s", domain, problem)
+    progress = read_progress(archive).get(domain, Progress())
+    _write_progress(archive, domain, after_failure(progress, problem, time.time()))

@@ -4,8 +4,8 @@ from contextlib import contextmanager
 import numpy as np
 
 import ams
-from ams.store.training import Merit, Result
-from ams_orchestrator.orchestrator import sole_orchestrator
+from ams.store.training import Merit, Request, Result, round_folder
+from ams_orchestrator.ledger import sole_orchestrator
 from ams_orchestrator.promotion import conclude, read_progress
 from support import AMS, ams_command, commit, drain, linear_model, publish, rows_of, wait_for
 
@@ -49,14 +49,16 @@ def test_a_model_that_is_no_better_is_not_published(archive):
     def outcome(answered):
         ours, theirs = (Merit(rows=300, answered=n, violations=0, error=0) for n in (answered, 250))
         result = Result(through=1, seconds=1, model=path, candidate=ours, incumbent=theirs)
-        conclude(archive, "d", model.tolerance, result)
+        request = Request(domain="d", tolerance=model.tolerance, folder=round_folder(archive.root))
+        for _ in range(2):  # as after a crash
+            conclude(archive, request, result)
         return archive.model_in_use("d").card["version"], read_progress(archive)["d"].setbacks
 
     assert [outcome(240), outcome(260)] == [(1, 1), (2, 0)]
 
 
 def test_a_store_has_one_orchestrator(archive):
-    with sole_orchestrator(archive.root):
+    with sole_orchestrator(archive):
         assert "another orchestrator" in ams_command("orchestrate", code=1).stderr
 
 

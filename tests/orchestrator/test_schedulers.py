@@ -1,51 +1,166 @@
-"""What every scheduler must do."""
+"""What every scheduler must do, on the real engines."""
 
+import os
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import pytest
 
 import ams
-from ams_orchestrator.schedulers.interface import JobSpec, last_lines
-from ams_orchestrator.schedulers.local import LocalScheduler
-from support import wait_for
+from ams_orchestrator.schedulers.interface import JobSpec, Resources, State, last_lines, new_folder
+from ams_orchestrator.schedulers.job import Job
+from ams_orchestrator.schedulers.place import Backend, Place, detect_backend
+from clusters import CORES
+from support import run, script, wait_for
+
+EVERYWHERE = ["local", "flux", "slurm", "sbatch"]
 
 
-@pytest.fixture(params=[LocalScheduler])
-def scheduler(request):
-    return request.param()
+@pytest.fixture(params=EVERYWHERE)
+def place(request, enter):
+    return Place(Backend(enter(request.param)))
 
 
-def finish(scheduler, job):
-    wait_for(lambda: scheduler.exit_code(job) is not None)
-    return scheduler.exit_code(job)
+def spec_of(*command, **changes):
+    """The paths have what Slurm or a shell would expand."""
+    folder = new_folder(Path("jobs %j 'a'").absolute(), "test")
+    return JobSpec(command, folder, Path("logs %j $HOME", folder.name).absolute(), **changes)
 
 
-def test_a_job_has_its_arguments_environment_output_and_exit_code(scheduler, tmp_path):
-    code = "import os, sys; print(sys.argv[1], os.environ['COLOUR']); sys.exit(3)"
-    command, output = (sys.executable, "-c", code, "$HOME; *"), tmp_path / "logs" / "out"
-    assert finish(scheduler, scheduler.submit(JobSpec(command, output, 1, {"COLOUR": "red"}))) == 3
-    assert last_lines(output) == "$HOME; * red"
+def finish(job):
+    wait_for(lambda: job.status.state is State.ENDED)
+    return job.status.code
 
 
-@pytest.mark.parametrize(("how", "code"), [("stop", 143), ("cancel", 137)])
-def test_ending_a_job_ends_its_children(scheduler, tmp_path, how, code):
-    output = tmp_path / "out"
-    job = scheduler.submit(JobSpec(("sh", "-c", "sleep 100 & echo $!; wait"), output))
-    child = psutil.Process(int(wait_for(lambda: last_lines(output))))
-    assert scheduler.exit_code(job) is None
-    getattr(scheduler, how)(job)
-    assert finish(scheduler, job) == code
-
-    def gone():
-        try:
-            return child.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    wait_for(gone)
+def gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
-def test_a_missing_program_is_an_error(scheduler, tmp_path):
-    with pytest.raises(ams.AMSError, match="cannot start no-such-program"):
-        scheduler.submit(JobSpec(("no-such-program",), tmp_path / "out"))
+def test_a_job_has_its_arguments_environment_directory_outputs_and_exit_code(place, monkeypatch):
+    monkeypatch.setenv("INHERITED", "yes")
+    code = (
+        "import os, sys; e = os.environ; print(sys.argv[1:], e['COLOUR'], e['INHERITED'], "
+        "e['OMP_NUM_THREADS'], os.getcwd()); print('oh', file=sys.stderr); sys.exit(3)"
+    )
+    words, directory = ["$HOME; *", "{{id}}", "%j", "", "-n", "é\n"], Path("work dir").absolute()
+    directory.mkdir()
+    spec = spec_of(sys.executable, "-c", code, *words, environment={"COLOUR": "red, green"})
+    spec = replace(spec, directory=directory, errors=Path("err"), resources=Resources(cores=2))
+    spec.output.parent.mkdir()
+    spec.output.write_text("before\n")
+    assert finish(Job(place.open(), spec)) == 3
+    assert spec.output.read_text() == f"before\n{words} red, green yes 2 {directory}\n"
+    assert "oh" in Path("err").read_text().splitlines()
+
+
+def test_several_tasks_are_one_mpi_world(place):
+    code = "from mpi4py import MPI; w = MPI.COMM_WORLD; open(f'{w.rank} of {w.size}', 'w')"
+    job = Job(place.open(), spec_of(sys.executable, "-c", code, resources=Resources(tasks=2)))
+    assert finish(job) == 0, job.last_words()
+    assert Path("0 of 2").exists() and Path("1 of 2").exists()
+
+
+def test_a_stopped_job_has_time_to_end_and_tells_of_each_event_once(place):
+    code = """
+        import pathlib, signal, sys, time
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("saved", flush=True) or 9))
+        pathlib.Path("up").touch()
+        time.sleep(100)
+    """
+    job, events = Job(place.open(), spec_of(*script(code))), []
+
+    def reached(state):
+        events.extend(event.state for event in [job.event()] if event)
+        return state in events
+
+    wait_for(lambda: reached(State.RUNNING) and Path("up").exists())
+    job.stop()
+    wait_for(lambda: reached(State.ENDED))
+    assert events[-2:] == [State.RUNNING, State.ENDED] and job.event() is None
+    assert job.status.code == 9 and "saved" in job.last_words()
+
+
+def test_cancelling_ends_a_job_that_will_not_stop_and_its_children(place):
+    spec = spec_of("sh", "-c", "trap '' TERM; sleep 100 & echo $! > pid; wait")
+    job = Job(place.open(), spec)
+    child = psutil.Process(int(wait_for(lambda: last_lines(Path("pid")))))
+    job.close()
+    assert job.status.code and not spec.folder.exists()
+    wait_for(lambda: gone(child), 20)
+
+
+def test_a_job_is_found_again_after_its_submitter_is_killed(place):
+    spec = spec_of("sh", "-c", "echo once; until [ -e go ]; do sleep 0.05; done; exit 5")
+    submitter = f"""
+        import os
+        from pathlib import PosixPath
+        from ams_orchestrator.schedulers.interface import JobSpec, Resources
+        from ams_orchestrator.schedulers.place import Backend, Place
+
+        Place(Backend("{place.backend}")).open(outlive=True).submit({spec!r})
+        os.kill(os.getpid(), 9)
+    """
+    assert place.open().find(spec.folder) is None
+    run(script(submitter), -9)
+    wait_for(lambda: last_lines(spec.output))
+    job = Job(place.open(), spec, place.open().find(spec.folder))
+    assert job.status.code is None
+    Path("go").touch()
+    assert finish(job) == 5 == finish(Job(place.open(), spec, place.open().find(spec.folder)))
+    assert spec.output.read_text().count("once") == 1
+
+
+def test_a_time_limit_ends_a_job(place):
+    job = Job(place.open(), spec_of("sleep", "100", resources=Resources(seconds=0.5)))
+    if place.backend is Backend.SLURM:  # which counts in minutes: too long to wait for
+        listing = ["squeue", "-h", "-o%j %l", *["--steps"] * ("SLURM_JOB_ID" in os.environ)]
+        wait_for(lambda: f"{job.spec.folder.name} 1:00" in run(listing).stdout)
+        job.close()
+    else:
+        assert finish(job) > 128 and job.status.reason == "time limit"
+
+
+def test_a_missing_program_or_directory_is_an_error(place):
+    scheduler = place.open()
+    with pytest.raises(ams.AMSError, match="cannot start no-such-program: not found"):
+        scheduler.submit(spec_of("no-such-program"))
+    with pytest.raises(ams.AMSError, match="nowhere does not exist"):
+        scheduler.submit(spec_of("true", directory=Path("nowhere")))
+
+
+@pytest.mark.parametrize("where", EVERYWHERE[1:])
+def test_a_job_that_can_never_start_ends(enter, where):
+    scheduler = Place(Backend(enter(where))).open()
+    job = Job(scheduler, spec_of("true", resources=Resources(nodes=9, tasks=9)))
+    assert finish(job) and (job.status.reason or job.last_words())
+
+
+@pytest.mark.parametrize(
+    ("where", "detected", "cores", "limited"),
+    [("flux", "flux", [CORES] * 4, False), ("slurm", "slurm", [4], True)],
+)
+def test_the_allocation_is_detected(enter, where, detected, cores, limited):
+    assert detect_backend() is Backend.LOCAL
+    enter(where)
+    allocation = Place(detect_backend()).open().allocation()
+    assert detect_backend() == detected and [node.cores for node in allocation.nodes] == cores
+    assert allocation.nodes[0].here and (0 < (allocation.seconds_left or 0) <= 1800) == limited
+
+
+@pytest.mark.parametrize("where", ["flux", "slurm"])
+def test_a_shared_job_starts_though_all_cores_are_taken(enter, where):
+    place = Place(Backend(enter(where)))
+    cores = sum(node.cores for node in place.open().allocation().nodes)
+    taker = Job(place.open(), spec_of("sleep", "100", resources=Resources(tasks=cores)))
+    wait_for(lambda: taker.status.state is State.RUNNING)
+    waiting = Job(place.open(), spec_of("true"))
+    assert finish(Job(replace(place, shared=True).open(), spec_of("true"))) == 0
+    assert waiting.status.state is State.QUEUED
+    waiting.stop()
+    assert finish(waiting)
+    taker.close()

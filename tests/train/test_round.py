@@ -1,5 +1,8 @@
 """Training from rows alone, judged on fresh rows."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +11,9 @@ from ams.domain.rows import Reason, Rows
 from ams.domain.schema import Field, Schema
 from ams.domain.tolerance import Tolerance
 from ams.inference.backend import evaluate
-from ams_train.round import Task, train_round
+from ams_train.division import NoRound, Task, divide, thinned
+from ams_train.surrogate import make_surrogate
+from ams_train.validation import validate
 from support import rows_of
 
 torch.set_num_threads(1)
@@ -27,9 +32,12 @@ def train(inputs, outputs, last=None, rtol=1e-3, atol=0.0, schema=None):
     schema = schema or Schema.of_columns(inputs.shape[1], new.outputs.shape[1])
     tolerance = Tolerance.of(rtol, atol, 0.01).by_column(schema)
     rows, parent = (Rows.concatenate([last.kept, new]), last.model) if last else (new, None)
+    task, random = Task(schema, tolerance, parent, parent), np.random.default_rng(0)
     with np.errstate(all="ignore"):
-        task = Task(schema, tolerance, rows, len(new), parent, parent)
-        return train_round(task, np.random.default_rng(0))
+        division = divide(task, rows, len(new), random)
+        division = replace(division, training=thinned(division.training))
+        outcome = validate(task, make_surrogate(task, division, random), division.held_out)
+    return SimpleNamespace(**vars(outcome), kept=division.kept)
 
 
 def share(outcome, inputs, outputs):
@@ -128,5 +136,5 @@ def test_noise_gives_no_model_and_says_so():
 
 
 def test_too_few_rows_give_no_model():
-    outcome = train(uniform(1000), smooth(uniform(1000)))
-    assert outcome.model is None and "too few rows" in outcome.problem
+    with pytest.raises(NoRound, match="too few rows"):
+        train(uniform(1000), smooth(uniform(1000)))

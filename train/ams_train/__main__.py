@@ -1,12 +1,45 @@
-"""The job that the orchestrator submits: `python -m ams_train STORE FOLDER`."""
+"""The jobs that the orchestrator submits: `python -m ams_train STEP STORE FOLDER`."""
 
+import importlib
 import sys
+import time
 from pathlib import Path
 
+from ams.errors import AMSError
 from ams.logs import configure_logging
 from ams.store.archive import Archive
-from ams_train.job import serve
+from ams.store.training import REQUEST_FILE, RESULT_FILE, WORKER_IDLE_SECONDS, Request, Step
+from ams_train.job import Round
+
+_POLL_SECONDS = 0.02
+
+
+def serve(archive: Archive, folder: Path) -> None:
+    """Answer the requests that appear in `folder`, until none has come for a while.
+
+    Importing torch takes longer than a round, so one job serves many.
+    """
+    importlib.import_module("ams_train.surrogate")
+    served, deadline = None, time.monotonic() + WORKER_IDLE_SECONDS
+    while time.monotonic() < deadline:
+        if (request := Request.read(folder / REQUEST_FILE)) and request != served:
+            Round(archive, request).train().write(request.folder / RESULT_FILE)
+            served, deadline = request, time.monotonic() + WORKER_IDLE_SECONDS
+        time.sleep(_POLL_SECONDS)
+
+
+def main(step: str, store: str, folder: str) -> None:
+    configure_logging()
+    if step == Step.FIT:
+        serve(Archive(store), Path(folder))
+    elif request := Request.read(Path(folder, REQUEST_FILE)):
+        round = Round(Archive(store), request)
+        if result := round.hand_over() if step == Step.DIVIDE else round.take_over():
+            result.write(request.folder / RESULT_FILE)
+
 
 if __name__ == "__main__":
-    configure_logging()
-    serve(Archive(sys.argv[1]), Path(sys.argv[2]))
+    try:
+        main(*sys.argv[1:])
+    except AMSError as error:
+        sys.exit(str(error))

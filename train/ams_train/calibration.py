@@ -32,14 +32,16 @@ def upper_bound(violations: int, trials: int, confidence: float) -> float:
     return float(betaincinv(violations + 1, trials - violations, confidence))
 
 
-def calibrate(scores: Array, violated: Array, risk: float) -> Calibration | None:
+def calibrate(
+    scores: Array, violated: Array, risk: float, thresholds: Array = THRESHOLDS
+) -> Calibration | None:
     """The loosest threshold whose bound is within `risk` and whose rate is within half of it.
 
     `scores` are infinite for rows that the guard refuses. Each threshold is tested at a
     Bonferroni share of the confidence, so the choice among them is free.
     """
-    confidence = 1 - (1 - CONFIDENCE) / len(THRESHOLDS)
-    for threshold in THRESHOLDS[::-1]:
+    confidence = 1 - (1 - CONFIDENCE) / len(thresholds)
+    for threshold in thresholds[::-1]:
         accepted = scores < np.float32(threshold)
         trials, violations = int(accepted.sum()), int(violated[accepted].sum())
         bound = upper_bound(violations, trials, confidence)

@@ -1,79 +1,106 @@
-"""A training job: from a request and the store to a result."""
+"""The built-in steps of a round: from a request and the store to a result."""
 
 import logging
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from ams.errors import FormatError, InputError
+from ams.errors import FormatError
 from ams.files import write_whole
 from ams.model.file import encode_model, read_model
 from ams.model.network import Model
 from ams.store.archive import Archive
 from ams.store.catalog import EntryType
-from ams.store.training import REQUEST_FILE, RESULT_FILE, Request, Result
-from ams_train.round import Task, train_round
+from ams.store.training import MODEL_FILE, Request, Result
+from ams.transport.messages import Origin
+from ams_train import handover
+from ams_train.division import Division, NoRound, Task, divide, thinned
 from ams_train.sources import gather, leave_selection
+from ams_train.validation import Outcome, validate
 
 log = logging.getLogger("ams.train")
 
-_IDLE_SECONDS = 120
-_POLL_SECONDS = 0.02
 
+class Round:
+    """One request. Only `train` needs torch."""
 
-def train(archive: Archive, request: Request) -> Result:
-    """Run one round. Its model becomes the next round's start, whether or not it is promoted."""
-    began = time.perf_counter()
-    torch.set_num_threads(1)  # the matrices are small, and the other cores are the simulation's
-    domain, random = archive.domain(request.domain), np.random.default_rng()
-    if domain.tolerance is None:
-        raise InputError(f"{domain.name}: no tolerance is known; state one with --rtol")
-    sources = gather(archive, domain, random)
-    through = sources.through[EntryType.CANDIDATES]
-    if sources.rows is None:
-        return Result(through=through, seconds=0, problem="there are no rows")
+    def __init__(self, archive: Archive, request: Request) -> None:
+        self._archive, self._request, self._began = archive, request, time.perf_counter()
+        domain = archive.domain(request.domain)
+        self._origin = Origin(domain.name, domain.schema, request.tolerance)
+        self._checkpoint = archive.work_folder(domain.name) / "latest.safetensors"
+        parent, incumbent = _parent(self._checkpoint), archive.model_in_use(domain.name)
+        self._task = Task(domain.schema, request.tolerance, parent, incumbent, request.effort)
+        self._random = np.random.default_rng()
+        self._through: dict[str, int] = {}
 
-    checkpoint = archive.work_folder(domain.name) / "latest.safetensors"
-    parent, incumbent = _parent(checkpoint), archive.model_in_use(domain.name)
-    task = Task(
-        domain.schema,
-        domain.tolerance,
-        sources.rows,
-        sources.new,
-        parent,
-        incumbent,
-        request.effort,
-    )
-    with np.errstate(all="ignore"):
-        outcome = train_round(task, random)
-    if outcome.model and outcome.kept:
-        write_whole(checkpoint, encode_model(outcome.model), durable=False)
-        leave_selection(archive, domain, outcome.kept, sources.through)
-    return Result(
-        through=through,
-        seconds=time.perf_counter() - began,
-        trained=outcome.model is not None,
-        model=checkpoint if outcome.candidate else None,
-        candidate=outcome.candidate,
-        incumbent=outcome.incumbent,
-        problem=outcome.problem,
-        advice=tuple(outcome.advice),
-    )
+    def train(self) -> Result:
+        """Its model becomes the next round's start, whether or not it is promoted."""
+        import torch
 
+        from ams_train.surrogate import make_surrogate
 
-def serve(archive: Archive, folder: Path) -> None:
-    """Answer the requests that appear in `folder`, until none has come for a while.
+        torch.set_num_threads(1)  # the matrices are small, and the other cores are the simulation's
+        try:
+            division = self._handed_back() if self._request.selected else self._divide()
+        except NoRound as problem:
+            return self._result(str(problem))
+        division = replace(division, training=thinned(division.training))
+        with np.errstate(all="ignore"):
+            model = make_surrogate(self._task, division, self._random)
+            outcome = validate(self._task, model, division.held_out)
+        return self._conclude(outcome, division, self._checkpoint)
 
-    Importing torch takes longer than a round, so one job serves many.
-    """
-    deadline = time.monotonic() + _IDLE_SECONDS
-    while time.monotonic() < deadline:
-        if request := Request.take(folder / REQUEST_FILE):
-            train(archive, request).write(folder / RESULT_FILE)
-            deadline = time.monotonic() + _IDLE_SECONDS
-        time.sleep(_POLL_SECONDS)
+    def hand_over(self) -> Result | None:
+        """Write the rows for the user's jobs. A result says that there is nothing for them."""
+        try:
+            division = self._divide()
+        except NoRound as problem:
+            return self._result(str(problem))
+        if not self._request.selected:
+            division = replace(division, training=thinned(division.training))
+        handover.write_division(self._request.folder, self._origin, division, self._through)
+        return None
+
+    def take_over(self) -> Result:
+        """Calibrate and measure the model that the user's job has left."""
+        division, folder = self._handed_back(), self._request.folder
+        with np.errstate(all="ignore"):
+            model, thresholds = handover.users_model(folder, self._task, division)
+            outcome = validate(self._task, model, division.held_out, thresholds)
+        division = replace(division, training=thinned(division.training))
+        return self._conclude(outcome, division, folder / f"calibrated-{MODEL_FILE}")
+
+    def _divide(self) -> Division:
+        sources = gather(self._archive, self._origin, self._random)
+        self._through = sources.through
+        if sources.rows is None:
+            raise NoRound("there are no rows")
+        with np.errstate(all="ignore"):
+            return divide(self._task, sources.rows, sources.new, self._random)
+
+    def _handed_back(self) -> Division:
+        folder, selected = self._request.folder, self._request.selected
+        division, self._through = handover.read_division(folder, self._task, selected=selected)
+        return division
+
+    def _conclude(self, outcome: Outcome, division: Division, path: Path) -> Result:
+        write_whole(path, encode_model(outcome.model), durable=False)
+        leave_selection(self._archive, self._origin, division.kept, self._through)
+        found = {
+            "trained": True,
+            "model": path if outcome.candidate else None,
+            "candidate": outcome.candidate,
+            "incumbent": outcome.incumbent,
+            "advice": tuple(outcome.advice),
+        }
+        return self._result(outcome.problem).model_copy(update=found)
+
+    def _result(self, problem: str) -> Result:
+        seconds = time.perf_counter() - self._began
+        return Result(through=self._through[EntryType.CANDIDATES], seconds=seconds, problem=problem)
 
 
 def _parent(checkpoint: Path) -> Model | None:

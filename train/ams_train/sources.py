@@ -8,7 +8,7 @@ import numpy as np
 from ams.domain.rows import Rows
 from ams.errors import FormatError
 from ams.store.archive import Archive
-from ams.store.catalog import Domain, Entry, EntryType
+from ams.store.catalog import Entry, EntryType
 from ams.store.shard import Shard, read_shard
 from ams.store.training import SELECTED_THROUGH, held_out_rows, is_selection
 from ams.transport.messages import Origin
@@ -29,34 +29,35 @@ class Sources:
     through: dict[str, int]  # the highest version read, for each entry type
 
 
-def gather(archive: Archive, domain: Domain, random: np.random.Generator) -> Sources:
+def gather(archive: Archive, origin: Origin, random: np.random.Generator) -> Sources:
     with archive.catalog.reading() as catalog:
-        data = catalog.entries(domain.name, EntryType.DATA)
+        data = catalog.entries(origin.domain, EntryType.DATA)
     through: dict[str, int] = {EntryType.CANDIDATES: 0, EntryType.DATA: 0}
     selections = [entry for entry in data if is_selection(entry)][-1:]
     if old := _read(selections, 1, random):
         through = selections[0].metadata[SELECTED_THROUGH]
     with archive.catalog.reading() as catalog:
-        entries = catalog.entries(domain.name, EntryType.CANDIDATES, through[EntryType.CANDIDATES])
+        entries = catalog.entries(
+            origin.domain, EntryType.CANDIDATES, through[EntryType.CANDIDATES]
+        )
     added = [e for e in data if e.version > through[EntryType.DATA] and not is_selection(e)]
     entries = added + entries
     through = through | {entry.type: entry.version for entry in entries}
 
-    assert domain.tolerance
+    assert origin.tolerance
     entries = _spread(entries)
-    budget = max(_MAX_NEW_ROWS, 10 * held_out_rows(domain.tolerance.risk))
+    budget = max(_MAX_NEW_ROWS, 10 * held_out_rows(origin.tolerance.risk))
     new = _read(entries, budget / max(1, sum(entry.rows for entry in entries)), random)
     return Sources(Rows.concatenate(old + new) if old or new else None, sum(map(len, new)), through)
 
 
-def leave_selection(archive: Archive, domain: Domain, rows: Rows, through: dict[str, int]) -> None:
+def leave_selection(archive: Archive, origin: Origin, rows: Rows, through: dict[str, int]) -> None:
     """Replace the trainer's `data` entry."""
-    origin = Origin(domain.name, domain.schema, domain.tolerance)
     latest = archive.commit_shard(
         Shard(origin, rows, {}, {SELECTED_THROUGH: through}), EntryType.DATA
     )
     with archive.catalog.writing() as catalog:
-        selections = filter(is_selection, catalog.entries(domain.name, EntryType.DATA))
+        selections = filter(is_selection, catalog.entries(origin.domain, EntryType.DATA))
         stale = [entry for entry in selections if latest and entry.version < latest.version]
         for entry in stale:
             catalog.remove_entry(entry)

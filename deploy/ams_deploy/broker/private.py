@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 import time
 from contextlib import closing, suppress
 from pathlib import Path
@@ -24,8 +25,7 @@ from ams_deploy.broker.setup import (
     free_ports,
     prepare,
 )
-from ams_orchestrator.schedulers.interface import JobSpec
-from ams_orchestrator.schedulers.local import LocalScheduler
+from ams_orchestrator.schedulers.local import spawn
 
 _START_SECONDS = 120
 _STOP_SECONDS = 30
@@ -56,8 +56,8 @@ class PrivateBroker:
         self.folder = folder.absolute()
         self.credentials = self.folder / CREDENTIALS_FILE
         self._state, self._output = self.folder / "state.json", self.folder / "server.log"
-        self._scheduler = LocalScheduler(outlive=outlive)
-        self._jobs: list[str] = []
+        self._outlive = outlive
+        self._children: list[subprocess.Popen[bytes]] = []
 
     @property
     def running(self) -> bool:
@@ -96,9 +96,11 @@ class PrivateBroker:
         epmd = shutil.which("epmd", path=environment["PATH"]) or "epmd"
         processes = {}
         for role, program in (("epmd", epmd), ("server", str(server))):
-            spec = JobSpec((program,), self._output, 1, environment, self.folder)
-            self._jobs.append(self._scheduler.submit(spec))
-            process = psutil.Process(int(self._jobs[-1]))
+            outputs, whole = (self._output, self._output), os.environ | environment
+            self._children.append(
+                spawn([program], outputs, whole, self.folder, outlive=self._outlive)
+            )
+            process = psutil.Process(self._children[-1].pid)
             processes[role] = (process.pid, process.create_time())
             state = {"processes": processes, "environment": environment}
             write_private(self._state, json.dumps(state))
@@ -113,8 +115,9 @@ class PrivateBroker:
                 while _alive(process) and time.monotonic() < deadline:
                     time.sleep(0.05)
                 os.killpg(process.pid, signal.SIGKILL)
-        while self._jobs:  # those that this process started must also be waited for
-            self._scheduler.cancel(self._jobs.pop())
+        while self._children:  # those that this process started must also be waited for
+            with self._children.pop() as child:
+                child.kill()
         self._state.unlink(missing_ok=True)
 
     def processes(self) -> dict[str, psutil.Process]:

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ams.domain.names import check_namespace
+from ams_orchestrator.schedulers.place import Backend
 
 DEFAULT_STORE = Path("ams-store")
 
@@ -29,6 +30,10 @@ NamespaceOption = Annotated[
         callback=check_namespace,
         help="Keeps runs on one broker apart.",
     ),
+]
+
+SchedulerOption = Annotated[
+    Backend | None, typer.Option("--scheduler", case_sensitive=False, help="Default: detected.")
 ]
 
 

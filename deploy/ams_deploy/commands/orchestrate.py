@@ -3,24 +3,52 @@
 import signal
 import threading
 from contextlib import ExitStack
+from pathlib import Path
+from queue import SimpleQueue
 from typing import Annotated
 
 import typer
 
+from ams.errors import InputError
 from ams.settings import DEFAULT_NAMESPACE
 from ams_deploy.commands.options import (
     DEFAULT_STORE,
     BrokerOption,
     NamespaceOption,
+    SchedulerOption,
     StoreOption,
     set_by,
 )
+from ams_orchestrator.schedulers.place import Backend, Place, detect_backend
 
 
 def orchestrate(
     store: StoreOption = DEFAULT_STORE,
     broker: BrokerOption = None,
     namespace: NamespaceOption = DEFAULT_NAMESPACE,
+    domains: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A workflow, or a file with only its `domains`."),
+    ] = None,
+    scheduler: SchedulerOption = None,
+    uri: Annotated[str | None, typer.Option(help="A Flux instance to submit to.")] = None,
+    node: Annotated[
+        list[str] | None, typer.Option(help="Keep to this Slurm node or Flux rank; repeatable.")
+    ] = None,
+    shared: Annotated[
+        bool, typer.Option("--shared", help="Train on cores that other jobs hold.")
+    ] = False,
+    cores: Annotated[
+        int | None, typer.Option(min=1, help="For all training. Default: a quarter of a node.")
+    ] = None,
+    gpus: Annotated[int, typer.Option(min=0, help="For all training.")] = 0,
+    allow_remote_jobs: Annotated[
+        bool,
+        typer.Option(
+            "--allow-remote-jobs",
+            help="Let whoever can log in to the broker name commands for this to run.",
+        ),
+    ] = False,
     until_trained: Annotated[
         bool,
         typer.Option(
@@ -31,24 +59,43 @@ def orchestrate(
 ) -> None:
     """Train and publish models as rows arrive, until SIGTERM or the message `terminate`.
 
-    Example: ams orchestrate --store ams-store
+    Example: ams orchestrate --store ams-store --domains workflow.toml
     """
     stop, finish = set_by(signal.SIGTERM, signal.SIGINT), set_by(signal.SIGUSR1)
     if until_trained:
         finish.set()
     from ams.store.archive import Archive
+    from ams_orchestrator.ledger import sole_orchestrator
     from ams_orchestrator.orchestrator import Orchestrator, Prompts
-    from ams_orchestrator.schedulers.local import LocalScheduler
+    from ams_orchestrator.recipes import Orders
+    from ams_orchestrator.steps import Budget
 
-    prompts, control = Prompts(stop, finish, threading.Event()), None
-    with ExitStack() as stack:
+    backend = scheduler or (Backend.FLUX if uri else detect_backend())
+    engine = Place(backend, uri, tuple(node or ()), shared).open(outlive=True)
+    cores = cores or max(1, max((n.cores for n in engine.allocation().nodes), default=0) // 4)
+    recipes = {}
+    if domains:
+        from ams_deploy.workflow.planning import check_programs, training_tables
+        from ams_deploy.workflow.reading import read_domains
+
+        tables = read_domains(domains)
+        try:
+            check_programs(training_tables(tables), backend)
+        except InputError as error:
+            raise InputError(f"{domains}: {error}") from None
+        recipes = tables.domains
+    orders = Orders(Budget(cores, gpus), recipes, allow_remote_jobs)
+    prompts, control = Prompts(stop, finish, threading.Event(), SimpleQueue()), None
+    archive = Archive(store)
+    with sole_orchestrator(archive), ExitStack() as stack:
         if broker:
             from ams.rabbit.address import Address
             from ams.rabbit.control import NEW_DATA, TERMINATE, RabbitControl
             from ams.rabbit.topology import Topology
 
             reactions = {TERMINATE: stop.set, NEW_DATA: prompts.new_data.set}
-            control = RabbitControl(Address.of(broker), Topology(namespace), reactions)
+            place = Address.of(broker), Topology(namespace)
+            control = RabbitControl(*place, reactions, prompts.job_messages.put)
             stack.callback(control.close)
             control.connect(must=False)
-        Orchestrator(Archive(store), LocalScheduler(), control).run(prompts)
+        Orchestrator(archive, engine, control, orders).run(prompts)

@@ -1,12 +1,15 @@
 """`ams run`."""
 
+import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ams.domain.names import check_namespace
 from ams.settings import Mode
-from ams_deploy.commands.options import DEFAULT_STORE, StoreOption
+from ams_deploy.commands.options import DEFAULT_STORE, SchedulerOption, StoreOption
+from ams_orchestrator.schedulers.interface import NOT_FOUND, why_not_runnable
 
 
 def run(
@@ -25,12 +28,19 @@ def run(
         str | None,
         typer.Option(envvar="AMS_NAMESPACE", metavar="NAME", help="Default: one for the store."),
     ] = None,
+    scheduler: SchedulerOption = None,
 ) -> None:
     """Run a simulation with the services that learn from it, and exit with its code.
 
     Example: ams run -- python sim.py
     """
-    from ams_deploy.launcher import Plan, launch
+    from ams_deploy.display import open_display
+    from ams_deploy.launcher import launch
+    from ams_deploy.plan import Setting, plan_command
 
-    plan = Plan(store.absolute(), mode, broker, namespace and check_namespace(namespace))
-    raise typer.Exit(launch(command, plan))
+    display = open_display()
+    if problem := why_not_runnable(command[0], Path(), os.environ):
+        display.say(f"cannot run {command[0]}: {problem}")
+        raise typer.Exit(127 if problem == NOT_FOUND else 126)  # as a shell would
+    setting = Setting(store.absolute(), mode, broker, namespace and check_namespace(namespace))
+    raise typer.Exit(launch(plan_command(command, setting, scheduler, display.say), display))

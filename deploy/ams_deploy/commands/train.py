@@ -32,14 +32,14 @@ def train(
     Example: ams train --store ams-store --domain eos
     """
     from ams.store.archive import Archive
-    from ams_orchestrator.orchestrator import sole_orchestrator
+    from ams_orchestrator.ledger import sole_orchestrator
 
     archive = Archive(store)
     with archive.catalog.reading() as catalog:
         names = list(catalog.domains()) if domain is None else [domain]
     if not names:
         raise StoreError(f"the store {archive.root} is empty; fill it with `ams run`")
-    with sole_orchestrator(archive.root):
+    with sole_orchestrator(archive):
         tolerances = [_state_tolerance(archive, name, rtol, atol, risk) for name in names]
         served = [_train(archive, *each, rounds) for each in zip(names, tolerances, strict=True)]
     raise typer.Exit(0 if all(served) else 1)
@@ -66,13 +66,15 @@ def _state_tolerance(
 
 
 def _train(archive: "Archive", name: str, tolerance: Tolerance, rounds: int) -> bool:
-    from ams.store.training import Request
+    from ams.store.training import Request, round_folder
     from ams_orchestrator.promotion import conclude
-    from ams_train.job import train as train_once
+    from ams_train.job import Round
 
     for number in range(1, rounds + 1):
-        result = train_once(archive, Request(domain=name, effort=number))
-        entry, merit = conclude(archive, name, tolerance, result), result.candidate
+        folder = round_folder(archive.root)
+        request = Request(domain=name, tolerance=tolerance, folder=folder, effort=number)
+        result = Round(archive, request).train()
+        entry, merit = conclude(archive, request, result), result.candidate
         if entry and merit:
             share = merit.answered / merit.rows
             print(

@@ -1,39 +1,154 @@
 """What the orchestrator and the launcher ask of a scheduler."""
 
+import os
+import shutil
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import Protocol
+
+from ams.errors import AMSError
+
+LOST = 137  # the code of a job that has gone without leaving one
+# Between SIGTERM and SIGKILL. A rank takes up to 30 s to deliver its rows.
+GRACE_SECONDS = 35
+NOT_FOUND = "not found"
+
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class SchedulerError(AMSError):
+    """A scheduler cannot be reached, or has refused a job."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    """`cores`, `gpus` and `memory` (in bytes) are for each task."""
+
+    nodes: int | None = None
+    tasks: int = 1
+    cores: int = 1
+    gpus: int = 0
+    seconds: float | None = None
+    memory: int | None = None
 
 
 @dataclass(frozen=True)
 class JobSpec:
     """`command` is never given to a shell. `environment` adds to the submitter's.
 
-    Standard output and error are both appended to `output`.
+    `folder` is the job's own, and its name is the job's: the scheduler keeps its notes there, and
+    the submitter deletes it afterwards. Output is appended, to one file unless `errors` is given.
     """
 
     command: tuple[str, ...]
+    folder: Path
     output: Path
-    cores: int = 1
+    errors: Path | None = None
+    resources: Resources = field(default_factory=Resources)
     environment: Mapping[str, str] = field(default_factory=dict)
     directory: Path | None = None
 
+    def whole_environment(self) -> dict[str, str]:
+        limits = dict.fromkeys(_THREAD_LIMITS, str(self.resources.cores))
+        return {**os.environ, **limits, **self.environment}
+
+    def prepare(self) -> Path:
+        """Check what a scheduler would not, make the folders, and give the working directory."""
+        directory = (self.directory or Path()).absolute()
+        problem = why_not_runnable(self.command[0], directory, self.whole_environment())
+        if problem:
+            raise SchedulerError(f"cannot start {self.command[0]}: {problem}")
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            for path in filter(None, (self.output, self.errors)):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.open("ab").close()
+        except OSError as error:
+            raise SchedulerError(f"cannot start {self.command[0]}: {error}") from None
+        return directory
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    ENDED = "ended"
+
+
+@dataclass(frozen=True)
+class Status:
+    """`code` is set once a job has ended; signal N gives 128 + N. `reason` is the scheduler's."""
+
+    state: State
+    code: int | None = None
+    reason: str = ""
+
+    def __str__(self) -> str:
+        words = f"is {self.state}" if self.code is None else f"ended with code {self.code}"
+        return f"{words} ({self.reason})" if self.reason else words
+
+
+@dataclass(frozen=True)
+class Node:
+    """`name` is what its scheduler calls it. `here` says that this process runs on its host."""
+
+    name: str
+    host: str
+    cores: int
+    gpus: int
+    here: bool
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """With `queued`, the nodes are not ours, and each job waits for its own."""
+
+    nodes: tuple[Node, ...]
+    seconds_left: float | None = None
+    queued: bool = False
+
 
 class Scheduler(Protocol):
-    """A job is known by a string."""
+    """A job is known by a string. Any method may raise `SchedulerError`."""
+
+    def allocation(self) -> Allocation:
+        """What jobs can be given."""
 
     def submit(self, spec: JobSpec) -> str:
-        """Start or queue a job, or raise `AMSError`."""
+        """Start or queue a job."""
 
-    def exit_code(self, job: str) -> int | None:
-        """None until the job has ended. Death by signal N gives 128 + N."""
+    def find(self, folder: Path) -> str | None:
+        """The job that any process has submitted with this folder, ended or not."""
+
+    def status(self, job: str) -> Status:
+        """Cheap enough to ask often. A job that can never start has ended."""
 
     def stop(self, job: str) -> None:
-        """Ask a job to end, with SIGTERM."""
+        """Ask a job to end, with SIGTERM, or take it out of the queue."""
 
     def cancel(self, job: str) -> None:
-        """End a job and all its processes now."""
+        """End a job and all its processes, and wait for that."""
+
+
+def new_folder(parent: Path, role: str) -> Path:
+    """A path for `JobSpec.folder`, with a name that no other job has."""
+    return parent / f"ams-{role}-{uuid.uuid4().hex[:12]}"
+
+
+def why_not_runnable(program: str, directory: Path, environment: Mapping[str, str]) -> str | None:
+    if not directory.is_dir():
+        return f"the directory {directory} does not exist"
+    path = str(directory / program) if os.sep in program else program
+    if shutil.which(path, path=environment.get("PATH")):
+        return None
+    return "it is not executable" if os.sep in program and Path(path).exists() else NOT_FOUND
+
+
+def shell_code(returncode: int) -> int:
+    """An exit status as a shell gives it."""
+    return 128 - returncode if returncode < 0 else returncode
 
 
 def last_lines(output: Path, count: int = 5) -> str:

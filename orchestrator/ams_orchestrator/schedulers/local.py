@@ -1,71 +1,160 @@
 """Jobs as processes on this machine."""
 
-import ctypes
+import json
 import os
+import shlex
+import shutil
 import signal
+import socket
 import subprocess
 import sys
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
-from ams.errors import AMSError
-from ams_orchestrator.schedulers.interface import JobSpec
+import psutil
 
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-_PR_SET_PDEATHSIG = 1
+from ams.files import write_whole
+from ams_orchestrator.schedulers import shepherd
+from ams_orchestrator.schedulers.interface import (
+    GRACE_SECONDS,
+    LOST,
+    Allocation,
+    JobSpec,
+    Node,
+    SchedulerError,
+    State,
+    Status,
+    shell_code,
+)
 
 
-def shell_code(returncode: int) -> int:
-    """An exit status as a shell gives it."""
-    return 128 - returncode if returncode < 0 else returncode
+def spawn(
+    command: Sequence[str],
+    outputs: tuple[Path, Path],
+    environment: Mapping[str, str],
+    directory: Path,
+    *,
+    outlive: bool,
+) -> "subprocess.Popen[bytes]":
+    """Start a process in a session of its own, so that Ctrl-C reaches only this one.
+
+    On Linux it gets SIGTERM when this thread dies, even by SIGKILL, unless it is to `outlive` it.
+    """
+    try:
+        with outputs[0].open("ab") as output, outputs[1].open("ab") as errors:
+            return subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=errors,
+                env=environment,
+                cwd=directory,
+                start_new_session=True,
+                preexec_fn=None if outlive else shepherd.ending_with_parent(signal.SIGTERM),
+            )
+    except OSError as error:
+        raise SchedulerError(f"cannot start {command[0]}: {error}") from None
+
+
+def shepherded(folder: Path, command: Sequence[str], seconds: float | None = None) -> list[str]:
+    """A command that runs `command` and leaves its exit code in `folder`."""
+    orders = {"command": list(command), "seconds": seconds, "grace": GRACE_SECONDS}
+    write_whole(folder / shepherd.ORDERS_FILE, json.dumps(orders).encode(), durable=False)
+    return [sys.executable, "-P", shepherd.__file__, str(folder.absolute())]
+
+
+def recorded_end(folder: Path) -> Status | None:
+    """What a shepherd has left."""
+    try:
+        code, _, reason = str((folder / shepherd.EXIT_LINK).readlink()).partition(" ")
+    except FileNotFoundError:
+        return None
+    return Status(State.ENDED, int(code), reason)
+
+
+def mpi_launcher(environment: Mapping[str, str]) -> list[str]:
+    """What starts a job of several tasks: `AMS_MPIEXEC`, or else `mpiexec`."""
+    words = shlex.split(environment.get("AMS_MPIEXEC", "")) or ["mpiexec"]
+    path = os.pathsep.join([environment.get("PATH", ""), str(Path(sys.executable).parent)])
+    if not (program := shutil.which(words[0], path=path)):
+        raise SchedulerError(
+            f"several tasks on this machine need {words[0]}, which is not found; install MPI, or "
+            "name its launcher in AMS_MPIEXEC"
+        )
+    return [program, *words[1:]]
 
 
 class LocalScheduler:
-    """A `Scheduler`. Each job has its own session, so Ctrl-C reaches only the submitter.
-
-    On Linux a job gets SIGTERM when the thread that submitted it dies, even by SIGKILL, unless
-    jobs are to `outlive` it.
-    """
+    """A `Scheduler` that starts every job at once. A job's id is its folder."""
 
     def __init__(self, *, outlive: bool = False) -> None:
-        self._jobs: dict[str, subprocess.Popen[bytes]] = {}
-        self._prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" and not outlive else None
+        self._outlive = outlive
+        self._children: dict[str, subprocess.Popen[bytes]] = {}
+
+    def allocation(self) -> Allocation:
+        affinity = getattr(os, "sched_getaffinity", None)
+        cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+        devices = Path("/dev")
+        gpus = len([*devices.glob("nvidia[0-9]*")] or [*devices.glob("dri/renderD*")])
+        host = socket.gethostname()
+        return Allocation((Node(host, host, cores, gpus, here=True),))
 
     def submit(self, spec: JobSpec) -> str:
-        limits = dict.fromkeys(_THREAD_LIMITS, str(spec.cores))
-        try:
-            spec.output.parent.mkdir(parents=True, exist_ok=True)
-            with spec.output.open("ab") as output:
-                process = subprocess.Popen(
-                    spec.command,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
-                    env={**os.environ, **limits, **spec.environment},
-                    cwd=spec.directory,
-                    start_new_session=True,
-                    preexec_fn=self._end_with_parent,
-                )
-        except OSError as error:
-            raise AMSError(f"cannot start {spec.command[0]}: {error}") from None
-        self._jobs[str(process.pid)] = process
-        return str(process.pid)
+        environment, tasks = spec.whole_environment(), spec.resources.tasks
+        launcher = [*mpi_launcher(environment), "-n", str(tasks)] if tasks > 1 else []
+        return self.run(spec, launcher, environment, spec.resources.seconds)
 
-    def exit_code(self, job: str) -> int | None:
-        code = self._jobs[job].poll()
-        return None if code is None else shell_code(code)
+    def run(
+        self,
+        spec: JobSpec,
+        launcher: list[str],
+        environment: Mapping[str, str],
+        seconds: float | None = None,
+    ) -> str:
+        """Start a job whose tasks are the business of a `launcher`."""
+        directory, job = spec.prepare(), str(spec.folder.absolute())
+        command = shepherded(spec.folder, [*launcher, *spec.command], seconds)
+        outputs = (spec.output, spec.errors or spec.output)
+        self._children[job] = spawn(command, outputs, environment, directory, outlive=self._outlive)
+        return job
+
+    def find(self, folder: Path) -> str | None:
+        job = str(folder.absolute())
+        return job if job in self._children or (folder / shepherd.PID_LINK).is_symlink() else None
+
+    def status(self, job: str) -> Status:
+        child = self._children.get(job)
+        if child.poll() is None if child else self._shepherd(job):
+            return Status(State.RUNNING)
+        self._children.pop(job, None)
+        unrecorded = shell_code(child.returncode) if child else 0
+        return recorded_end(Path(job)) or Status(State.ENDED, unrecorded or LOST)
 
     def stop(self, job: str) -> None:
-        self._signal(job, signal.SIGTERM)
+        self.signal(job, signal.SIGTERM)
+
+    def signal(self, job: str, number: int) -> None:
+        """Send SIGTERM, SIGINT or SIGUSR1 to a job's command and its process group."""
+        if process := self._shepherd(job):
+            with suppress(psutil.Error):
+                process.send_signal(number)
 
     def cancel(self, job: str) -> None:
-        self._signal(job, signal.SIGKILL)
-        self._jobs[job].wait()
+        while process := self._shepherd(job):
+            with suppress(psutil.Error):
+                for member in process.children(recursive=True):
+                    member.kill()
+            time.sleep(0.005)
+        self.status(job)
 
-    def _signal(self, job: str, number: int) -> None:
-        if self.exit_code(job) is None:
-            with suppress(ProcessLookupError):
-                os.killpg(int(job), number)
-
-    def _end_with_parent(self) -> None:
-        if self._prctl:
-            self._prctl(_PR_SET_PDEATHSIG, int(signal.SIGTERM))
+    def _shepherd(self, job: str) -> psutil.Process | None:
+        """While it lives. A process id that another program has taken does not count."""
+        with suppress(psutil.Error, FileNotFoundError):
+            if child := self._children.get(job):
+                return psutil.Process(child.pid) if child.poll() is None else None
+            process = psutil.Process(int(str(Path(job, shepherd.PID_LINK).readlink())))
+            if process.cmdline()[-1:] == [job]:
+                return process
+        return None

@@ -1,0 +1,59 @@
+"""A workflow's simulation jobs, and how they are stopped."""
+
+import math
+import signal
+import textwrap
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from ams_deploy.plan import Plan
+from ams_orchestrator.schedulers.interface import GRACE_SECONDS, Scheduler, State
+from ams_orchestrator.schedulers.job import Job
+
+
+class Jobs:
+    """All are submitted at once, and one that fails does not stop the others."""
+
+    def __init__(self, plan: Plan, scheduler: Scheduler, say: Callable[[str], None]) -> None:
+        self._plan, self._scheduler, self._say = plan, scheduler, say
+        self._jobs: dict[str, Job] = {}
+        self._last_active, self._cancel_at = time.monotonic(), math.inf
+
+    def start(self, environment: Mapping[str, str]) -> None:
+        for name, spec in self._plan.jobs.items():
+            whole = replace(spec, environment={**environment, **spec.environment})
+            self._jobs[name] = Job(self._scheduler, whole)
+
+    def exit_code(self) -> int | None:
+        """None until all have ended; then that of the first in the workflow that failed."""
+        now = time.monotonic()
+        if now >= self._cancel_at:
+            self.close()
+        for name, job in self._jobs.items():
+            if event := job.event():
+                words = job.last_words(10) if event.code else ""
+                ending = f"; its output ends:\n{textwrap.indent(words, '  ')}" if words else ""
+                self._say(f"the job {name} {event}{ending}")
+        statuses = [job.status for job in self._jobs.values()]
+        if all(status.state is State.ENDED for status in statuses):
+            return next((status.code for status in statuses if status.code), 0)
+        if any(status.state is State.RUNNING for status in statuses):
+            self._last_active = now
+        elif now - self._last_active > (limit := self._plan.queue_limit or math.inf):
+            self._say(f"no job has been able to start for {limit:g} s (queue_limit); giving up")
+            self._last_active = math.inf
+            self.interrupt(signal.SIGTERM)
+        return None
+
+    def interrupt(self, number: int) -> None:
+        """Whatever the signal, the jobs get SIGTERM. They are cancelled if it comes again."""
+        now = time.monotonic()
+        grace = min(GRACE_SECONDS, (self._plan.clock.end - now) / 2)
+        self._cancel_at = now + grace if self._cancel_at == math.inf else now
+        for job in reversed(self._jobs.values()):  # or a queued one would take a freed place
+            job.stop()
+
+    def close(self) -> None:
+        for job in reversed(self._jobs.values()):
+            job.close()

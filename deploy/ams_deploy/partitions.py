@@ -1,0 +1,153 @@
+"""Divides an allocation among the simulation, training and staging. There is no I/O here."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ams.errors import InputError
+from ams_orchestrator.schedulers.interface import Allocation, Node, Resources
+
+SIMULATION, ML, STAGE = "simulation", "ml", "stage"
+
+
+@dataclass(frozen=True)
+class Demand:
+    """A partition's jobs, by the keys that describe them, and the size that the user has asked."""
+
+    jobs: Mapping[str, Resources]
+    nodes: int | None = None
+    cores: int | None = None
+    existing: "Partition | None" = None
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Its nodes have only the cores and GPUs that are its own. A `shared` one owns none."""
+
+    nodes: tuple[Node, ...]
+    whole: bool = True
+    shared: bool = False
+    uri: str | None = None
+
+    @property
+    def cores(self) -> int:
+        return sum(node.cores for node in self.nodes)
+
+    @property
+    def gpus(self) -> int:
+        return sum(node.gpus for node in self.nodes)
+
+    def holds(self, job: Resources) -> bool:
+        room = [
+            min(node.cores // job.cores, node.gpus // job.gpus if job.gpus else node.cores)
+            for node in self.nodes
+        ]
+        if job.nodes:
+            return sum(tasks * job.nodes >= job.tasks for tasks in room) >= job.nodes
+        return sum(room) >= job.tasks
+
+    def __str__(self) -> str:
+        return _amounts(len(self.nodes), self.cores, self.gpus)
+
+
+class Layout(NamedTuple):
+    simulation: Partition
+    ml: Partition
+    stage: Partition
+
+
+def divide(
+    allocation: Allocation, demands: Mapping[str, Demand], *, spare: bool, one_host: bool
+) -> Layout:
+    """The services get the nodes that they ask for; else `spare` cores; else shared ones.
+
+    With `one_host`, all that writes to the catalog must be on this host.
+    """
+    nodes = sorted(allocation.nodes, key=lambda node: not node.here)
+    found = {name: demand.existing for name, demand in demands.items() if demand.existing}
+    services = {name: demands[name] for name in (STAGE, ML) if name not in found}
+    asked = {name: demand.nodes for name, demand in services.items() if demand.nodes}
+    if len(nodes) == 1 and set(asked.values()) == {1}:
+        asked = {}  # it is the same node
+    if asked and sum(asked.values()) + (SIMULATION not in found) > len(nodes):
+        keys = " and ".join(f"partitions.{name}.nodes" for name in asked)
+        raise InputError(
+            f"{keys}: the services ask for {_amounts(sum(asked.values()))}, and the simulation "
+            f"needs one more, but the allocation has {len(nodes)}"
+        )
+    for name, demand in services.items():
+        if demand.cores and name not in asked and demand.cores > nodes[0].cores:
+            raise InputError(
+                f"partitions.{name}.cores is {demand.cores}, but the node has {nodes[0].cores}"
+            )
+
+    if allocation.queued:  # nothing is ours to divide
+        pool = [node for node in nodes if node.here or not one_host]
+        if len(nodes) > 1 or _spare(nodes, services, demands[SIMULATION]):
+            found[ML] = Partition(tuple(pool or nodes))
+    elif asked:
+        for name, count in asked.items():
+            found[name], nodes = Partition(tuple(nodes[:count])), nodes[count:]
+    elif spare and services and (nodes[0].here or not one_host):
+        found = _spare(nodes, services, demands[SIMULATION]) | found
+    home = min(allocation.nodes, key=lambda node: not node.here)
+    shared = Partition((home,), whole=False, shared=True)
+    layout = Layout(**{SIMULATION: Partition(tuple(nodes)), ML: shared, STAGE: shared} | found)
+    _check(layout, demands, one_host)
+    return layout
+
+
+def _spare(
+    nodes: list[Node], services: Mapping[str, Demand], simulation: Demand
+) -> dict[str, Partition]:
+    """Parts of the first node, if the simulation's jobs can all run at once without them."""
+    left, parts = nodes[0], {}
+    for name, demand in services.items():
+        cores, gpus = _largest(demand.jobs.values())
+        cores = demand.cores or cores
+        if cores > left.cores or gpus > left.gpus:
+            return {}
+        if name == ML and len(nodes) > 1 and not demand.cores:
+            cores, gpus = left.cores, left.gpus
+        parts[name] = Partition((replace(left, cores=cores, gpus=gpus),), whole=False)
+        left = replace(left, cores=left.cores - cores, gpus=left.gpus - gpus)
+    rest = Partition(tuple(nodes[1:])) if len(nodes) > 1 else Partition((left,), whole=False)
+    jobs = () if simulation.existing else simulation.jobs.values()
+    enough = (
+        all(map(rest.holds, jobs))
+        and sum(job.tasks * job.cores for job in jobs) <= rest.cores
+        and sum(job.tasks * job.gpus for job in jobs) <= rest.gpus
+    )
+    return parts | {SIMULATION: rest} if enough else {}
+
+
+def _largest(jobs: Iterable[Resources]) -> tuple[int, int]:
+    sizes = [(job.tasks * job.cores, job.tasks * job.gpus) for job in jobs]
+    return max(cores for cores, _ in sizes), max(gpus for _, gpus in sizes)
+
+
+def _check(layout: Layout, demands: Mapping[str, Demand], one_host: bool) -> None:
+    for name, partition in layout._asdict().items():
+        for key, job in demands[name].jobs.items():
+            if not (partition.holds(job) or (name == STAGE and partition.shared)):
+                wanted = _amounts(job.nodes or 0, job.tasks * job.cores, job.tasks * job.gpus)
+                raise InputError(
+                    f"{key} asks for {wanted} in {_plural(job.tasks, 'task')}, but the {name} "
+                    f"partition has {partition}"
+                )
+        away = [node.host for node in partition.nodes if not node.here]
+        if one_host and away and name != SIMULATION and not partition.shared:
+            raise InputError(
+                f"partitions.{name}: it would write to the store from {away[0]}, but SQLite is "
+                "safe on one host only; move the catalog to PostgreSQL with `ams store rebuild "
+                "--catalog URL`, or leave the services on this host"
+            )
+
+
+def _plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _amounts(nodes: int, cores: int = 0, gpus: int = 0) -> str:
+    counts = {"node": nodes, "core": cores, "GPU": gpus}
+    return ", ".join(_plural(count, noun) for noun, count in counts.items() if count) or "nothing"

@@ -1,0 +1,140 @@
+"""All that a deployment will do, settled before anything starts."""
+
+import os
+import shlex
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ams.settings import Mode
+from ams.store import POSTGRES_FILE
+from ams_deploy.partitions import ML, SIMULATION, STAGE, Demand, Layout, divide
+from ams_orchestrator.schedulers.interface import Allocation, JobSpec, Resources, SchedulerError
+from ams_orchestrator.schedulers.place import Backend, Place, detect_backend
+
+_MARGIN_SECONDS = 120.0
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where rows go."""
+
+    store: Path
+    mode: Mode
+    broker: str | None = field(repr=False)
+    namespace: str | None
+
+    @property
+    def one_host(self) -> bool:
+        """Whether the catalog is SQLite."""
+        return not (self.store / POSTGRES_FILE).exists()
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Moments of `time.monotonic` at which the simulation is stopped, and all must have ended."""
+
+    stop: float = float("inf")
+    end: float = float("inf")
+
+    @classmethod
+    def of(cls, *limits: float | None, margin: float | None = None) -> "Clock":
+        """The earliest of the limits, which are in seconds from now."""
+        left = min((limit for limit in limits if limit is not None), default=None)
+        if left is None:
+            return cls()
+        end = time.monotonic() + left
+        return cls(end - (margin or min(_MARGIN_SECONDS, left / 4)), end)
+
+
+@dataclass(frozen=True)
+class Services:
+    stagers: int = 1
+    stager: Resources = field(default_factory=Resources)
+    stage_flags: tuple[str, ...] = ()
+    training_cores: int | None = None  # where the cores are shared
+    orchestrate_flags: tuple[str, ...] = ()
+    domains: str = ""  # the text of the orchestrator's file
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Either `command` runs in the foreground, or `jobs` run in the simulation partition."""
+
+    setting: Setting
+    root: Place
+    allocation: Allocation
+    layout: Layout
+    clock: Clock
+    services: Services = field(default_factory=Services)
+    command: tuple[str, ...] = ()
+    jobs: Mapping[str, JobSpec] = field(default_factory=dict)
+    queue_limit: float | None = None
+
+    @property
+    def spans_hosts(self) -> bool:
+        return not all(node.here for partition in self.layout for node in partition.nodes)
+
+
+def plan_command(
+    command: list[str], setting: Setting, named: Backend | None, say: Callable[[str], None]
+) -> Plan:
+    """For `ams run`. The command may take any of the allocation, so the services share cores."""
+    root = Place(named or detect_backend())
+    try:
+        allocation = root.open().allocation()
+    except SchedulerError as error:
+        if named:
+            raise
+        say(f"{error}; training runs on this machine")
+        root = Place()
+        allocation = root.open().allocation()
+    service = Demand({"a service": Resources()})
+    demands = {SIMULATION: Demand({}), ML: service, STAGE: service}
+    layout = divide(allocation, demands, spare=False, one_host=setting.one_host)
+    clock = Clock.of(allocation.seconds_left, enclosing_seconds(root))
+    return Plan(setting, root, allocation, layout, clock, command=tuple(command))
+
+
+def enclosing_seconds(root: Place) -> float | None:
+    """The time left to a Slurm job that Flux runs in."""
+    if root.backend is not Backend.FLUX or "SLURM_JOB_ID" not in os.environ:
+        return None
+    from ams_orchestrator.schedulers.slurm_site import seconds_left
+
+    try:
+        return seconds_left()
+    except SchedulerError:
+        return None
+
+
+def describe(plan: Plan) -> str:
+    """For a dry run."""
+    setting, how = plan.setting, ", as batch jobs" if plan.allocation.queued else ""
+    broker = setting.broker or "none; rows go through the store"
+    if "://" in broker:
+        from ams.rabbit.address import Address
+
+        broker = str(Address.of(broker))
+    elif broker == "private":
+        broker += ", with TLS on this host's name" if plan.spans_hosts else ", on loopback"
+    catalog = "SQLite" if setting.one_host else "PostgreSQL"
+    table = [
+        ("scheduler", f"{plan.root.backend}{how}"),
+        ("store", f"{setting.store} ({catalog})"),
+        ("broker", broker),
+        ("mode", setting.mode),
+    ]
+    if plan.clock != Clock():
+        table.append(("stops after", f"{plan.clock.stop - time.monotonic():,.0f} s"))
+    for name, partition in plan.layout._asdict().items():
+        where = partition.uri or ", ".join(node.name for node in partition.nodes[:8])
+        where += ", ..." if len(partition.nodes) > 8 else ""
+        size = "cores shared with the simulation" if partition.shared else f"{partition}: {where}"
+        table.append((f"{name} partition", size))
+    table.append(("stagers", f"{plan.services.stagers}: {shlex.join(plan.services.stage_flags)}"))
+    for name, spec in plan.jobs.items():
+        size = f"{spec.resources.tasks} x {spec.resources.cores} cores"
+        table.append((f"job {name}", f"{size}: {shlex.join(spec.command)} > {spec.output}"))
+    return "\n".join(f"{label:<21} {text}" for label, text in table)

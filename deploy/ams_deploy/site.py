@@ -1,0 +1,81 @@
+"""Makes a plan's partitions real: nested instances under Flux, and sets of nodes under Slurm."""
+
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ams_deploy.partitions import ML, Partition
+from ams_deploy.plan import Plan
+from ams_orchestrator.schedulers.interface import JobSpec, Resources, SchedulerError, new_folder
+from ams_orchestrator.schedulers.job import Job
+from ams_orchestrator.schedulers.place import Backend, Place
+
+if TYPE_CHECKING:
+    from ams_orchestrator.schedulers.flux import FluxScheduler
+
+_POLL_SECONDS = 0.05
+_SHUTDOWN_SECONDS = 30
+
+
+class Site:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._nested: dict[str, Job] = {}
+
+    def open(self, names: list[str], give_up: Callable[[], bool]) -> dict[str, Place]:
+        """Where the jobs of these partitions go."""
+        layout, places = self._plan.layout._asdict(), {}
+        for name in names:
+            if place := self._place(name, layout[name]):
+                places[name] = place
+        if waiting := [name for name in names if name not in places]:
+            from ams_orchestrator.schedulers.flux import FluxScheduler
+
+            root = FluxScheduler(self._plan.root.uri)
+            for name in waiting:
+                self._nested[name] = self._nest(root, name, layout[name])
+            for name in waiting:
+                places[name] = Place(Backend.FLUX, self._uri(root, name, give_up))
+        return places
+
+    def close(self) -> None:
+        for job in self._nested.values():
+            job.stop()
+        for job in self._nested.values():
+            job.close(_SHUTDOWN_SECONDS)
+
+    def _place(self, name: str, partition: Partition) -> Place | None:
+        """None for one that needs an instance of its own."""
+        plan, root = self._plan, self._plan.root
+        nodes = tuple(node.name for node in partition.nodes)
+        if partition.uri:
+            return Place(Backend.FLUX, partition.uri)
+        if partition.shared:
+            # Flux would let the trainer take a core that a queued simulation job is waiting for.
+            beside = not plan.allocation.queued and (root.backend is Backend.SLURM or plan.command)
+            if name == ML and beside and partition.nodes[0].here:
+                return Place(root.backend, root.uri, nodes, shared=True)
+            return Place()
+        if partition.whole and len(nodes) == len(plan.allocation.nodes):
+            return root
+        return None if root.backend is Backend.FLUX else Place(root.backend, None, nodes)
+
+    def _nest(self, root: "FluxScheduler", name: str, partition: Partition) -> Job:
+        store, first, count = self._plan.setting.store, partition.nodes[0], len(partition.nodes)
+        size = Resources(count, count)
+        if not partition.whole:
+            size = Resources(count, count, first.cores, first.gpus)
+        folder, output = new_folder(store / "work" / "jobs", name), store / "logs" / "flux.log"
+        spec = JobSpec(("sleep", "inf"), folder, output, resources=size)
+        ranks = tuple(node.name for node in partition.nodes)
+        return Job(root, spec, root.nest(spec, ranks, exclusive=partition.whole))
+
+    def _uri(self, root: "FluxScheduler", name: str, give_up: Callable[[], bool]) -> str:
+        job, deadline = self._nested[name], time.monotonic() + (self._plan.queue_limit or 0)
+        while not (uri := root.nested_uri(job.id)):
+            if job.status.code is not None or give_up() or time.monotonic() > deadline:
+                raise SchedulerError(
+                    f"the instance for the {name} partition {job.status}: {job.last_words()}"
+                )
+            time.sleep(_POLL_SECONDS)
+        return uri

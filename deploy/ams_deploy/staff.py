@@ -1,0 +1,89 @@
+"""The services of a run: its stagers and its orchestrator."""
+
+import signal
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from ams.errors import AMSError, StoreError
+from ams.files import write_private
+from ams_deploy.partitions import ML, STAGE
+from ams_deploy.plan import Plan
+from ams_deploy.service import Service, service_spec
+from ams_orchestrator.schedulers.interface import Resources
+from ams_orchestrator.schedulers.local import LocalScheduler
+from ams_orchestrator.schedulers.place import Place
+
+
+class Staff:
+    """The orchestrator is light and must reach the scheduler, so it runs on this host."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        places: Mapping[str, Place],
+        environment: dict[str, str],
+        say: Callable[[str], None],
+    ) -> None:
+        self._store, services = plan.setting.store, plan.services
+        self._here, self._training = LocalScheduler(), places.get(ML)
+        self._stagers: list[Service] = []
+        self._orchestrator: Service | None = None
+        if STAGE in places:
+            words, scheduler = ("stage", *services.stage_flags), places[STAGE].open()
+            spec = service_spec(words, self._store, environment, services.stager)
+            self._stagers = [Service(spec, scheduler, say) for _ in range(services.stagers)]
+        if self._training:
+            words = ("orchestrate", *_orchestrate_flags(plan, self._training))
+            spec = service_spec(words, self._store, environment, Resources())
+            self._orchestrator = Service(spec, self._here, say)
+
+    def keep_up(self) -> None:
+        for service in filter(None, (self._orchestrator, *self._stagers)):
+            service.keep_up()
+
+    def drain(self, give_up: Callable[[], bool]) -> None:
+        """Commit every row."""
+        for stager in self._stagers:
+            with suppress(AMSError):
+                if stager.job and stager.job.status.code is None:
+                    stager.job.stop()
+                else:
+                    stager.stop()
+        for stager in self._stagers:
+            stager.finish("--until-idle", give_up)
+
+    def train_last(self, give_up: Callable[[], bool]) -> None:
+        """Give each domain that lacks a model one more round."""
+        if service := self._orchestrator:
+            if service.job and service.job.status.code is None:
+                self._here.signal(service.job.id, signal.SIGUSR1)
+            else:
+                service.stop()
+            service.finish("--until-trained", give_up)
+
+    def stop(self) -> None:
+        for stager in self._stagers:
+            with suppress(AMSError):
+                stager.stop()
+        if self._orchestrator and not self._orchestrator.stop() and self._training:
+            from ams_orchestrator.crew import dismiss_orphans
+
+            with suppress(StoreError):  # they are another orchestrator's
+                dismiss_orphans(self._store, self._training.open())
+
+
+def _orchestrate_flags(plan: Plan, place: Place) -> list[str]:
+    services, partition = plan.services, plan.layout.ml
+    flags = ["--scheduler", place.backend.value, *services.orchestrate_flags]
+    flags += ["--uri", place.uri] if place.uri else []
+    flags += [word for node in place.nodes for word in ("--node", node)]
+    flags += ["--shared"] if place.shared else []
+    owned = not (partition.shared or plan.allocation.queued)
+    if cores := services.training_cores or (owned and partition.cores):
+        flags += ["--cores", str(cores)]
+    flags += ["--gpus", str(partition.gpus)]
+    if services.domains:
+        path = plan.setting.store / "work" / "domains.json"
+        write_private(path, services.domains)
+        flags += ["--domains", str(path)]
+    return flags

@@ -1,0 +1,80 @@
+"""What the catalog keeps of an orchestrator's work, so that the next one can take it over."""
+
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from pydantic import BaseModel
+
+from ams.errors import StoreError
+from ams.store.archive import Archive, holding
+from ams.store.training import Request, Step
+from ams_orchestrator.schedulers.interface import JobSpec
+from ams_orchestrator.tables import DomainTable, TrainingTable
+
+LEASE_SECONDS = 30.0
+
+_BUSY = "another orchestrator or `ams train` is using this store"
+
+
+class Round(BaseModel):
+    """A training under way. `job` does the first of the `steps` that are left."""
+
+    request: Request
+    recipe: DomainTable
+    steps: list[Step]
+    job: str = ""
+    seconds: float = 0.0  # that the earlier steps took
+
+
+class Ledger(BaseModel):
+    """A job is written here before it is submitted. One that no round names is an idle trainer."""
+
+    jobs: dict[str, JobSpec] = {}
+    rounds: dict[str, Round] = {}  # by domain
+    received: dict[str, dict[str, TrainingTable]] = {}  # over the broker, by domain and step
+
+    @classmethod
+    def read(cls, archive: Archive) -> "Ledger":
+        with archive.catalog.reading() as catalog:
+            return cls.model_validate(catalog.note("ledger") or {})
+
+    def write(self, archive: Archive) -> None:
+        with archive.catalog.writing() as catalog:
+            catalog.set_note("ledger", self.model_dump(mode="json"))
+
+
+@contextmanager
+def sole_orchestrator(archive: Archive) -> Iterator[None]:
+    """Only one process at a time may train and publish on a store.
+
+    Many shared file systems lock only within a host, so other hosts are kept out by a lease.
+    """
+    done = threading.Event()
+
+    def keep_renewing() -> None:
+        while not done.wait(LEASE_SECONDS / 4):
+            with suppress(StoreError):
+                _lease(archive, time.time())
+
+    with holding(archive.root, "orchestrate", _BUSY):
+        _lease(archive, time.time())
+        renewer = threading.Thread(target=keep_renewing, name="ams-lease", daemon=True)
+        renewer.start()
+        try:
+            yield
+        finally:
+            done.set()
+            renewer.join()
+            _lease(archive, 0)
+
+
+def _lease(archive: Archive, renewed: float) -> None:
+    host = socket.gethostname()
+    with archive.catalog.writing() as catalog:
+        lease = catalog.note("lease")
+        if lease and lease["host"] != host and abs(time.time() - lease["renewed"]) < LEASE_SECONDS:
+            raise StoreError(f"{archive.root}: {_BUSY}, on {lease['host']}")
+        catalog.set_note("lease", {"host": host, "renewed": renewed})

@@ -1,0 +1,105 @@
+"""Runs the command in a job's folder, and leaves its exit code there for whoever looks later.
+
+Every job pays for this script's start, so it imports nothing of AMS and little else.
+"""
+
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+ORDERS_FILE = "job.json"
+# Symbolic links, since one is made and filled in a single step.
+PID_LINK, EXIT_LINK = "pid", "exit"
+TIME_LIMIT = "time limit"
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
+
+
+def process_control(option: int, value: int) -> Callable[[], None]:
+    """A call of Linux's `prctl` that is safe between fork and exec. Elsewhere it does nothing."""
+    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: None
+    return lambda: prctl(option, value, 0, 0, 0)
+
+
+def ending_with_parent(number: int) -> Callable[[], None]:
+    """A `preexec_fn`: the child gets this signal when the thread that started it dies."""
+    return process_control(_PR_SET_PDEATHSIG, int(number))
+
+
+def adopt_orphans() -> None:
+    """Descendants whose parents die become this process's children, so that they can be found."""
+    process_control(_PR_SET_CHILD_SUBREAPER, 1)()
+
+
+def _signal_all(number: int) -> None:
+    import psutil
+
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def _has_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _tend(command: list[str], seconds: float | None, grace: float) -> str:
+    """The command's exit code, and the reason if it is the time limit."""
+    group, heard = 0, list[int]()
+
+    def pass_on(number: int, _: object = None) -> None:
+        heard.append(number)
+        if number == signal.SIGALRM:
+            signal.setitimer(signal.ITIMER_REAL, grace)
+            number = signal.SIGTERM if heard.count(number) == 1 else signal.SIGKILL
+        if group:
+            with suppress(ProcessLookupError):
+                os.killpg(group, number)
+
+    for number in (*_PASSED_ON, signal.SIGALRM):
+        signal.signal(number, pass_on)
+    adopt_orphans()
+    try:
+        child = subprocess.Popen(
+            command, process_group=0, preexec_fn=ending_with_parent(signal.SIGKILL)
+        )
+    except OSError as error:
+        print(f"cannot start {command[0]}: {error.strerror}", file=sys.stderr)
+        return "127"
+    group, early = child.pid, heard[:]
+    for each in early:
+        pass_on(each)
+    signal.setitimer(signal.ITIMER_REAL, seconds or 0)
+    code = child.wait()
+    signal.setitimer(signal.ITIMER_REAL, 0)
+
+    # What the command leaves behind ends with it, though not before it has had time to.
+    deadline = time.monotonic() + grace
+    polite = time.monotonic() + (2 if heard else 0)
+    while _has_children():
+        if time.monotonic() >= polite:
+            _signal_all(signal.SIGKILL if polite >= deadline else signal.SIGTERM)
+            polite = deadline
+        time.sleep(0.02)
+    code = 128 - code if code < 0 else code
+    return f"{code or 128 + signal.SIGTERM} {TIME_LIMIT}" if signal.SIGALRM in heard else str(code)
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    with suppress(FileExistsError, FileNotFoundError):  # it was submitted twice, or is not wanted
+        (folder / PID_LINK).symlink_to(str(os.getpid()))
+        (folder / EXIT_LINK).symlink_to(_tend(**json.loads((folder / ORDERS_FILE).read_bytes())))

@@ -1,0 +1,112 @@
+"""A private Slurm cluster on loopback, and a Flux instance of four nodes on this host."""
+
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+
+from ams_deploy.broker.setup import free_ports
+from servers import lacking
+from support import run, wait_for
+
+CORES = 8  # that each node claims to have
+
+
+def _daemon(stack, command, **options):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = stack.enter_context(subprocess.Popen(list(map(str, command)), **quiet | options))
+    stack.callback(process.terminate)
+    return process
+
+
+@contextmanager
+def slurm(nodes=1):
+    """Yields the variables that point Slurm's commands at it."""
+    path = f"{os.environ['PATH']}:/usr/sbin"
+    programs = {name: shutil.which(name, path=path) for name in ("munged", "slurmctld", "slurmd")}
+    if not all(programs.values()):
+        lacking("slurm-wlm and munge")
+    host, user = socket.gethostname().partition(".")[0], pwd.getpwuid(os.geteuid()).pw_name
+    # The daemons bind to what the host's name resolves to.
+    hide = []
+    if not socket.gethostbyname(socket.gethostname()).startswith("127."):
+        hide = ["unshare", "--uts", "sh", "-c", 'hostname localhost && exec "$@"', "sh"]
+        if subprocess.run([*hide, "true"], capture_output=True).returncode:
+            lacking("a host name that resolves to loopback")
+        host = "localhost"
+    names = [socket.gethostname().partition(".")[0], *(f"other{n}" for n in range(1, nodes))]
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder.chmod(0o755)
+        (folder / "key").write_bytes(os.urandom(64))
+        (folder / "key").chmod(0o600)
+        files = {"socket": "munge", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
+        options = [f"--{option}={folder / name}" for option, name in files.items()]
+        _daemon(stack, [programs["munged"], "--foreground", "--force", *options])
+        wait_for((folder / "munge").exists)
+        controller, *ports = free_ports(1 + nodes)
+        lines = [
+            f"ClusterName=test SlurmctldHost={host}(127.0.0.1) SlurmctldPort={controller}",
+            f"SlurmUser={user} SlurmdUser={user} AuthInfo=socket={folder}/munge",
+            f"StateSaveLocation={folder}/state SlurmdSpoolDir={folder}/spool-%n",
+            f"SlurmctldPidFile={folder}/controller.pid SlurmdPidFile={folder}/%n.pid",
+            "CommunicationParameters=NoCtldInAddrAny,NoInAddrAny MailProg=/bin/true",
+            "ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none",
+            "SelectType=select/cons_tres SelectTypeParameters=CR_CPU ReturnToService=2",
+            "SlurmdParameters=config_overrides SchedulerParameters=batch_sched_delay=0",
+        ]
+        lines = " ".join(lines).split()
+        lines += [
+            f"NodeName={name} NodeHostname={host} NodeAddr=127.0.0.1 Port={port} CPUs={CORES}"
+            for name, port in zip(names, ports, strict=True)
+        ]
+        lines.append("PartitionName=all Nodes=ALL Default=YES MaxTime=60 State=UP")
+        (folder / "slurm.conf").write_text("\n".join(lines) + "\n")
+        variables = {"SLURM_CONF": str(folder / "slurm.conf")}
+        environment = {"PATH": path} | variables
+        _daemon(stack, [*hide, programs["slurmctld"], "-D"], env=environment)
+        for name in names:
+            _daemon(stack, [*hide, programs["slurmd"], "-D", "-N", name], env=environment)
+
+        def show(*command):
+            return subprocess.run(command, env=environment, capture_output=True, text=True).stdout
+
+        wait_for(lambda: show("sinfo", "-hN", "-o%T").split() == ["idle"] * nodes)
+        try:
+            yield variables
+        finally:
+            show("scancel", f"--user={user}")
+            wait_for(lambda: not show("squeue", "-h"))
+
+
+@contextmanager
+def slurm_allocation(*options):
+    """Yields the variables that a batch script has, while a job holds the resources."""
+    script = "#!/bin/sh\nenv -0 > allocation.part; mv allocation.part allocation; exec sleep 900\n"
+    job = run(["sbatch", "--parsable", "-o/dev/null", *options], input=script).stdout.strip()
+    try:
+        wait_for(Path("allocation").exists)
+        pairs = (item.partition("=") for item in Path("allocation").read_text().split("\0"))
+        yield {name: value for name, _, value in pairs if name.startswith("SLURM")}
+    finally:
+        run(["scancel", job])
+
+
+@contextmanager
+def flux(nodes=4):
+    """Yields the variables that point Flux's clients at it."""
+    if not shutil.which("flux"):
+        pytest.skip("flux is not on the PATH, and no package has it")
+    topology = {"HWLOC_SYNTHETIC": f"package:1 core:{CORES} pu:1"}
+    # With this preference the brokers of nested instances, too, meet through files, not ports.
+    variables = topology | {"FLUX_IPADDR_INTERFACE": "lo"}
+    command = ["flux", "start", f"--test-size={nodes}", "sh", "-c", "echo $FLUX_URI; exec cat"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | variables, **pipes) as instance:
+        yield variables | {"FLUX_URI": instance.stdout.readline().strip()}

@@ -1,0 +1,80 @@
+"""Decides which rows a round trains on, and which it holds out. It touches no file."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ams.domain.rows import Rows
+from ams.domain.schema import Schema
+from ams.domain.tolerance import Tolerance
+from ams.model.network import Model
+from ams.store.training import MIN_TRAINING_ROWS, held_out_rows
+from ams_train.hindsight import Hindsight, Margins
+from ams_train.selection import hold_out, thin
+
+MAX_TRAINING_ROWS = 20_000
+_RECENT_ROWS = 4_000
+_UNDEFINED_ROWS = 2_000
+
+
+class NoRound(Exception):
+    """The rows do not allow a round. The message says why."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """`parent` is the last round's model, promoted or not; `incumbent` is the one in use."""
+
+    schema: Schema
+    tolerance: Tolerance
+    parent: Model | None = None
+    incumbent: Model | None = None
+    effort: float = 1.0
+
+
+@dataclass(frozen=True)
+class Division:
+    training: Rows  # finite
+    undefined: Rows  # the physics has no finite answer; the gate learns to refuse their like
+    held_out: Rows
+    held_from: int
+    margins: Margins
+
+    @property
+    def kept(self) -> Rows:
+        """What the next round goes on from."""
+        return Rows.concatenate([self.held_out, self.training, self.undefined])
+
+
+def thinned(rows: Rows) -> Rows:
+    """The built-in sub-selection: the newest rows, and an even cover of the others."""
+    return thin(rows, MAX_TRAINING_ROWS, _RECENT_ROWS)
+
+
+def divide(task: Task, rows: Rows, fresh: int, random: np.random.Generator) -> Division:
+    """`rows` are the last round's selection, and then the `fresh` ones that came since."""
+    tolerance, least = task.tolerance, held_out_rows(task.tolerance.risk)
+    new, margins, floor = rows[len(rows) - fresh :], Margins(), 0
+    if task.parent:
+        floor = task.parent.card["held_from"]
+        hindsight = Hindsight.of(task.parent, new, tolerance)
+        changed = hindsight.change_of_physics()
+        margins = hindsight.margins if changed else hindsight.next_margins(tolerance.risk)
+        if changed:  # what the old physics computed would mislead
+            rows, new = (part[part.provenance["call"] >= changed] for part in (rows, new))
+
+    if len(new) and not np.isfinite(new.inputs).all(axis=1).any():
+        raise NoRound("every row has an input that is NaN or infinite")
+    split = hold_out(rows, least, int(new.provenance["drawn"].sum()), floor, random)
+    if split is None or len(split.training) < MIN_TRAINING_ROWS:
+        raise NoRound(
+            f"too few rows: risk={tolerance.risk:g} needs {least} drawn at random to "
+            f"calibrate on, and {MIN_TRAINING_ROWS} more to train on"
+        )
+    asked = np.isfinite(split.training.inputs).all(axis=1)
+    answered = np.isfinite(split.training.outputs).all(axis=1)
+    if not (asked & answered).any():
+        raise NoRound("no row is finite in all its inputs and outputs")
+    undefined = split.training[np.flatnonzero(asked & ~answered)[-_UNDEFINED_ROWS:]]
+    training = split.training[np.flatnonzero(asked & answered)]
+    return Division(training, undefined, split.held_out, split.held_from, margins)

@@ -1,0 +1,43 @@
+"""Makes the built-in kind of model: transforms, network and gate."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ams.domain.rows import Rows
+from ams.inference.reference import features, forward
+from ams.model.network import Gate, Layer, Model
+from ams_train.calibration import Trial
+from ams_train.division import Division, Task
+from ams_train.fitting import fit
+from ams_train.gate import fit_gate
+
+
+def make_surrogate(task: Task, division: Division, random: np.random.Generator) -> Model:
+    """The training rows must be thinned. The model is not yet calibrated."""
+    training, margins = division.training, division.margins
+    fitted = fit(training, task.schema, task.tolerance, task.parent, task.effort, random)
+    seen = np.concatenate([training.inputs, division.held_out.inputs])
+    transforms, layers = fitted.transforms.bounded(seen, margins.reach), tuple(fitted.layers)
+    blank = Layer(np.zeros_like(layers[-1].weight[:1]), np.zeros(1, np.float32))
+    model = Model(
+        task.schema,
+        transforms.inputs,
+        transforms.outputs,
+        layers,
+        Gate((blank,), blank, 1, 0),
+        tolerance=task.tolerance,
+    )
+    known = Rows.concatenate([training, division.undefined])
+    errors = Trial.of(model, known, task.tolerance).worst
+    hidden = forward(layers[:-1], features(transforms.inputs, known.inputs))
+    usable = np.isfinite(hidden).all(axis=1)
+    card = {
+        "held_from": division.held_from,
+        "training_rows": len(training),
+        "width": layers[0].bias.size,
+        "reach": margins.reach,
+        "underfit": fitted.underfit,
+    }
+    gate = fit_gate(hidden[usable], errors[usable], margins.limit, random)
+    return replace(model, gate=gate, card=card)
