@@ -29,6 +29,8 @@ lint: install
 # About a quarter of an hour, nearly all of it the runs with the physics alone.
 bench: install
 	$(BIN)/python benchmarks/rank_memory.py
+	$(BIN)/python benchmarks/resident_memory.py
+	$(BIN)/python benchmarks/training_memory.py
 	$(BIN)/python benchmarks/end_to_end.py real_gas
 	$(BIN)/python benchmarks/end_to_end.py drift
 	$(BIN)/python benchmarks/staging.py

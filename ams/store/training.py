@@ -76,6 +76,7 @@ class Request(_Note):
     folder: Path
     effort: float = 1.0
     selected: bool = False  # by the user's job
+    memory: int | None = None  # the last result's estimate
 
 
 class Merit(_Note):
@@ -98,3 +99,4 @@ class Result(_Note):
     incumbent: Merit | None = None
     problem: str = ""
     advice: tuple[str, ...] = ()
+    memory: int | None = None  # the bytes that the built-in trainer may need in its next round

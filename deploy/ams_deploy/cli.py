@@ -6,7 +6,17 @@ import typer
 
 from ams.errors import AMSError
 from ams.logs import configure_logging
-from ams_deploy.commands import broker, deploy, messages, orchestrate, run, services, store, train
+from ams_deploy.commands import (
+    broker,
+    deploy,
+    memory,
+    messages,
+    orchestrate,
+    run,
+    services,
+    store,
+    train,
+)
 
 app = typer.Typer(
     help="Learn a simulation's costly routine while it runs, within a stated tolerance.",
@@ -24,6 +34,7 @@ app.command()(train.train)
 app.add_typer(store.app, name="store")
 app.add_typer(broker.app, name="broker")
 app.command()(messages.messages)
+app.command()(memory.memory)
 
 
 def main(*command: str) -> None:

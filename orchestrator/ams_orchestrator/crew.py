@@ -47,10 +47,10 @@ class Crew:
         for domain, round in self.ledger.rounds.items():
             log.info("%s: taking over the job %s", domain, round.job)
 
-    def warm_up(self, table: TrainingTable) -> None:
+    def warm_up(self, table: TrainingTable, memory: int | None) -> None:
         """Have a trainer running, so that the first round need not wait for torch to load."""
         if not self.ledger.jobs:
-            self._enter(trainer_spec(self._archive.root, table))
+            self._enter(trainer_spec(self._archive.root, table, memory))
             self.save()
 
     def has_room(self, recipe: DomainTable) -> bool:
@@ -133,8 +133,8 @@ class Crew:
         """Write down the job for a round's next step, and make room for it."""
         root, recipe, idle = self._archive.root, round.recipe, self._idle()
         if round.steps[0] is Step.FIT:
-            spec = trainer_spec(root, recipe.train)
-            alike = [name for name in idle if _same_kind(self.ledger.jobs[name], spec)]
+            spec = trainer_spec(root, recipe.train, round.request.memory)
+            alike = [name for name in idle if _can_serve(self.ledger.jobs[name], spec)]
             round.job = alike[0] if alike else self._enter(spec)
         else:
             round.job = self._enter(step_spec(root, round.steps[0], recipe, round.request))
@@ -191,5 +191,11 @@ def dismiss_orphans(store: Path, scheduler: Scheduler) -> None:
         Crew(archive, scheduler, Budget()).close()
 
 
-def _same_kind(a: JobSpec, b: JobSpec) -> bool:
-    return replace(a, command=b.command, folder=b.folder) == b
+def _can_serve(idle: JobSpec, wanted: JobSpec) -> bool:
+    """A trainer that began before there was an estimate has the site's default memory."""
+    has, needs = idle.resources.memory, wanted.resources.memory
+    resources = replace(idle.resources, memory=needs)
+    same = (
+        replace(idle, command=wanted.command, folder=wanted.folder, resources=resources) == wanted
+    )
+    return same and not (has and needs and has < needs)

@@ -80,7 +80,8 @@ class Orchestrator:
             recipes = list(self._orders.domains.values()) or [DomainTable()]
             built_in = [recipe for recipe in recipes if steps_of(recipe) == [Step.FIT]]
             if built_in and not prompts.finish.is_set():
-                self._crew.warm_up(built_in[0].train)
+                estimates = [past.memory or 0 for past in read_progress(self._archive).values()]
+                self._crew.warm_up(built_in[0].train, max(estimates, default=0) or None)
             while not prompts.stop.is_set():
                 while not prompts.job_messages.empty():
                     if self._orders.admit(prompts.job_messages.get(), self._crew.ledger.received):
@@ -116,6 +117,7 @@ class Orchestrator:
                 folder=round_folder(self._archive.root),
                 effort=effort(past[domain], seen),
                 selected=bool(recipe.select),
+                memory=past[domain].memory,
             )
             self._crew.begin(request, recipe)
             self._watches[domain].at_training = self._watches[domain].latest

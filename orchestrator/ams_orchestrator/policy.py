@@ -44,6 +44,7 @@ class Progress(BaseModel):
     failures: int = 0  # jobs in a row that left no result
     problem: str = ""
     advice: tuple[str, ...] = ()
+    memory: int | None = None  # the trainer's estimate for the next round, in bytes
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,7 @@ def after_result(
         setbacks=0 if promoted else progress.setbacks + 1,
         problem=result.problem,
         advice=result.advice,
+        memory=result.memory or progress.memory,
     )
 
 

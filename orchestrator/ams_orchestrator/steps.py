@@ -37,10 +37,10 @@ def need_of(recipe: DomainTable) -> Budget:
     return Budget(max(r.tasks * r.cores for r in wanted), max(r.tasks * r.gpus for r in wanted))
 
 
-def trainer_spec(store: Path, table: TrainingTable) -> JobSpec:
+def trainer_spec(store: Path, table: TrainingTable, memory: int | None) -> JobSpec:
     """The built-in trainer. It serves many rounds, so the time limit is not its own."""
     spec = _built_in(store, Step.FIT, table, None)
-    return replace(spec, resources=replace(spec.resources, seconds=None))
+    return replace(spec, resources=replace(spec.resources, seconds=None, memory=memory))
 
 
 def step_spec(store: Path, step: Step, recipe: DomainTable, request: Request) -> JobSpec:

@@ -30,6 +30,7 @@ class Task:
     parent: Model | None = None
     incumbent: Model | None = None
     effort: float = 1.0
+    trained_before: int = 0  # the `held_from` of a round that was killed, if this one resumes it
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,9 @@ def thinned(rows: Rows) -> Rows:
 def divide(task: Task, rows: Rows, fresh: int, random: np.random.Generator) -> Division:
     """`rows` are the last round's selection, and then the `fresh` ones that came since."""
     tolerance, least = task.tolerance, held_out_rows(task.tolerance.risk)
-    new, margins, floor = rows[len(rows) - fresh :], Margins(), 0
+    new, margins, floor = rows[len(rows) - fresh :], Margins(), task.trained_before
     if task.parent:
-        floor = task.parent.card["held_from"]
+        floor = max(floor, task.parent.card["held_from"])
         hindsight = Hindsight.of(task.parent, new, tolerance)
         changed = hindsight.change_of_physics()
         margins = hindsight.margins if changed else hindsight.next_margins(tolerance.risk)

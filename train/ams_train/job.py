@@ -40,18 +40,28 @@ class Round:
         """Its model becomes the next round's start, whether or not it is promoted."""
         import torch
 
+        from ams_train.checkpoint import Checkpoint
+        from ams_train.estimate import round_bytes
         from ams_train.surrogate import make_surrogate
 
         torch.set_num_threads(1)  # the matrices are small, and the other cores are the simulation's
+        schema, tolerance = self._task.schema, self._task.tolerance
+        path = self._checkpoint.with_name("unfinished.safetensors")
+        unfinished = Checkpoint(path, schema, tolerance, self._task.parent)
+        if resumed := unfinished.load():
+            self._task = replace(self._task, trained_before=resumed.held_from)
         try:
             division = self._handed_back() if self._request.selected else self._divide()
         except NoRound as problem:
+            unfinished.discard()
             return self._result(str(problem))
         division = replace(division, training=thinned(division.training))
         with np.errstate(all="ignore"):
-            model = make_surrogate(self._task, division, self._random)
+            model = make_surrogate(self._task, division, self._random, resumed, unfinished.keep)
             outcome = validate(self._task, model, division.held_out)
-        return self._conclude(outcome, division, self._checkpoint)
+        result = self._conclude(outcome, division, self._checkpoint)
+        unfinished.discard()
+        return result.model_copy(update={"memory": round_bytes(schema, tolerance, model)})
 
     def hand_over(self) -> Result | None:
         """Write the rows for the user's jobs. A result says that there is nothing for them."""

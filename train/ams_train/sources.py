@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ams.domain.rows import Rows
+from ams.domain.tolerance import Tolerance
 from ams.errors import FormatError
 from ams.store.archive import Archive
 from ams.store.catalog import Entry, EntryType
@@ -29,6 +30,11 @@ class Sources:
     through: dict[str, int]  # the highest version read, for each entry type
 
 
+def most_rows(tolerance: Tolerance) -> int:
+    """About the most new rows that a round reads."""
+    return max(_MAX_NEW_ROWS, 10 * held_out_rows(tolerance.risk))
+
+
 def gather(archive: Archive, origin: Origin, random: np.random.Generator) -> Sources:
     with archive.catalog.reading() as catalog:
         data = catalog.entries(origin.domain, EntryType.DATA)
@@ -46,7 +52,7 @@ def gather(archive: Archive, origin: Origin, random: np.random.Generator) -> Sou
 
     assert origin.tolerance
     entries = _spread(entries)
-    budget = max(_MAX_NEW_ROWS, 10 * held_out_rows(origin.tolerance.risk))
+    budget = most_rows(origin.tolerance)
     new = _read(entries, budget / max(1, sum(entry.rows for entry in entries)), random)
     return Sources(Rows.concatenate(old + new) if old or new else None, sum(map(len, new)), through)
 

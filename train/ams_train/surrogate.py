@@ -1,5 +1,6 @@
 """Makes the built-in kind of model: transforms, network and gate."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,14 +10,28 @@ from ams.inference.reference import features, forward
 from ams.model.network import Gate, Layer, Model
 from ams_train.calibration import Trial
 from ams_train.division import Division, Task
-from ams_train.fitting import fit
+from ams_train.fitting import Progress, fit
 from ams_train.gate import fit_gate
 
 
-def make_surrogate(task: Task, division: Division, random: np.random.Generator) -> Model:
+def make_surrogate(
+    task: Task,
+    division: Division,
+    random: np.random.Generator,
+    resumed: Progress | None = None,
+    keep: Callable[[Progress], None] = lambda progress: None,
+) -> Model:
     """The training rows must be thinned. The model is not yet calibrated."""
+
+    def show(progress: Progress) -> None:
+        keep(replace(progress, held_from=division.held_from))
+
     training, margins = division.training, division.margins
-    fitted = fit(training, task.schema, task.tolerance, task.parent, task.effort, random)
+    if resumed and resumed.held_from > division.held_from:  # it has trained on held-out rows
+        resumed = None
+    fitted = fit(
+        training, task.schema, task.tolerance, task.parent, task.effort, random, resumed, show
+    )
     seen = np.concatenate([training.inputs, division.held_out.inputs])
     transforms, layers = fitted.transforms.bounded(seen, margins.reach), tuple(fitted.layers)
     blank = Layer(np.zeros_like(layers[-1].weight[:1]), np.zeros(1, np.float32))

@@ -172,7 +172,7 @@ class SlurmBatch:
         directory, wanted, folder = spec.prepare(), spec.resources, spec.folder.absolute()
         cores = f"--cpus-per-task={wanted.cores}"
         options = [*_shape(wanted), cores, f"--job-name={folder.name}", f"--chdir={directory}"]
-        if wanted.memory:
+        if wanted.memory and slurm_site.counts_memory():
             options.append(f"--mem-per-cpu={math.ceil(wanted.memory / wanted.cores / 2**20)}M")
         if self._nodes:
             options.append(f"--nodelist={','.join(self._nodes)}")

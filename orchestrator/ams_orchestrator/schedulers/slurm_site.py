@@ -74,6 +74,11 @@ def site() -> Allocation:
     return Allocation(tuple(nodes.values()), queued=True)
 
 
+def counts_memory() -> bool:
+    """Nodes whose memory is not configured have 1 MiB, and any request for more is refused."""
+    return any(int(mib) > 1 for mib in re.findall(r"\d+", ask("sinfo", "-h", "--Node", "-o%m")))
+
+
 @cache
 def has_default_mpi() -> bool:
     return not re.search(r"MpiDefault\s*= (none|\(null\))", ask("scontrol", "show", "config"))

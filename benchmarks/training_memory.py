@@ -1,0 +1,71 @@
+"""The memory that a training job says its next round needs, beside the peak of that round."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+
+import numpy as np
+
+from ams.domain.rows import Reason, Rows, whole_call
+from ams.domain.schema import Schema
+from ams.domain.tolerance import Tolerance
+from ams.store.archive import Archive
+from ams.store.shard import Shard
+from ams.transport.frame import FrameId
+from ams.transport.messages import Origin
+
+JOB = """
+import json, sys
+from ams.store.archive import Archive
+from ams.store.training import Request, round_folder
+from ams_train.job import Round
+
+archive = Archive(sys.argv[1])
+tolerance, folder = archive.domain("d").tolerance, round_folder(archive.root)
+result = Round(archive, Request(domain="d", tolerance=tolerance, folder=folder, effort=0.2)).train()
+status = dict(line.split(":") for line in open("/proc/self/status"))
+print(json.dumps([result.memory, int(status["VmHWM"].split()[0]) * 1024]))
+"""
+
+NEW_ROWS = 150_000  # more than a round reads
+SHARD_BYTES = 32 << 20
+
+
+def add_rows(archive: Archive, origin: Origin, random: np.random.Generator) -> None:
+    columns = origin.schema.n_inputs
+    count = min(NEW_ROWS, SHARD_BYTES // (16 * columns))
+    for _ in range(0, NEW_ROWS, count):
+        inputs = random.random((count, columns))
+        provenance = whole_call(count, time.time_ns(), Reason.NO_MODEL)
+        rows = Rows(inputs, 2 + np.sin(3 * inputs), provenance)
+        archive.commit_shard(Shard(origin, rows, {FrameId(uuid.uuid4().hex, 1): count}))
+
+
+def measure(columns: int) -> tuple[int, int]:
+    """The first round's estimate, and the second round's peak."""
+    schema, rounds = Schema.of_columns(columns, columns), []
+    origin = Origin("d", schema, Tolerance.of(1e-3, 0, 0.01).by_column(schema))
+    with tempfile.TemporaryDirectory() as folder:
+        archive = Archive(folder)
+        archive.register(origin)
+        for seed in range(2):
+            add_rows(archive, origin, np.random.default_rng(seed))
+            command = [sys.executable, "-c", JOB, folder]
+            rounds.append(json.loads(subprocess.check_output(command)))
+    return rounds[0][0], rounds[1][1]
+
+
+def main() -> None:
+    for columns in map(int, sys.argv[1:] or (2, 12, 100)):
+        estimate, peak = measure(columns)
+        print(
+            f"{columns} columns in and out: estimate {estimate >> 20} MiB, "
+            f"peak {peak >> 20} MiB, ratio {estimate / peak:.2f}"
+        )
+
+
+if __name__ == "__main__":
+    main()

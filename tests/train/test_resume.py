@@ -1,0 +1,125 @@
+"""A training job that is killed, and the memory that it says it needs."""
+
+import logging
+import signal
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ams.domain.schema import Schema
+from ams.domain.tolerance import Tolerance
+from ams.model.file import read_model
+from ams.store.training import Request
+from ams_train import checkpoint as checkpoints
+from ams_train import fitting
+from ams_train.checkpoint import Checkpoint
+from ams_train.division import Task, divide
+from ams_train.job import Round
+from ams_train.selection import order_keys
+from ams_train.surrogate import make_surrogate
+from support import commit, linear_model, rows_of, run, script
+
+SCHEMA = Schema.of_columns(2, 1)
+TOLERANCE = Tolerance.of(1e-3, 0, 0.01).by_column(SCHEMA)
+
+
+def smooth(count):
+    x = np.random.default_rng(0).random((count, 2))
+    return rows_of(x, np.exp(x[:, 0] * x[:, 1]))
+
+
+class Killed(Exception):
+    pass
+
+
+def killed_round(task, when=lambda progress: True, resumed=None):
+    """What the round had shown when it was killed."""
+
+    def keep(progress):
+        if when(progress):
+            raise Killed(progress)
+
+    random = np.random.default_rng(0)
+    with pytest.raises(Killed) as caught, np.errstate(all="ignore"):
+        make_surrogate(task, divide(task, smooth(6000), 6000, random), random, resumed, keep)
+    return caught.value.args[0]
+
+
+@pytest.fixture(scope="module")
+def task():
+    return Task(SCHEMA, TOLERANCE, effort=0.05)
+
+
+@pytest.fixture(scope="module")
+def progress(task):
+    return killed_round(task, lambda progress: progress.refining and progress.state.step)
+
+
+def test_a_job_goes_on_after_sigkill(archive, store, caplog):
+    commit(archive, smooth(6000))
+    request = Request(domain="d", tolerance=TOLERANCE, folder=store / "round")
+    program = f"""
+        import os, signal
+        from ams.store.archive import Archive
+        from ams.store.training import Request
+        from ams_train import checkpoint, job
+
+        def keep_then_die(self, progress, keep=checkpoint.Checkpoint.keep):
+            if progress.state.step > 1000:
+                keep(self, progress)
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        checkpoint.INTERVAL_SECONDS, checkpoint.Checkpoint.keep = 0, keep_then_die
+        request = Request.model_validate_json({request.model_dump_json()!r})
+        job.Round(Archive({str(store)!r}), request).train()
+    """
+    run(script(program), -signal.SIGKILL)
+    (left,) = archive.work_folder("d").iterdir()
+    with caplog.at_level(logging.INFO):
+        result = Round(archive, request).train()
+    assert "resuming a fit from step 1024" in caplog.text and not left.exists()
+    assert result.candidate.answered > 0.95 * result.candidate.rows
+    assert read_model(result.model).card["width"] == 32 and result.memory > 1 << 28
+
+
+def test_a_resumed_round_skips_what_was_done_and_holds_out_none_of_it(task, progress):
+    later = replace(progress, held_from=int(np.sort(order_keys(smooth(6000)))[-1300]))
+    again = replace(task, effort=9, trained_before=later.held_from)
+    first = killed_round(again, resumed=later)
+    assert (first.refining, first.state.step, first.effort) == (True, 32, 0.05)
+    assert first.held_from >= later.held_from > progress.held_from
+    np.testing.assert_array_equal(first.state.buffers["weights"], progress.state.buffers["weights"])
+    assert killed_round(task, resumed=later).state.step == 0  # its rows were divided without it
+
+
+def test_progress_is_dropped_if_its_transforms_no_longer_suit(progress):
+    rows, shown = smooth(6000), []
+    rows.inputs = rows.inputs + 1000
+    random = np.random.default_rng(0)
+    fitting.fit(rows, SCHEMA, TOLERANCE, None, 0.01, random, progress, shown.append)
+    assert (shown[0].refining, shown[0].state.step) == (False, 0)
+
+
+def test_only_a_sound_checkpoint_of_the_same_round_is_used(tmp_path, progress, monkeypatch, caplog):
+    def opened(tolerance=TOLERANCE, parent=None):
+        return Checkpoint(path, SCHEMA, tolerance, parent)
+
+    path = tmp_path / "checkpoint"
+    monkeypatch.setattr(checkpoints, "INTERVAL_SECONDS", 1e9)
+    opened().keep(progress)
+    assert opened().load() is None
+    monkeypatch.setattr(checkpoints, "INTERVAL_SECONDS", 0)
+    opened().keep(progress)
+    loaded = opened().load()
+    assert (loaded.held_from, loaded.state.step) == (progress.held_from, 32)
+    np.testing.assert_equal(loaded.state.buffers, progress.state.buffers)
+    np.testing.assert_array_equal(loaded.transforms.outputs, progress.transforms.outputs)
+
+    assert opened(parent=linear_model([[1, 1]])).load() is None
+    assert opened(replace(TOLERANCE, risk=0.1)).load() is None and not caplog.text
+    data = path.read_bytes()
+    for damaged in (b"", data[:-9], data[:-9000] + bytes(9000)):
+        path.write_bytes(damaged)
+        assert opened().load() is None
+    assert caplog.text.count("is damaged") == 3
