@@ -11,12 +11,15 @@ from ams.compat.allocators import (
     AMSSetAllocator,
 )
 from ams.compat.api import (
+    AMSConfigureFSDatabase,
     AMSCreateDistributedExecutor,
     AMSCreateExecutor,
+    AMSDBType,
     AMSDestroyExecutor,
     AMSExecPolicy,
     AMSExecute,
     AMSFinalize,
+    AMSGetDatabaseName,
     AMSInit,
     AMSQueryModel,
     AMSRegisterAbstractModel,
@@ -30,14 +33,17 @@ if TYPE_CHECKING:
     from ams.store.store import Store
 
 __all__ = [
+    "AMSConfigureFSDatabase",
     "AMSCreateDistributedExecutor",
     "AMSCreateExecutor",
+    "AMSDBType",
     "AMSDestroyExecutor",
     "AMSError",
     "AMSExecPolicy",
     "AMSExecute",
     "AMSFinalize",
     "AMSGetAllocatorName",
+    "AMSGetDatabaseName",
     "AMSInit",
     "AMSListAllocators",
     "AMSQueryModel",
