@@ -1,13 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-KERNEL := $(wildcard ams/inference/csrc/*)
+NATIVE := $(wildcard ams/inference/csrc/* $(addprefix ams/compiled/,csrc/* include/* fortran/*))
 
 .PHONY: install demo test lint bench
 
 install: $(VENV)/installed
 
-$(VENV)/installed: pyproject.toml setup.py constraints.txt $(KERNEL)
+$(VENV)/installed: pyproject.toml setup.py constraints.txt $(NATIVE)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev,examples,faiss,flux,mpi,postgres]'
 	touch $@
@@ -35,3 +35,4 @@ bench: install
 	$(BIN)/python benchmarks/end_to_end.py drift
 	$(BIN)/python benchmarks/staging.py
 	$(BIN)/python benchmarks/collecting.py
+	$(BIN)/python benchmarks/compiled_call.py

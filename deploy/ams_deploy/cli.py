@@ -8,6 +8,7 @@ from ams.errors import AMSError
 from ams.logs import configure_logging
 from ams_deploy.commands import (
     broker,
+    config,
     deploy,
     memory,
     messages,
@@ -35,6 +36,7 @@ app.add_typer(store.app, name="store")
 app.add_typer(broker.app, name="broker")
 app.command()(messages.messages)
 app.command()(memory.memory)
+app.command()(config.config)
 
 
 def main(*command: str) -> None:
