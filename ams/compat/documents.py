@@ -5,7 +5,7 @@ import json
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ams.errors import InputError
 
@@ -91,6 +91,17 @@ class Section:
                 + nearest(word, known)
             )
         return found or word
+
+    def only(self, known: Collection[str]) -> Self:
+        """Refuse any other key."""
+        for key in self._data:
+            if key not in known:
+                raise InputError(f"there is no key {self.name(key)}{nearest(key, known)}")
+        return self
+
+    def sections(self, key: str) -> list["Section"]:
+        items = enumerate(self.get(key, list, []))
+        return [Section(item, f"{self.name(key)}[{place}]") for place, item in items]
 
     def section(self, key: str) -> "Section":
         """An empty one if the key is absent."""

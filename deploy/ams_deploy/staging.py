@@ -25,6 +25,7 @@ class Tap:
     address: Address
     namespace: str
     queue: str | None = None
+    both: bool = False  # whether a named queue is read beside the data queue, or in its place
 
     def open(self, stack: ExitStack) -> Downlink:
         topology = Topology(self.namespace)
@@ -33,8 +34,9 @@ class Tap:
             return source
         # Ranks of ours whose AMS_OBJECTS names this queue send to the namespace of that name.
         assert self.queue
-        beside = RabbitDownlink(self.address, Topology(namespace_of(self.queue)))
-        return Merged(source, stack.enter_context(closing(beside)))
+        names = {namespace_of(self.queue), *[self.namespace] * self.both}
+        beside = (RabbitDownlink(self.address, Topology(name)) for name in names)
+        return Merged(source, *(stack.enter_context(closing(each)) for each in beside))
 
 
 def run_stager(

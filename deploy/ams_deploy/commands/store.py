@@ -43,8 +43,11 @@ def list_entries(
     Example: ams store list --domain eos --entry models
     """
     from ams.store.store import Store
+    from ams_stage.compat.shelf import shelved
 
     entries = Store(existing(store)).entries(domain, entry)
+    if entry in (None, "models"):
+        entries += shelved(store.absolute(), domain)
     if as_json:
         print(json.dumps([asdict(item) for item in entries], indent=2, default=str))
         return
@@ -113,22 +116,28 @@ def remove(
     from ams.store.archive import Archive
     from ams.store.catalog import entry_type
     from ams.store.upkeep import remove_domain, remove_entries
+    from ams_stage.compat.shelf import shelved, unshelve
 
     if everything == bool(entry) or (everything and version):
         raise InputError("give either --entry, with or without --version, or --all")
     archive = Archive(existing(store))
-    archive.domain(domain)
-    if everything:
-        remove_domain(archive, domain)
-        print(f"removed the domain {domain}")
-        return
+    scripts = shelved(archive.root, domain) if entry in (None, "models") else []
+    if not scripts:
+        archive.domain(domain)
     with archive.catalog.reading() as catalog:
-        entries = catalog.entries(domain, entry_type(entry))
+        entries = catalog.entries(domain, entry_type(entry) if entry else None) + scripts
     if missing := set(version or ()) - {item.version for item in entries}:
         raise StoreError(f"{domain}: there are no {entry} of version {min(missing)}")
     entries = [item for item in entries if not version or item.version in version]
-    remove_entries(archive, domain, entries)
-    print(f"removed {len(entries)} of the {entry} of {domain}")
+    if everything:
+        remove_domain(archive, domain)
+    else:
+        remove_entries(archive, domain, [item for item in entries if item not in scripts])
+    for item in scripts:
+        if item in entries:
+            unshelve(item)
+    what = "the domain" if everything else f"{len(entries)} of the {entry} of"
+    print(f"removed {what} {domain}")
 
 
 @app.command()

@@ -1,10 +1,11 @@
 """`AMSDBStage`."""
 
+import os
 import signal
 import threading
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from ams.errors import FormatError, InputError
 from ams.rabbit.address import Address
 from ams.rabbit.compat.config import namespace_of
 from ams.rabbit.compat.control import on_terminate
+from ams.settings import Settings
 from ams.store.archive import Archive
 from ams_deploy.commands.options import set_by
 from ams_deploy.compat.action import Listening, TheirAction
@@ -46,8 +48,9 @@ def _general() -> Parser:
 def _pipeline() -> Parser:
     about = "Stage files or messages, with the flags of LLNL AMS."
     parser = Parser(prog="AMSDBStage", description=about, parents=[_general()])
-    parser.add_argument("-url", "--db-url", required=True, help="a database that notes the store")
-    parser.add_argument("-a", "--application-name", required=True)
+    parser.add_argument("-url", "--db-url", help="a database that notes the store")
+    parser.add_argument("-a", "--application-name", default="")
+    parser.add_argument("--store", nargs="?", type=Path, help="in place of --db-url and --dest")
     parser.add_argument("-d", "--dest", type=Path, help="the store, or its folder `candidates`")
     parser.add_argument("--db-type", choices=["dhdf5", "shdf5", "csv"], default="dhdf5")
     files, network = map(parser.add_argument_group, ("with fs", "with network"))
@@ -60,11 +63,16 @@ def _pipeline() -> Parser:
     network.add_argument("--until-idle", action="store_true", help="exit when nothing is waiting")
     parser.gone("-jm", "--json-monitoring", instead="use `ams status --json`")
     parser.gone("--stage-dir", instead="shards appear whole in the store that --dest names")
-    parser.gone("--store", instead="every shard is entered in the catalog", value=False)
     parser.gone("--no-store", instead="give another store with --dest", value=False, fatal=True)
     way = "give --dest, --db-url and --application-name"
     parser.gone("-db", "--persistent-db-path", instead=way, fatal=True)
     return parser
+
+
+def check_words(words: list[str]) -> None:
+    """Refuse options that neither a user action nor the stager has taken."""
+    if unknown := _pipeline().parse_known_args(words)[1]:
+        raise InputError(f"neither the stager nor its user action takes {unknown[0]!r}")
 
 
 @program
@@ -78,12 +86,15 @@ def main(words: list[str]) -> int:
         action = TheirAction(ActionSource(general.load.absolute(), general.name), tuple(words))
         words = action.parse()[2]
     options = _pipeline().parse_args(words, general)
-    needed = ["creds"] if options.mechanism == "network" else ["src", "pattern"]
-    if not all(getattr(options, name) for name in needed):
-        raise InputError(f"--mechanism {options.mechanism} needs --{' and --'.join(needed)}")
+    needed = ["src", "pattern"] if options.mechanism == "fs" else []
+    if not options.store:
+        needed += ["db_url", "application_name", *["creds"] * (options.mechanism == "network")]
+    if missing := [name.replace("_", "-") for name in needed if not getattr(options, name)]:
+        raise InputError(f"--mechanism {options.mechanism} needs --{' and --'.join(missing)}")
     if options.db_type != "dhdf5":
         note("--db-type is ignored; shards have the layout dhdf5, which `ams.Store` reads")
-    archive = open_store(options.db_url, options.application_name, options.dest)
+    place = options.db_url, options.application_name, options.dest
+    archive = Archive(options.store) if options.store else open_store(*place)
     if options.mechanism == "fs":
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # an import that is cut short can go on
         return _from_files(archive, options, action)
@@ -94,15 +105,23 @@ def main(words: list[str]) -> int:
 def _from_network(
     archive: Archive, options: Namespace, action: TheirAction | None, stop: threading.Event
 ) -> int:
-    broker = read_broker(options.creds)
-    if not broker.data_queue:
-        raise InputError(f"{options.creds}: the key 'rabbitmq-queue-physics' is missing")
-    if action and options.update_rmq_models:
-        listening = Listening(broker, archive.root, options.application_name)
-        action = replace(action, listening=listening)
-    tap = Tap(Address.of(broker.url), namespace_of(broker.data_queue), broker.data_queue)
-    handling, idle = Handling(action, decode_any), options.until_idle
-    with closing(on_terminate(tap.address, stop)):
+    """Without their credentials, the frames come as they do to `ams stage`."""
+    settings, idle = Settings.from_environment(), options.until_idle
+    with ExitStack() as stack:
+        if options.creds:
+            broker = read_broker(options.creds)
+            if not (queue := broker.data_queue):
+                raise InputError(f"{options.creds}: the key 'rabbitmq-queue-physics' is missing")
+            if action and options.update_rmq_models:
+                listening = Listening(broker, archive.root, options.application_name)
+                action = replace(action, listening=listening)
+            namespace = settings.namespace if "AMS_NAMESPACE" in os.environ else namespace_of(queue)
+            address = Address.of(broker.url)
+            tap: Tap | None = Tap(address, namespace, queue, both=True)
+            stack.enter_context(closing(on_terminate(address, stop)))
+        else:
+            tap = Tap(Address.of(settings.broker), settings.namespace) if settings.broker else None
+        handling = Handling(action, decode_any)
         print(run_stager(archive.root, tap, handling, options.policy, stop, until_idle=idle))
     return 0
 

@@ -29,19 +29,21 @@ def _recorded(connection: sql.Connection, application: str) -> Path | None:
     return Path(path) if path else None
 
 
-def find_store(url: str, application: str) -> Archive:
-    """The store that `open_store` has recorded."""
+def recorded_store(url: str, application: str) -> Path | None:
+    """The folder that `open_store` has recorded."""
     place = database_url(url)
-    theirs, file = False, sqlite_file(place)
-    if not file or file.exists():
-        with connect(place) as connection:
-            if path := _recorded(connection, application):
-                return Archive(path)
-            theirs = sql.inspect(connection).has_table("entries")
-    way = ", and bring its entries over with `ams import --store DIR URL`" if theirs else ""
+    if (file := sqlite_file(place)) and not file.exists():
+        return None
+    with connect(place) as connection:
+        return _recorded(connection, application)
+
+
+def find_store(url: str, application: str) -> Archive:
+    if path := recorded_store(url, application):
+        return Archive(path)
     raise StoreError(
-        f"{place.set(query={})} has no store for {application!r}; "
-        f"make one with `AMSStore create --path DIR`{way}"
+        f"{database_url(url).set(query={})} has no store for {application!r}; make one with "
+        "`AMSStore create --path DIR`, and bring any entries over with `ams import --store DIR URL`"
     )
 
 
@@ -61,6 +63,8 @@ def open_store(url: str, application: str, folder: Path | None) -> Archive:
         if not folder:
             raise InputError(f"{application!r} has no store; make one with `AMSStore create`")
         archive = Archive(folder)
+        if sql.inspect(connection).has_table("entries"):
+            note(f"`ams import --store {folder} URL` brings the database's entries over")
         connection.execute(sql.schema.CreateTable(_STORES, if_not_exists=True))
         connection.execute(_STORES.insert().values((application, str(archive.root))))
     return archive

@@ -86,3 +86,6 @@ def test_their_catalog(store):
     (model,) = shelved(store)
     assert model.path.read_bytes() == b"PK model" and model.metadata["threshold"] == 0.5
     assert Path("ams.db").read_bytes() == before
+    assert "000001.pt" in in_process("store", "list")
+    in_process("store", "remove", "--domain", "d", "--all")
+    assert shelved(store) == [] and not model.path.exists()

@@ -1,0 +1,73 @@
+"""The `AMS_OBJECTS` file of a simulation job, which either library may read."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ams.domain.names import folder_name
+from ams.files import write_private
+from ams.model.file import read_model
+from ams.rabbit.address import Address
+from ams.rabbit.compat.config import BrokerConfig
+from ams.store.archive import Archive
+from ams.store.catalog import EntryType
+from ams_deploy.compat.export import export_model
+from ams_deploy.compat.flags import note
+from ams_deploy.compat.stores import all_entries
+
+
+def write_objects(
+    path: Path, archive: Archive, domains: list[str], broker: BrokerConfig | None, *, old: bool
+) -> None:
+    """Each domain gets its newest model. `old` is for the library of 2024."""
+    keys = {domain: f"model_{place}" for place, domain in enumerate(domains)}
+    objects: dict[str, Any] = {
+        "ml_models": {key: _model(archive, domain, old) for domain, key in keys.items()},
+        "domain_models": keys,
+    }
+    if broker:
+        objects["db"] = {"dbType": "rmq", "rmq_config": _keys(broker), "update_surrogate": False}
+    write_private(path, json.dumps(objects, indent=2))
+
+
+def _model(archive: Archive, domain: str, old: bool) -> dict[str, Any]:
+    described = {"uq_type": "random", "uq_aggregate": "mean", "model_path": "", "threshold": 1.0}
+    in_use = archive.model_in_use(domain)
+    for entry in reversed(all_entries(archive)):
+        if (entry.domain, entry.type) != (domain, EntryType.MODELS):
+            continue
+        native, path = entry.path.suffix != ".pt", entry.path
+        serving = native and in_use and in_use.card["version"] == entry.version
+        try:
+            threshold = 1.0 if serving else float(entry.metadata["threshold"])
+        except (KeyError, TypeError, ValueError):
+            if not native:
+                note(f"{path} is not used: its metadata has no number `threshold`")
+            continue
+        if native:
+            model = read_model(path)
+            path = archive.root / "tmp" / f"{folder_name(domain)}-{entry.version}.pt"
+            scale = 1.0 if model.threshold is None else threshold
+            export_model(model, path, scale, per_output=old)
+        stated = {key: entry.metadata[key] for key in described.keys() & entry.metadata.keys()}
+        described |= {"uq_type": "deltaUQ"} | stated
+        described |= {"model_path": str(path), "threshold": threshold}
+        break
+    return described | {"db_label": domain}
+
+
+def _keys(broker: BrokerConfig) -> dict[str, Any]:
+    """Those of both generations."""
+    address = Address.of(broker.url)
+    names = {
+        "user": address.user,
+        "password": address.password,
+        "vhost": address.vhost,
+        "cert": str(address.certificate or ""),
+        "name": "ams",
+        **dict.fromkeys(("queue-physics", "outbound-queue"), broker.data_queue),
+        **dict.fromkeys(("exchange-training", "exchange"), broker.exchange),
+        **dict.fromkeys(("key-training", "routing-key"), broker.routing_key),
+    }
+    keys = {f"rabbitmq-{key}": value for key, value in names.items()}
+    return {"service-host": address.host, "service-port": address.port, **keys}
