@@ -15,7 +15,7 @@ from ams_deploy.broker.setup import free_ports
 from servers import lacking
 from support import run, wait_for
 
-CORES = 8  # that each node claims to have
+CORES = 8  # that each of Slurm's nodes claims to have
 
 
 def _daemon(stack, command, **options):
@@ -68,6 +68,11 @@ def slurm(nodes=1):
         ]
         lines.append("PartitionName=all Nodes=ALL Default=YES MaxTime=60 State=UP")
         (folder / "slurm.conf").write_text("\n".join(lines) + "\n")
+        # Flux hides Slurm's variables from what it starts, and then asks squeue for its time limit.
+        (folder / "squeue").write_text(
+            f'#!/bin/sh\nSLURM_CONF={folder}/slurm.conf exec {shutil.which("squeue")} "$@"\n'
+        )
+        (folder / "squeue").chmod(0o755)
         variables = {"SLURM_CONF": str(folder / "slurm.conf")}
         environment = {"PATH": path} | variables
         _daemon(stack, [*hide, programs["slurmctld"], "-D"], env=environment)
@@ -103,9 +108,8 @@ def flux(nodes=4):
     """Yields the variables that point Flux's clients at it."""
     if not shutil.which("flux"):
         pytest.skip("flux is not on the PATH, and no package has it")
-    topology = {"HWLOC_SYNTHETIC": f"package:1 core:{CORES} pu:1"}
-    # With this preference the brokers of nested instances, too, meet through files, not ports.
-    variables = topology | {"FLUX_IPADDR_INTERFACE": "lo"}
+    # Instances then meet through files, and neither open a port to the network nor call ssh.
+    variables = {"FLUX_IPADDR_INTERFACE": "lo", "FLUX_URI_RESOLVE_LOCAL": "t"}
     command = ["flux", "start", f"--test-size={nodes}", "sh", "-c", "echo $FLUX_URI; exec cat"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=os.environ | variables, **pipes) as instance:

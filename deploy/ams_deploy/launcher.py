@@ -98,7 +98,7 @@ class _Run:
         """Keep the services up until the simulation ends."""
         passed_on = 0
         while (code := work.exit_code()) is None:
-            if not self._signals and time.monotonic() >= self._plan.clock.stop:
+            if not self._signals and self._plan.clock.time_to_stop():
                 self._display.say("the time limit is near, so the run stops; the next one goes on")
                 self._signals.append(signal.SIGTERM)
             for number in self._signals[passed_on:]:

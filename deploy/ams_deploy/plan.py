@@ -1,6 +1,6 @@
 """All that a deployment will do, settled before anything starts."""
 
-import os
+import math
 import shlex
 import time
 from collections.abc import Callable, Mapping
@@ -9,11 +9,10 @@ from pathlib import Path
 
 from ams.settings import Mode
 from ams.store import POSTGRES_FILE
+from ams_deploy.clock import Clock
 from ams_deploy.partitions import ML, SIMULATION, STAGE, Demand, Layout, divide
 from ams_orchestrator.schedulers.interface import Allocation, JobSpec, Resources, SchedulerError
 from ams_orchestrator.schedulers.place import Backend, Place, detect_backend
-
-_MARGIN_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
@@ -29,23 +28,6 @@ class Setting:
     def one_host(self) -> bool:
         """Whether the catalog is SQLite."""
         return not (self.store / POSTGRES_FILE).exists()
-
-
-@dataclass(frozen=True)
-class Clock:
-    """Moments of `time.monotonic` at which the simulation is stopped, and all must have ended."""
-
-    stop: float = float("inf")
-    end: float = float("inf")
-
-    @classmethod
-    def of(cls, *limits: float | None, margin: float | None = None) -> "Clock":
-        """The earliest of the limits, which are in seconds from now."""
-        left = min((limit for limit in limits if limit is not None), default=None)
-        if left is None:
-            return cls()
-        end = time.monotonic() + left
-        return cls(end - (margin or min(_MARGIN_SECONDS, left / 4)), end)
 
 
 @dataclass(frozen=True)
@@ -83,30 +65,20 @@ def plan_command(
     """For `ams run`. The command may take any of the allocation, so the services share cores."""
     root = Place(named or detect_backend())
     try:
-        allocation = root.open().allocation()
+        scheduler = root.open()
+        allocation = scheduler.allocation()
     except SchedulerError as error:
         if named:
             raise
         say(f"{error}; training runs on this machine")
         root = Place()
-        allocation = root.open().allocation()
+        scheduler = root.open()
+        allocation = scheduler.allocation()
     service = Demand({"a service": Resources()})
     demands = {SIMULATION: Demand({}), ML: service, STAGE: service}
     layout = divide(allocation, demands, spare=False, one_host=setting.one_host)
-    clock = Clock.of(allocation.seconds_left, enclosing_seconds(root))
+    clock = Clock(scheduler, allocation.seconds_left)
     return Plan(setting, root, allocation, layout, clock, command=tuple(command))
-
-
-def enclosing_seconds(root: Place) -> float | None:
-    """The time left to a Slurm job that Flux runs in."""
-    if root.backend is not Backend.FLUX or "SLURM_JOB_ID" not in os.environ:
-        return None
-    from ams_orchestrator.schedulers.slurm_site import seconds_left
-
-    try:
-        return seconds_left()
-    except SchedulerError:
-        return None
 
 
 def describe(plan: Plan) -> str:
@@ -126,7 +98,7 @@ def describe(plan: Plan) -> str:
         ("broker", broker),
         ("mode", setting.mode),
     ]
-    if plan.clock != Clock():
+    if plan.clock.end < math.inf:
         table.append(("stops after", f"{plan.clock.stop - time.monotonic():,.0f} s"))
     for name, partition in plan.layout._asdict().items():
         where = partition.uri or ", ".join(node.name for node in partition.nodes[:8])

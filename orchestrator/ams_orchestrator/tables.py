@@ -57,7 +57,7 @@ def _text(value: str) -> str:
 
 
 def _beside_file(path: Path, info: ValidationInfo) -> Path:
-    return Path(info.context or "", _text(str(path.expanduser()))).absolute()
+    return Path(info.context or "", _text(str(path.expanduser()))).resolve()
 
 
 Text = Annotated[str, AfterValidator(_text)]

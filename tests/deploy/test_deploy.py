@@ -111,9 +111,9 @@ def test_slurm_keeps_the_simulation_off_the_services_node(monkeypatch):
     with clusters.slurm(nodes=2) as variables:
         monkeypatch.setenv("SLURM_CONF", variables["SLURM_CONF"])
         flow = workflow({"command": [*script(LEARNER), "a", "d"], "tasks": 2})
-        line = f"exec {sys.executable} -m ams_deploy deploy {flow}"
+        line = f"echo $SLURMD_NODENAME > first; exec {sys.executable} -m ams_deploy deploy {flow}"
         run(["sbatch", "--wait", "-N2", "--exclusive", "-olog", "--wrap", line])
-    assert {report(f"a-{rank}")[3] for rank in (0, 1)} == {"other1"}
+    assert report("a-0")[3] == report("a-1")[3] != Path("first").read_text().strip()
 
 
 @pytest.mark.parametrize("where", ["flux", "slurm"])
@@ -182,7 +182,7 @@ def clone(monkeypatch):
     for path in Path("configs").iterdir():
         text = re.sub(r"#flux: .*YOUR.*\n", "", path.read_text())  # this Flux has no queues
         text = text.replace("YOUR_ACCOUNT", "physics").replace("YOUR_QUEUE", "all")
-        path.write_text(text.replace("64", "32"))
+        path.write_text(text.replace("64", "32").replace("3000", "1000"))
 
 
 def test_sbatch_closes_the_loop_with_two_ranks_and_rabbitmq(enter, clone):
@@ -202,16 +202,19 @@ def test_flux_batch_closes_the_loop(enter, clone):
 
 
 def test_flux_inside_slurm_is_one_instance_with_the_wall_time(flux_instance, clone, monkeypatch):
-    monkeypatch.setenv("HWLOC_SYNTHETIC", flux_instance["HWLOC_SYNTHETIC"])
     monkeypatch.setenv("FLUX_IPADDR_INTERFACE", "lo")
     batch = Path("configs/flux-in-slurm.sbatch")
-    batch.write_text(batch.read_text().replace("ams deploy", "ams deploy --dry-run"))
+    Path("limited").write_text(  # Flux learns of the limit after it has started
+        'until [ "$(flux job timeleft)" -le 1800 ]; do sleep 0.1; done; exec "$@" --dry-run'
+    )
+    batch.write_text(batch.read_text().replace("ams deploy", "sh limited ams deploy"))
     with clusters.slurm(nodes=2) as variables:
         monkeypatch.setenv("SLURM_CONF", variables["SLURM_CONF"])
+        monkeypatch.setenv("PATH", str(Path(variables["SLURM_CONF"]).parent), prepend=":")
         run(["sbatch", "--wait", "--output=log", batch])
     plan = " ".join(Path("log").read_text().split())
-    assert plan.count("scheduler flux") == 1 and re.search(r"stops after 1,6\d\d s", plan)
-    assert "simulation partition 1 node, 8 cores: 1" in plan
+    assert plan.count("scheduler flux") == 1 and re.search(r"stops after 1,[56]\d\d s", plan)
+    assert re.search(r"simulation partition [^:]*: (0, )?1 ", plan)
 
 
 def test_the_mpi_example_computes_the_same_flow():

@@ -12,7 +12,6 @@ import ams
 from ams_orchestrator.schedulers.interface import JobSpec, Resources, State, last_lines, new_folder
 from ams_orchestrator.schedulers.job import Job
 from ams_orchestrator.schedulers.place import Backend, Place, detect_backend
-from clusters import CORES
 from support import run, script, wait_for
 
 EVERYWHERE = ["local", "flux", "slurm", "sbatch"]
@@ -140,16 +139,22 @@ def test_a_job_that_can_never_start_ends(enter, where):
     assert finish(job) and (job.status.reason or job.last_words())
 
 
-@pytest.mark.parametrize(
-    ("where", "detected", "cores", "limited"),
-    [("flux", "flux", [CORES] * 4, False), ("slurm", "slurm", [4], True)],
-)
-def test_the_allocation_is_detected(enter, where, detected, cores, limited):
-    assert detect_backend() is Backend.LOCAL
-    enter(where)
+def test_a_flux_instance_is_detected(enter):
+    enter("flux")
     allocation = Place(detect_backend()).open().allocation()
-    assert detect_backend() == detected and [node.cores for node in allocation.nodes] == cores
-    assert allocation.nodes[0].here and (0 < (allocation.seconds_left or 0) <= 1800) == limited
+    cores = int(run(["flux", "resource", "list", "-sall", "-no{ncores}"]).stdout)
+    assert [(n.name, 4 * n.cores, n.here) for n in allocation.nodes] == [
+        (rank, cores, True) for rank in "0123"
+    ]
+    assert allocation.seconds_left is None
+
+
+def test_a_slurm_allocation_is_detected(enter):
+    assert detect_backend() is Backend.LOCAL
+    enter("slurm")
+    allocation = Place(detect_backend()).open().allocation()
+    assert [(node.cores, node.here) for node in allocation.nodes] == [(4, True)]
+    assert 1700 < allocation.seconds_left <= 1800
 
 
 @pytest.mark.parametrize("where", ["flux", "slurm"])

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from ams.errors import AMSError, InputError
 from ams.rabbit.address import Address
+from ams_deploy.clock import Clock
 from ams_deploy.partitions import ML, SIMULATION, STAGE, Demand, Partition, divide
-from ams_deploy.plan import Clock, Plan, Services, Setting, enclosing_seconds
+from ams_deploy.plan import Plan, Services, Setting
 from ams_deploy.workflow.schema import Domains, Workflow
 from ams_orchestrator.schedulers.interface import JobSpec, Resources, new_folder, why_not_runnable
 from ams_orchestrator.schedulers.local import mpi_launcher
@@ -74,7 +75,8 @@ def _plan(workflow: Workflow) -> Plan:
     check_programs({**simulations, **trainings}, root.backend)
     _check_services(workflow)
 
-    allocation = root.open().allocation()
+    scheduler = root.open()
+    allocation = scheduler.allocation()
     existing = {
         name: Partition(Place(root.backend, uri).open().allocation().nodes, uri=uri)
         for name, uri in uris.items()
@@ -91,7 +93,6 @@ def _plan(workflow: Workflow) -> Plan:
     spare = root.backend is not Backend.LOCAL
     layout = divide(allocation, demands, spare=spare, one_host=setting.one_host)
 
-    limits = (allocation.seconds_left, enclosing_seconds(root), workflow.time_limit)
     action = ("--load", str(stagers.load), "--class", stagers.action) if stagers.action else ()
     services = Services(
         stagers.count,
@@ -106,7 +107,7 @@ def _plan(workflow: Workflow) -> Plan:
         root,
         allocation,
         layout,
-        Clock.of(*limits, margin=workflow.margin),
+        Clock(scheduler, allocation.seconds_left, workflow.time_limit, workflow.margin),
         services,
         jobs=_jobs(workflow),
         queue_limit=workflow.queue_limit or (None if allocation.queued else _QUEUE_SECONDS),

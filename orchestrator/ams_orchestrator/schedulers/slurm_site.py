@@ -38,9 +38,8 @@ def ask(*command: str, environment: Mapping[str, str] | None = None, script: str
 
 
 def seconds_left() -> float | None:
-    """Of the allocation that this process is in, if it is in one that has a limit."""
-    if not (job := os.environ.get("SLURM_JOB_ID")):
-        return None
+    """Of the allocation that this process is in, if it has a limit."""
+    job = os.environ["SLURM_JOB_ID"]
     left = re.match(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", ask("squeue", "-h", "-j", job, "-o%L"))
     if not left:
         return None
