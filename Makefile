@@ -35,4 +35,5 @@ bench: install
 	$(BIN)/python benchmarks/end_to_end.py drift
 	$(BIN)/python benchmarks/staging.py
 	$(BIN)/python benchmarks/collecting.py
+	$(BIN)/python benchmarks/balancing.py
 	$(BIN)/python benchmarks/compiled_call.py
