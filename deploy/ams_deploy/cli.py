@@ -39,18 +39,9 @@ app.command()(memory.memory)
 app.command()(config.config)
 
 
-def main(*command: str) -> None:
-    """`command` goes before the arguments, for the commands that are installed on their own."""
+def main() -> None:
     configure_logging()
     try:
-        app([*command, *sys.argv[1:]], prog_name="ams")
+        app(prog_name="ams")
     except (AMSError, OSError) as error:
         sys.exit(f"ams: {error}")
-
-
-def deploy_main() -> None:
-    main("deploy")
-
-
-def orchestrate_main() -> None:
-    main("orchestrate")

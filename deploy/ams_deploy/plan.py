@@ -38,6 +38,7 @@ class Services:
     training_cores: int | None = None  # where the cores are shared
     orchestrate_flags: tuple[str, ...] = ()
     domains: str = ""  # the text of the orchestrator's file
+    module: str = "ams_deploy"  # that has the commands `stage` and `orchestrate`
 
 
 @dataclass(frozen=True)

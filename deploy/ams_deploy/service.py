@@ -18,11 +18,15 @@ _STOP_SECONDS = 5
 
 
 def service_spec(
-    words: tuple[str, ...], store: Path, environment: dict[str, str], resources: Resources
+    module: str,
+    words: tuple[str, ...],
+    store: Path,
+    environment: dict[str, str],
+    resources: Resources,
 ) -> JobSpec:
     """`ams NAME ... --store STORE`, with its output in `logs/NAME.log` of the store."""
     # -P keeps the user's own modules, in the working directory, off the path.
-    command = (sys.executable, "-P", "-m", "ams_deploy", *words, "--store", str(store))
+    command = (sys.executable, "-P", "-m", module, *words, "--store", str(store))
     level = os.environ.get("AMS_LOG_LEVEL") or "info"
     logs = {"AMS_LOG_DIR": "", "AMS_LOG_PREFIX": "", "AMS_LOG_LEVEL": level}
     folder, output = store / "work" / "jobs" / words[0], store / "logs" / f"{words[0]}.log"

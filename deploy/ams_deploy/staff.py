@@ -30,11 +30,11 @@ class Staff:
         self._orchestrator: Service | None = None
         if STAGE in places:
             words, scheduler = ("stage", *services.stage_flags), places[STAGE].open()
-            spec = service_spec(words, self._store, environment, services.stager)
+            spec = service_spec(services.module, words, self._store, environment, services.stager)
             self._stagers = [Service(spec, scheduler, say) for _ in range(services.stagers)]
         if self._training:
             words = ("orchestrate", *_orchestrate_flags(plan, self._training))
-            spec = service_spec(words, self._store, environment, Resources())
+            spec = service_spec(services.module, words, self._store, environment, Resources())
             self._orchestrator = Service(spec, self._here, say)
 
     def keep_up(self) -> None:

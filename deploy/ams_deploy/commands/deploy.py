@@ -36,7 +36,7 @@ def deploy(
     from ams_deploy.launcher import launch
     from ams_deploy.plan import describe
     from ams_deploy.workflow.planning import plan_workflow
-    from ams_deploy.workflow.reading import read_workflow
+    from ams_deploy.workflow.reading import read_tables, read_workflow
     from ams_deploy.workflow.schema import Workflow
 
     if schema:
@@ -46,6 +46,10 @@ def deploy(
         raise InputError("name a workflow file, as in `ams deploy workflow.toml`")
     given = {"store": store and store.absolute(), "broker": broker, "scheduler": scheduler}
     changes = {key: value for key, value in given.items() if value}
+    if "domain-jobs" in read_tables(workflow):
+        from ams_deploy.compat.deploy_command import deploy_file
+
+        raise typer.Exit(deploy_file(workflow, changes, dry_run=dry_run))
     plan = plan_workflow(read_workflow(workflow).model_copy(update=changes), workflow)
     if dry_run:
         print(describe(plan))

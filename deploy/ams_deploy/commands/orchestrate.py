@@ -23,6 +23,7 @@ from ams_orchestrator.schedulers.place import Backend, Place, detect_backend
 
 
 def orchestrate(
+    context: typer.Context,
     store: StoreOption = DEFAULT_STORE,
     broker: BrokerOption = None,
     namespace: NamespaceOption = DEFAULT_NAMESPACE,
@@ -61,7 +62,8 @@ def orchestrate(
 
     Example: ams orchestrate --store ams-store --domains workflow.toml
     """
-    stop, finish = set_by(signal.SIGTERM, signal.SIGINT), set_by(signal.SIGUSR1)
+    # A caller that has more to do at these signals brings its own events.
+    stop, finish = context.obj or (set_by(signal.SIGTERM, signal.SIGINT), set_by(signal.SIGUSR1))
     if until_trained:
         finish.set()
     from ams.store.archive import Archive

@@ -15,6 +15,7 @@ from llnl import (
     allows_transient_queues,
     call_theirs,
     credentials,
+    in_process,
     their_command,
     write_json,
 )
@@ -187,6 +188,7 @@ def test_a_dry_run_of_either_kind_writes_nothing():
     old = workflow(db={"kosh-path": "root", "store-name": "ams_store.sql", "name": "app"})
     plan = call_theirs("AMSDeploy", "-w", old, "--dry-run")
     assert "job a_sim" in plan and str(Path("root").absolute()) in plan
+    assert in_process("deploy", old, "--dry-run") == plan
     ours = write_json("ours.json", {"domains": {}, "jobs": [{"command": "true"}]})
     for words in ([ours], ["-w", ours, "--ml-nodes", 1]):
         assert "job job-1" in call_theirs("AMSDeploy", *words, "--dry-run")
