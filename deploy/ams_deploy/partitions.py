@@ -1,6 +1,7 @@
 """Divides an allocation among the simulation, training and staging. There is no I/O here."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -63,6 +64,12 @@ def divide(
 
     With `one_host`, all that writes to the catalog must be on this host.
     """
+    if allocation.taken:  # by an instance that exists, say, so it is no use to wait for them
+        free = tuple(node for node in allocation.nodes if node.name not in allocation.taken)
+        if free:
+            with suppress(InputError):
+                return divide(Allocation(free), demands, spare=spare, one_host=one_host)
+        spare = False
     nodes = sorted(allocation.nodes, key=lambda node: not node.here)
     found = {name: demand.existing for name, demand in demands.items() if demand.existing}
     services = {name: demands[name] for name in (STAGE, ML) if name not in found}

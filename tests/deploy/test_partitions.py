@@ -7,9 +7,11 @@ from ams_orchestrator.schedulers.interface import Allocation, Node, Resources
 ONE = Resources()
 
 
-def layout(nodes, *jobs, ml=None, stage=None, one_host=False, queued=False, home="b"):
+def layout(nodes, *jobs, ml=None, stage=None, one_host=False, queued=False, taken=""):
     """For each partition `shared`, or its nodes with their cores. Each node has 8, and 2 GPUs."""
-    allocation = Allocation(tuple(Node(n, n, 8, 2, n == home) for n in nodes), queued=queued)
+    allocation = Allocation(
+        tuple(Node(n, n, 8, 2, n == "b") for n in nodes), None, queued, frozenset(taken)
+    )
     demands = {
         "simulation": Demand({f"jobs[{i}]": job for i, job in enumerate(jobs)}),
         "ml": ml or Demand({"train": ONE}),
@@ -37,6 +39,8 @@ def on(nodes):
         ("abc", [Resources(3, 3)], {}, ["b8 a8 c8", "shared", "shared"]),
         ("abcd", [ONE], {"ml": on(2), "stage": on(1)}, ["d8", "a8 c8", "b8"]),
         ("abc", [ONE], {"ml": on(1), "one_host": True}, ["a8 c8", "b8", "shared"]),
+        ("abcd", [ONE], {"taken": "ac"}, ["d8", "b7", "b1"]),
+        ("ab", [Resources(2, 2)], {"taken": "a"}, ["b8 a8", "shared", "shared"]),
         ("ac", [ONE], {"one_host": True}, ["a8 c8", "shared", "shared"]),
         ("abc", [ONE], {"one_host": True, "queued": True}, ["b8 a8 c8", "b8", "shared"]),
         ("b", [Resources(tasks=8)], {"queued": True}, ["b8", "shared", "shared"]),

@@ -95,7 +95,10 @@ class FluxScheduler:
     def allocation(self) -> Allocation:
         resources = self._flux.resource.resource_list(self._handle).get()
         end = resources.all.expiration
-        return Allocation(self._nodes(resources.up), end - time.time() if end else None)
+        taken = frozenset(map(str, resources.allocated.ranks))
+        return Allocation(
+            self._nodes(resources.up), end - time.time() if end else None, False, taken
+        )
 
     @_on_own_thread
     def has_room(self, cores: int) -> bool:

@@ -103,11 +103,15 @@ class Node:
 
 @dataclass(frozen=True)
 class Allocation:
-    """With `queued`, the nodes are not ours, and each job waits for its own."""
+    """With `queued`, the nodes are not ours, and each job waits for its own.
+
+    `taken` names the nodes on which other jobs hold cores.
+    """
 
     nodes: tuple[Node, ...]
     seconds_left: float | None = None
     queued: bool = False
+    taken: frozenset[str] = frozenset()
 
 
 class Scheduler(Protocol):
