@@ -47,7 +47,7 @@ class BrokerConfig:
             name = next((name for name in names if keys.get(name)), names[0])
             if required and name not in keys:
                 raise InputError(f"the key {name!r} is missing")
-            if type(value := keys.get(name) or "") not in (str, int):
+            if type(value := keys.get(name) or "") not in (str, int, float):
                 raise InputError(f"{name!r} must be a string, but is {type(value).__name__}")
             return str(value)
 
@@ -56,6 +56,7 @@ class BrokerConfig:
             quote(text(f"rabbitmq-{key}", required=True), safe="")
             for key in ("user", "password", "vhost")
         )
+        port = port.removesuffix(".0")
         if not (port.isdecimal() and 0 < int(port) < 1 << 16):
             raise InputError(f"'service-port' must be a port's number, but is {port!r}")
         if not re.fullmatch(r"[\w.:-]+", host):

@@ -48,15 +48,15 @@ def main(words: list[str]) -> int:
         print(_parser().format_help())
     ours += ["--broker", theirs.credentials] if theirs.credentials else []
     ours += ["--", theirs.workflow_descr] if theirs.workflow_descr else []
-    options = our_options("AMSDeploy", "deploy", ours)
-    if options.schema or not options.workflow:
-        run_ours("AMSDeploy", "deploy", ours)
-        return 0
     changes: dict[str, Any] = {"uri": theirs.root_uri, "partitions": {}}
     for name in _PARTITIONS:
         for key in ("uri", "nodes"):
             if value := getattr(theirs, f"{name}_{key}"):
                 changes["partitions"][name] = {key: value}
+    options = our_options("AMSDeploy", "deploy", ours)
+    if not (options.workflow and any(changes.values())):
+        run_ours("AMSDeploy", "deploy", ours)
+        return 0
     changes |= {key: getattr(options, key) for key in ("store", "broker", "scheduler")}
     return deploy_file(Path(options.workflow), changes, dry_run=options.dry_run)
 

@@ -48,13 +48,13 @@ class Numbers:
 
     def row(self, cells: Sequence[str]) -> list[float] | None:
         """The quick way, for cells that are plain. Otherwise None."""
-        text = "\0".join(cells)
+        text = "\0".join(cells).replace("D", "E")
         if self._mark == "," and "." not in text:
-            cells = text.replace(",", ".").split("\0", len(cells) - 1)
+            text = text.replace(",", ".")
         elif self._mark != "." and "." in text:
             return None
         try:
-            return None if "_" in text else list(map(float, cells))
+            return None if "_" in text else list(map(float, text.split("\0", len(cells) - 1)))
         except ValueError:
             return None
 
