@@ -13,6 +13,7 @@ from ams.errors import InputError
 
 DEFAULT_NAMESPACE = "default"
 _DEFAULT_SPOOL_MB = 4096.0
+_DEFAULT_KEEP_MB = 10240.0
 
 # Innermost launcher first: Flux inside Slurm leaves Slurm's variables set.
 _RANK_VARIABLES = (
@@ -48,6 +49,11 @@ def _amount(name: str, default: float) -> float:
     except ValueError:
         pass
     raise InputError(f"{name} must be a number above 0, but is {text!r}")
+
+
+def retention_bytes() -> float:
+    """How much of a domain's rows the store keeps once training has read them."""
+    return _amount("AMS_KEEP_MB", _DEFAULT_KEEP_MB) * 2**20
 
 
 def stated_tolerance(domain: str) -> Tolerance | None:

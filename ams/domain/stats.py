@@ -1,6 +1,10 @@
 """What happened to the rows of a domain."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from itertools import zip_longest
+
+_CHECKS_KEPT = 4
 
 
 @dataclass(slots=True)
@@ -19,14 +23,18 @@ class Stats:
     uncertain: int = 0
     recomputed: int = 0  # after a failed audit
     bypassed: int = 0  # the arguments beside the fields had changed
+    too_cheap: int = 0  # the physics is quicker than a network
+    passed_over: int = 0  # a model, or collecting for one, was costing more than it gave
 
     audits: int = 0
     violations: int = 0
-    # An audit at rate q stands for 1/q rows. These are the sum of those weights and of their
-    # squares over the violations, and the largest weight that any audit could have had.
+    # An audit at rate q stands for 1/q rows. These are the sum of those weights over the
+    # violations, and the largest weight that any audit could have had.
     violation_weight: float = 0.0
-    violation_weight_squares: float = 0.0
     max_weight: float = 0.0
+    penalties: list[float] = field(default_factory=list)  # as `ams.domain.evidence` sums them
+    # The audits, violations and failures of the latest publications, by their sequence numbers.
+    checks: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
     sampled_out: int = 0  # rows left out to keep within the collection budget
     dropped: int = 0  # rows that could not be handed to the transport
@@ -48,11 +56,28 @@ class Stats:
         """What the physics has cost."""
         return self.physics_seconds / self.physics_rows if self.physics_rows else 0.0
 
+    # These two make a new container, since the link's thread may be reading the old one.
+    def add_penalties(self, penalties: Sequence[float]) -> None:
+        self.penalties = [a + b for a, b in zip_longest(self.penalties, penalties, fillvalue=0.0)]
+
+    def add_checks(self, sequence: str, counts: Sequence[int]) -> None:
+        summed = tuple(
+            a + b for a, b in zip(self.checks.get(sequence, (0, 0, 0)), counts, strict=True)
+        )
+        self.checks = self.checks | {sequence: summed}
+        if len(self.checks) > _CHECKS_KEPT:
+            self.checks = {key: self.checks[key] for key in sorted(self.checks)[1:]}
+
     def merge(self, other: "Stats") -> None:
         """Add the counts of `other` to these."""
         for item in fields(self):
             ours, theirs = getattr(self, item.name), getattr(other, item.name)
-            if isinstance(ours, list):
+            if item.name == "penalties":
+                self.add_penalties(theirs)
+            elif item.name == "checks":
+                for sequence, counts in theirs.items():
+                    self.add_checks(sequence, counts)
+            elif isinstance(ours, list):
                 setattr(self, item.name, sorted({*ours, *theirs}))
             elif item.name == "max_weight":
                 self.max_weight = max(ours, theirs)

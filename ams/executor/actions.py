@@ -6,6 +6,7 @@ every field as it was.
 """
 
 import logging
+import math
 import operator
 import time
 from functools import cache, partial
@@ -31,7 +32,15 @@ class DefaultPolicy:
         if not with_model:
             return Pipeline(physics_alone)
         return Pipeline(
-            predict, draw_audits, pack, run_physics, judge_audits, help_team, scatter, collect
+            predict,
+            correct,
+            draw_audits,
+            pack,
+            run_physics,
+            judge_audits,
+            help_team,
+            scatter,
+            collect,
         )
 
 
@@ -58,6 +67,28 @@ def predict(call: EvalContext) -> None:
         fields.outputs,
         call.serving.threshold,
     )
+
+
+def correct(call: EvalContext) -> None:
+    """Let the user's hook restore invariants in the accepted rows, before the audits see them."""
+    assert call.serving
+    layout = call.layout
+    if not (hook := call.serving.correct) or call.misses == layout.rows:
+        return
+    index = layout.place.rows_of(call.verdicts == _ACCEPTED)
+    inputs = [field[index] for field in layout.fields.inputs]
+    outputs = [answer[index] for answer in call.answers]
+    outs, ins = len(layout.fields.outs), len(layout.fields.ins)
+    before = TensorBundle(inputs[:ins], inputs[ins:], outputs[:outs])
+    after = TensorBundle(inputs[:ins], outputs[outs:], outputs[:outs])
+    if layout.guises:
+        before, after = layout.dress(before), layout.dress(after)
+    hook(before.inputs, after.outputs)
+    for answer, output in zip(call.answers, outputs, strict=True):
+        answer[index] = output
+        spoilt = index[~(abs(output.reshape(len(index), -1) * 1.0) < math.inf).all(1)]
+        call.verdicts[spoilt] = Reason.NOT_FINITE.value
+    call.misses = len(layout.place.rows_of(call.verdicts))
 
 
 def draw_audits(call: EvalContext) -> None:
@@ -102,7 +133,8 @@ def judge_audits(call: EvalContext) -> None:
     call.audits = len(audited)
     call.violations = place.violations(audits.tolerance, predicted, computed)
     with audits.lock:
-        call.failed = not audits.auditor.passes(call.audits, call.violations)
+        needed = audits.auditor.weigh(call.audits, call.violations)
+    call.failed, call.telling = needed is not None, call.violations if needed is None else needed
     if call.failed:
         call.serving.withdraw(call.audits, call.violations)
         rest = place.rows_beside(batch.index, call.layout.rows)

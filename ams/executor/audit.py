@@ -2,28 +2,19 @@
 
 import math
 
+from ams.domain.evidence import MIN_RATE, Detector
 from ams.domain.stats import Stats
 
-# The steady audit rate. It caps the gain at 200x.
-MIN_RATE = 0.005
 MAX_RATE = 0.25
 # Among its first n answers a model gets about TRIAL / risk * log(n) audits.
 TRIAL = 1.5
 # The audits that a call gets, if it has the rows, until one is done and while there is doubt.
 PROBE_ROWS = 12
-# A sound model goes through at least this many audits, summed over the ranks, on average,
-# before one rank withdraws it.
-AUDITS_PER_FALSE_ALARM = 10_000
-# Violation rates to watch for, as multiples of the rate that calibration aims at.
-_ALTERNATIVES = (4, 20, 100)
 _MAX_STRAIN = 3.0
 
 
 class Auditor:
     """One executor's trust in one model.
-
-    A CUSUM for each alternative weighs the audits against the calibrated aim, half of `risk`.
-    A sum never falls below zero, so a good past earns no credit.
 
     Models that each go stale soon could break the promise together, however promptly each is
     withdrawn. So while the executor's `record` is worse than the aim, audits are more frequent
@@ -32,11 +23,7 @@ class Auditor:
 
     def __init__(self, risk: float, ranks: int, record: Stats) -> None:
         self._record = record
-        self._aim = aim = risk / 2
-        rates = sorted({min(aim * factor, (1 + aim) / 2) for factor in _ALTERNATIVES})
-        self._steps = [(math.log(p / aim), math.log((1 - p) / (1 - aim))) for p in rates]
-        self._sums = [0.0] * len(rates)
-        self._alarm = math.log(AUDITS_PER_FALSE_ALARM * len(rates) * ranks)
+        self._aim, self._detector = risk / 2, Detector(risk, ranks)
         self._trial = TRIAL / risk
         self._seen = 0
         self._audited = False
@@ -51,7 +38,7 @@ class Auditor:
         probe = PROBE_ROWS / rows
         if not self._audited:
             rate = max(rate, probe)
-        elif doubt := max(self._sums):
+        elif doubt := max(self._detector.sums):
             rate = min(rate * math.exp(doubt), max(4 * rate, probe))
         return min(rate, 1.0)
 
@@ -60,14 +47,10 @@ class Auditor:
         self._seen += rows
         self._miss_share += (misses / rows - self._miss_share) * min(1, rows / 1000)
 
-    def passes(self, audits: int, violations: int) -> bool:
-        """Weigh a call's audits, and say whether the model may go on."""
+    def weigh(self, audits: int, violations: int) -> int | None:
+        """None if the model may go on after a call's audits; else as `Detector.weigh`."""
         self._audited = True
-        self._sums = [
-            min(self._alarm, max(0.0, total + violations * bad + (audits - violations) * good))
-            for total, (bad, good) in zip(self._sums, self._steps, strict=True)
-        ]
-        return max(self._sums) < self._alarm / self._strain()
+        return self._detector.weigh(audits, violations, self._strain())
 
     def _strain(self) -> float:
         """1 until the estimated violations exceed the aim by more than one audit's worth."""

@@ -8,6 +8,7 @@ from ams.domain.tolerance import DEFAULT_RISK, Bound
 from ams.errors import InputError
 from ams.executor.layout import check_row_dims
 from ams.executor.routine import Routine
+from ams.executor.serving import Correction
 from ams.executor.terms import GivenModel, Terms
 
 P = ParamSpec("P")
@@ -23,6 +24,7 @@ def surrogate(
     model: GivenModel | None = None,
     threshold: float | None = None,
     row_dims: int = 1,
+    correct: Correction | None = None,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Let a surrogate answer for a pure function of rows. The arguments are `Executor`'s.
 
@@ -32,7 +34,7 @@ def surrogate(
     """
     if callable(domain):
         raise InputError('the decorator needs a domain: write @ams.surrogate("name", rtol=...)')
-    terms = Terms.of(domain, rtol, atol, risk, model, threshold)
+    terms = Terms.of(domain, rtol, atol, risk, model, threshold, correct=correct)
     axes = check_row_dims(row_dims)
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:

@@ -1,8 +1,11 @@
 """The executor, for physics that writes into arrays."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
+
+import numpy as np
 
 from ams.arrays import Values
 from ams.domain.stats import Stats
@@ -11,6 +14,7 @@ from ams.errors import InputError
 from ams.executor.layout import LayoutTransform, TensorBundle, check_row_dims
 from ams.executor.pipeline import Physics, Policy
 from ams.executor.runner import Runner
+from ams.executor.serving import Correction
 from ams.executor.terms import GivenModel, Terms, in_domain
 from ams.mpi.team import Team, check_communicator
 from ams.settings import Settings
@@ -23,6 +27,7 @@ class Executor:
     the surrogate's answers that may miss it), or give a `model` and a raw `threshold`: a file,
     or a torch module that returns `(prediction, uncertainty)`.
     `row_dims` is the number of leading axes that index the rows. Any thread may call it.
+    `correct(inputs, outputs)` may change the surrogate's answers in place, to restore invariants.
 
     With an mpi4py `comm` and `balance=True`, the ranks share the physics evenly and change model
     together. All of them must then make the executor, and each call, with or without rows.
@@ -38,11 +43,12 @@ class Executor:
         model: GivenModel | None = None,
         threshold: float | None = None,
         row_dims: int = 1,
+        correct: Correction | None = None,
         comm: Any = None,
         balance: bool = False,
         policy: Policy | None = None,
     ) -> None:
-        terms = Terms.of(domain, rtol, atol, risk, model, threshold)
+        terms = Terms.of(domain, rtol, atol, risk, model, threshold, correct=correct)
         self._row_dims = check_row_dims(row_dims)
         self._runner = open_runner(terms, Settings.from_environment(), comm, balance, policy)
 
@@ -104,11 +110,33 @@ def execute(
     row_dims: int,
 ) -> None:
     """Check the arguments of a call, and make it."""
+    if runner.economy.owed > 0 and row_dims == 1 and (rows := _plain_rows(ins, inouts, outs)):
+        began = time.perf_counter()
+        physics(list(ins), list(inouts), list(outs))
+        runner.count_aside(rows, time.perf_counter() - began)
+        return
     if runner.team is None:
         runner.run(physics, _lay_out(runner.domain, physics, ins, inouts, outs, row_dims))
         return
     with runner.team.call():
         runner.run(physics, _lay_out(runner.domain, physics, ins, inouts, outs, row_dims))
+
+
+def _plain_rows(*kinds: Sequence[Values]) -> int:
+    """The rows of a call whose fields are NumPy arrays of one length, in lists; else 0."""
+    rows = 0
+    for fields in kinds:
+        if type(fields) not in (list, tuple):
+            return 0
+        for field in fields:
+            if (
+                type(field) is not np.ndarray
+                or not field.ndim
+                or (rows or len(field)) != len(field)
+            ):
+                return 0
+            rows = len(field)
+    return rows
 
 
 def _lay_out(

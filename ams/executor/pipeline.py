@@ -48,6 +48,7 @@ class EvalContext:
     audits: int = 0
     violations: int = 0
     failed: bool = False
+    telling: int = 0  # of the violations, those that the audits did not fail without
     physics_seconds: float = 0.0
     collected: list[Rows] = field(default_factory=list)
 

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ams.arrays import Values, dtype_name
 from ams.domain.stats import Stats
 from ams.errors import InputError
@@ -48,6 +50,7 @@ class Routine:
         self._digest = ""
         self._bookkeeping: frozenset[str] | None = None  # attributes that the function changes
         self._impurity = ""
+        self._plain = False  # whether the function's own result is what the wrapper would give
         self._warned = False
         self._forms: dict[tuple[Any, ...], Form] = {}  # by the dtypes and kinds of the inputs
 
@@ -56,6 +59,13 @@ class Routine:
         return self._runner.stats() if self._runner else Stats()
 
     def call(self, args: Any, kwargs: Any) -> Any:
+        began, runner = time.perf_counter(), self._runner
+        if runner and runner.economy.owed > 0 and self._plain:
+            for value in args:
+                if type(value) is np.ndarray and value.ndim and len(value):
+                    result = self._function(*args, **kwargs)
+                    runner.count_aside(len(value), time.perf_counter() - began)
+                    return result
         arguments = Arguments(self._signature, args, kwargs)
         if not arguments.arrays:
             self._warn("no argument is an array of rows")
@@ -81,7 +91,7 @@ class Routine:
             )
         elif not self._impurity:
             try:
-                return self._answer(runner, arguments, inputs)
+                return self._answer(runner, arguments, inputs, began)
             except _WroteToArgument as error:
                 self._impurity = str(error)
                 self._warn(f"the function writes into {error} (ams.Executor takes inouts)")
@@ -107,7 +117,9 @@ class Routine:
             self._warned = True
             log.warning("%s: the physics answers, since %s", self._terms.domain, reason)
 
-    def _answer(self, runner: Runner, arguments: Arguments, inputs: LayoutTransform) -> Any:
+    def _answer(
+        self, runner: Runner, arguments: Arguments, inputs: LayoutTransform, began: float
+    ) -> Any:
         place = inputs.place
         key = (*[field.dtype for field in inputs.fields.ins], arguments.kinds())
         if form := self._forms.get(key) or _stored_form(runner, inputs):
@@ -120,7 +132,7 @@ class Routine:
 
             layout = self._lay_out(arguments, inputs.given.ins, form, inputs)
             try:
-                runner.run(physics, layout, self._digest)
+                runner.run(physics, layout, self._digest, began=began)
                 return form.wrap(layout.given.outs)
             except _FormChanged:
                 pass
@@ -141,6 +153,8 @@ class Routine:
     ) -> tuple[Form, list[Values]]:
         before = [place.snapshot(field) for field in ins[: len(arguments.arrays)]]
         result = arguments.call(self._function, ins)
+        items = result if type(result) is tuple else [result]
+        self._plain = self._row_dims == 1 and all(type(item) is np.ndarray for item in items)
         states = zip(arguments.arrays, ins, before, strict=False)
         written = [name for name, field, snapshot in states if place.undo(field, snapshot)]
         if written:

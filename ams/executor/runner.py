@@ -5,24 +5,22 @@ import os
 import threading
 import time
 import weakref
-import zlib
 from contextlib import suppress
 from dataclasses import replace
-
-import numpy as np
 
 from ams.domain.schema import Schema
 from ams.domain.stats import Stats
 from ams.errors import InputError
 from ams.executor.actions import DefaultPolicy, help_team
-from ams.executor.audit import Auditor
+from ams.executor.choice import ModelChoice
 from ams.executor.counting import count_call
+from ams.executor.economy import Economy, network_seconds
 from ams.executor.layout import LayoutTransform
 from ams.executor.pipeline import EvalContext, Physics, Policy
-from ams.executor.serving import Audits, OwnModel, Serving, objection
+from ams.executor.place import HOST
 from ams.executor.terms import Terms, in_domain
 from ams.inference.backend import chosen_kernel
-from ams.link.channel import Channel, Offer
+from ams.link.channel import Channel
 from ams.link.link import Link
 from ams.link.outbox import Sender
 from ams.logs import configure_logging
@@ -52,15 +50,13 @@ class Runner:
         terms = replace(terms, tolerance=stated_tolerance(terms.domain) or terms.tolerance)
         self._terms, self._settings = terms, settings
         self.domain, self.team = terms.domain, team
+        # Only where the user has left it to AMS how rows are answered, and no rank waits for this.
+        self._thrifty = settings.mode is Mode.LEARN and not (policy or team)
         policy = policy or DefaultPolicy()
         self._without_model = policy.make_pipeline(with_model=False)
         self._with_model = policy.make_pipeline(with_model=True)
-        self._given = terms.load_model() if settings.mode in (Mode.LEARN, Mode.FROZEN) else None
-        self._tolerance = terms.tolerance
-        if isinstance(self._given, Offer) and not terms.tolerance and terms.threshold is None:
-            self._tolerance = self._given.model.tolerance
-
         self._sender = Sender(terms.domain)
+        self._choice = ModelChoice(terms, settings, self._sender)
         self._link: Link | None = None
         self._channel = Channel(terms.domain)
         if (settings.store or settings.broker) and settings.mode is not Mode.OFF:
@@ -68,6 +64,7 @@ class Runner:
             self._abandon = weakref.finalize(self, self._link.abandoned.put, self._sender)
             self._abandon.atexit = False
         self._collecting = bool(self._link) and terms.store_data and settings.mode != Mode.FROZEN
+        self._thrifty &= bool(self._choice.tolerance and (self._link or self._choice.given))
         self._signature: object = None
         self._compared: tuple[Schema | None, bool] = (None, False)
         self._closed = False
@@ -81,11 +78,9 @@ class Runner:
         """Make what a forked process must not share with its parent."""
         self._lock = threading.Lock()
         self._idle.clear()
-        self._current: tuple[Offer | None, Serving | None] = (None, None)
-        self._agreed: Serving | None = None
+        self.economy = Economy(self._network_seconds)
         self._sender.stats = Stats()
-        seed = [zlib.crc32(self._terms.domain.encode()), self._settings.rank]
-        self._random = np.random.default_rng(seed if self._settings.mode is Mode.FROZEN else None)
+        self._choice.start_afresh()
 
     @property
     def stored_schema(self) -> Schema | None:
@@ -98,9 +93,10 @@ class Runner:
         layout: LayoutTransform,
         context: str = "",
         already_spent: float | None = None,
+        began: float | None = None,
     ) -> None:
         """One call. With `already_spent`, the physics has run and only hands over its result."""
-        began = time.perf_counter() - (already_spent or 0)
+        began = began or time.perf_counter() - (already_spent or 0)
         if self._closed:
             raise InputError(f"{self._terms.domain}: the executor is closed")
         if layout.signature() != self._signature:
@@ -110,33 +106,66 @@ class Runner:
         if self._link:
             self._link.keep_running()
 
-        bypassed = self._is_foreign()
-        serving = self._swap_model() if already_spent is None and not bypassed else None
+        economy, bypassed, serving = self.economy, self._is_foreign(), None
+        aside = economy.owed > 0
+        plain = bypassed or aside or economy.cheap
+        if already_spent is None and not plain:
+            serving = self._choice.swap(self._channel.offer)
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self.domain, self._memory_log)
         workspace.begin(layout.rows)
-        collecting = self._collecting and not bypassed
+        collecting = self._collecting and not plain
         now = time.time_ns()
         call = EvalContext(physics, layout, workspace, serving, collecting, now, self.team)
         try:
             if self.team:
-                call.serving = serving = self._agree(self.team, call)
+                call.serving = serving = self._choice.agree(self.team, call)
             if layout.rows:
                 (self._with_model if serving else self._without_model).run(call)
             help_team(call)
         finally:
             self._idle.append(workspace)
 
-        if self._link:
-            for rows in call.collected:
-                self._link.outbox.add(self._sender, rows)
         call.physics_seconds += already_spent or 0
+        if aside:
+            self.count_aside(layout.rows, call.physics_seconds)
+        else:
+            self._conclude(call, began, bypassed=bypassed)
+
+    def _conclude(self, call: EvalContext, began: float, *, bypassed: bool) -> None:
+        """Hand over what was collected, and count the call."""
+        economy, stats, rows = self.economy, self._sender.stats, call.layout.rows
+        if self._link:
+            for collected in call.collected:
+                if economy.passed_over:
+                    collected.provenance["probability"] /= 1 + economy.passed_over
+                self._link.outbox.add(self._sender, collected)
+        seconds, was_cheap = time.perf_counter() - began, economy.cheap
         with self._lock:
-            count_call(self._sender.stats, call, time.perf_counter() - began, bypassed=bypassed)
+            computed = count_call(stats, call, seconds, bypassed=bypassed, cheap=was_cheap)
+            # A device's time is not the host's: its work may be queued.
+            if self._thrifty and not bypassed and call.layout.place is HOST:
+                served = call.serving is not None
+                economy.served(rows, seconds, computed, call.physics_seconds, with_model=served)
         if call.failed and self._link:
             self._link.hurry()
+
+    def count_aside(self, rows: int, seconds: float) -> None:
+        """Count a call that the economy sent straight to the physics."""
+        economy, stats = self.economy, self._sender.stats
+        with self._lock:
+            economy.stood_aside(rows, seconds)
+            stats.calls += 1
+            stats.rows += rows
+            stats.physics_rows += rows
+            stats.physics_seconds += seconds
+            stats.total_seconds += seconds
+            if economy.cheap:
+                stats.too_cheap += rows
+            else:
+                stats.passed_over += rows
 
     def count_bypass(self, rows: int, seconds: float) -> None:
         """Count a call that went straight to the physics."""
@@ -155,7 +184,7 @@ class Runner:
 
     def close(self) -> None:
         with self._lock:
-            closed, self._closed = self._closed, True
+            closed, self._closed, self.economy.owed = self._closed, True, 0
         _release(self._idle)
         if self.team and not closed:
             self.team.close()
@@ -163,40 +192,26 @@ class Runner:
             self._abandon.detach()
             self._link.detach(self._sender)
 
+    def _network_seconds(self) -> float:
+        assert self._sender.origin
+        return network_seconds(self._sender.origin.schema)
+
     def _bind(self, layout: LayoutTransform, context: str) -> None:
         """Fix the domain's fields at the first call, and hold later calls to them."""
         domain, settings = self._terms.domain, self._settings
         with self._lock:
             try:
                 schema = layout.schema(context)
+                self._choice.check(layout, schema)
                 self._check_fields(schema)
-                tolerance = self._tolerance and self._tolerance.by_column(schema)
-                if self._sender.origin is None:
-                    self._warm_up(layout, schema)
+                tolerance = self._choice.tolerance and self._choice.tolerance.by_column(schema)
             except InputError as error:
                 raise in_domain(domain, error) from None
             if self._sender.origin is None:
                 self._sender.origin = Origin(domain, schema, tolerance, settings.run)
             self._signature = layout.signature()
 
-    def _warm_up(self, layout: LayoutTransform, schema: Schema) -> None:
-        """Only the first call can tell a user's torch model what rows it is to take."""
-        try:
-            given = self._given
-            if isinstance(given, OwnModel) and not given.backend.warm_up(
-                layout.fields.inputs, schema
-            ):
-                self._given = None
-        except InputError as error:
-            raise self._misfit(str(error)) from None
-
-    def _misfit(self, reason: str) -> InputError:
-        return InputError(f"the fields do not fit the model {self._terms.model_name}: {reason}")
-
     def _check_fields(self, schema: Schema) -> None:
-        given = self._given
-        if isinstance(given, Offer) and (difference := schema.difference(given.model.schema)):
-            raise self._misfit(difference)
         if origin := self._sender.origin:
             if difference := schema.difference(origin.schema):
                 raise InputError(
@@ -223,57 +238,6 @@ class Runner:
                 )
             self._compared = (stored, foreign)
         return self._compared[1]
-
-    def _swap_model(self) -> Serving | None:
-        """The model for this call. The link's thread has loaded it, so nothing waits here."""
-        offer = self._channel.offer
-        seen, serving = self._current
-        if offer is not seen or (serving is None and self._given):
-            with self._lock:
-                serving = self._choose(offer, self._current[1])
-                self._current = (offer, serving)
-        return None if serving and serving.offer.withdrawn else serving
-
-    def _agree(self, team: Team, call: EvalContext) -> Serving | None:
-        """A model goes into use once every rank has it, and out of use once any has dropped it."""
-        withdrawn = bool(self._agreed and self._agreed.offer.withdrawn)
-        ours, layout = call.serving, call.layout
-        fields = [layout.place.fetch(call.workspace, field[:0]) for field in layout.fields.all]
-        ready, withdrawn = team.begin(fields, ours.offer.sequence if ours else -1, withdrawn)
-        if len(ready) == 1:
-            self._agreed = ours
-        elif withdrawn or -1 in ready:
-            self._agreed = None
-        return self._agreed
-
-    def _choose(self, published: Offer | None, old: Serving | None) -> Serving | None:
-        origin, raw = self._sender.origin, self._terms.threshold
-        assert origin
-        # A given model yields only to models that are calibrated for a stated tolerance.
-        wanted = origin.tolerance or (raw is not None and self._terms.model is None)
-        if published and wanted:
-            problem = objection(published, origin.schema, origin.tolerance)
-            if not problem:
-                log.info("%s: using model %d", origin.domain, published.version)
-                return self._serve(
-                    published, published.model.threshold if origin.tolerance else raw
-                )
-            log.info("%s: not using model %d: %s", origin.domain, published.version, problem)
-        if old and old.offer is self._given:
-            return old
-        given = self._given
-        if isinstance(given, Offer) and raw is None:
-            raw = given.model.threshold
-        return self._serve(given, raw) if given else None
-
-    def _serve(self, offer: Offer | OwnModel, threshold: float | None) -> Serving:
-        origin = self._sender.origin
-        assert origin and threshold is not None
-        audits = None
-        if origin.tolerance:
-            auditor = Auditor(origin.tolerance.risk, self._settings.ranks, self._sender.stats)
-            audits = Audits(origin.tolerance, auditor, self._random)
-        return Serving(origin.domain, offer, threshold, audits)
 
 
 def _release(workspaces: list[Workspace]) -> None:

@@ -2,11 +2,13 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ams.arrays import Values
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 from ams.executor.audit import Auditor
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from ams.tensors.own import OwnBackend
 
 log = logging.getLogger(__name__)
+
+Correction = Callable[[list[Values], list[Values]], object]
 
 
 @dataclass(eq=False)
@@ -48,6 +52,7 @@ class Serving:
     offer: Offer | OwnModel
     threshold: float
     audits: Audits | None
+    correct: Correction | None = None
     # Not with the offer, which the link's thread may be the last to hold: freeing a tensor
     # there while Python exits aborts the process.
     _backends: dict[Place, Backend] = field(default_factory=dict)

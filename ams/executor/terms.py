@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Union
 from ams.domain.names import check_name
 from ams.domain.tolerance import Bound, Tolerance
 from ams.errors import FormatError, InputError
-from ams.executor.serving import OwnModel
+from ams.executor.serving import Correction, OwnModel
 from ams.floats import quiet_floats
 from ams.inference.backend import open_backend
 from ams.link.channel import Offer
@@ -41,6 +41,7 @@ class Terms:
     model: Any = None  # a `Path`, or a torch model that is alive
     threshold: float | None = None
     store_data: bool = True
+    correct: Correction | None = None
 
     @classmethod
     def of(
@@ -52,6 +53,7 @@ class Terms:
         model: GivenModel | None = None,
         threshold: float | None = None,
         store_data: bool = True,
+        correct: Correction | None = None,
     ) -> "Terms":
         check_name(domain)
         try:
@@ -60,10 +62,12 @@ class Terms:
             usable = isinstance(threshold, Real) and not math.isnan(threshold)
             if not (threshold is None or usable):
                 raise InputError(f"threshold must be a number, but got {threshold!r}")
+            if not (correct is None or callable(correct)):
+                raise InputError(f"correct must be callable, but is {type(correct).__name__}")
             given = _checked(model)
         except InputError as error:
             raise in_domain(domain, error) from None
-        return cls(domain, tolerance, given, threshold, store_data)
+        return cls(domain, tolerance, given, threshold, store_data, correct)
 
     @property
     def model_name(self) -> str:

@@ -85,11 +85,25 @@ class Archive:
 
     def publish(self, domain: str, entry: Entry | None) -> None:
         """Put a model into use everywhere, or take the one in use out of it."""
+        self.publish_model(domain, read_model(entry.path) if entry else None)
+
+    def publish_model(self, domain: str, model: Model | None) -> None:
+        """The same for a stored model that has been read, and perhaps changed."""
         publication = Publication(0, domain, self.domain(domain).schema)
-        if entry:
-            model = encode_model(read_model(entry.path))
-            publication = replace(publication, version=entry.version, model=model)
+        if model:
+            version = model.card["version"]
+            publication = replace(publication, version=version, model=encode_model(model))
         self._announce(publication)
+
+    def pins(self) -> dict[str, int]:
+        """The domains whose model a user has fixed, with its version."""
+        with self.catalog.reading() as catalog:
+            return dict(catalog.note("pins") or {})
+
+    def pin(self, domain: str, version: int | None) -> None:
+        with self.catalog.writing() as catalog:
+            pins = (catalog.note("pins") or {}) | {domain: version}
+            catalog.set_note("pins", {name: each for name, each in pins.items() if each})
 
     def unpublish(self, domain: str) -> None:
         """Tell the ranks that a domain is gone."""

@@ -75,6 +75,7 @@ class Request(_Note):
     tolerance: Tolerance
     folder: Path
     effort: float = 1.0
+    seconds_per_row: float = 0.0  # of the physics; 0 if it is not known
     selected: bool = False  # by the user's job
     memory: int | None = None  # the last result's estimate
 

@@ -33,6 +33,8 @@ def remove_entries(archive: Archive, domain: str, entries: list[Entry]) -> None:
         models = [entry.version for entry in entries if entry.type is EntryType.MODELS]
         if in_use and in_use.card["version"] in models:
             archive.publish(domain, None)
+        if archive.pins().get(domain) in models:
+            archive.pin(domain, None)
         with archive.catalog.writing() as catalog:
             if len(models) < len(entries):
                 selections = filter(is_selection, catalog.entries(domain, EntryType.DATA))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ams.domain.evidence import STAKES
 from ams.domain.names import check_name
 from ams.domain.rows import PROVENANCE, Rows
 from ams.domain.schema import Schema
@@ -141,10 +142,17 @@ def stats_from_json(data: Any) -> Stats:
     stats = Stats()
     for name in (item.name for item in fields(stats) if item.name in data):
         kind = type(getattr(stats, name))
-        values = data[name] if kind is list else [data[name]]
+        if kind is dict:
+            stats.checks = {str(int(key)): (a, b, c) for key, (a, b, c) in dict(data[name]).items()}
+            values = [count for counts in stats.checks.values() for count in counts]
+        else:
+            values = data[name] if kind is list else [data[name]]
         if not all(type(x) in (int, float) and 0 <= x < 1e30 for x in values):
             raise ValueError(f"{name} is not a count")
-        setattr(stats, name, kind(data[name]))
+        if kind is not dict:
+            setattr(stats, name, kind(data[name]))
+    if len(stats.penalties) not in (0, len(STAKES)):
+        raise ValueError("penalties has the wrong length")
     return stats
 
 

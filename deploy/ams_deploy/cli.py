@@ -12,6 +12,7 @@ from ams_deploy.commands import (
     deploy,
     memory,
     messages,
+    models,
     orchestrate,
     run,
     services,
@@ -32,6 +33,8 @@ app.command()(services.stage)
 app.command("import")(services.import_)
 app.command()(orchestrate.orchestrate)
 app.command()(train.train)
+store.app.command()(models.pin)
+store.app.command()(models.rollback)
 app.add_typer(store.app, name="store")
 app.add_typer(broker.app, name="broker")
 app.command()(messages.messages)

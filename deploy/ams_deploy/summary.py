@@ -3,6 +3,7 @@
 import textwrap
 from pathlib import Path
 
+from ams.domain.evidence import CONFIDENCE, MIN_RATE, violations_at_most
 from ams.domain.stats import Stats
 from ams.store.archive import Archive
 from ams.store.catalog import Domain
@@ -10,21 +11,11 @@ from ams.store.training import MIN_TRAINING_ROWS, held_out_rows
 from ams_orchestrator.policy import Progress
 from ams_orchestrator.promotion import read_progress
 
-CONFIDENCE = 0.95
-
 
 def violation_bound(stats: Stats) -> float:
-    """An upper bound on the share of the surrogate's answers that violate.
-
-    The audit rate varies, so each violation is weighted by the rows that it stands for. The bound
-    is the gamma interval for a weighted sum of rare counts (Fay and Feuer, 1997).
-    """
-    from scipy.special import gammaincinv
-
-    mean = stats.violation_weight + stats.max_weight
-    variance = stats.violation_weight_squares + stats.max_weight**2
-    violating = gammaincinv(mean**2 / variance, CONFIDENCE) * variance / mean
-    return min(1.0, float(violating) / (stats.surrogate_rows + stats.audits))
+    """An upper bound on the share of the surrogate's answers that violate."""
+    rows = violations_at_most(stats.penalties, max(MIN_RATE, 1 / stats.max_weight))
+    return min(1.0, rows / stats.surrogate_rows)
 
 
 def progress_line(archive: Archive, run: str) -> str:
@@ -100,6 +91,9 @@ def _figures(stats: Stats) -> list[tuple[str, str]]:
     if stats.bypassed:
         why = "the arguments beside the fields were not those that the domain was learnt with"
         table.append(("bypassed", f"{stats.bypassed:,} rows: {why}"))
+    if stats.passed_over:
+        why = "a model, or collecting rows for one, was costing more time than it saved"
+        table.append(("passed over", f"{stats.passed_over:,} rows: {why}"))
     if stats.sampled_out:
         table.append(("not collected", f"{stats.sampled_out:,} rows were beyond AMS_COLLECT_RATE"))
     if stats.dropped:
@@ -110,6 +104,11 @@ def _figures(stats: Stats) -> list[tuple[str, str]]:
 def _notes(domain: Domain, stats: Stats, progress: Progress | None) -> list[str]:
     if domain.tolerance is None:
         return ["no tolerance is stated, so no model is trained"]
+    if 2 * stats.too_cheap > stats.rows:
+        return [
+            f"the physics takes {stats.seconds_per_row * 1e9:,.0f} ns for a row, which is cheaper "
+            "than a network, so AMS stepped aside and stopped collecting"
+        ]
     if progress is None:
         needed = held_out_rows(domain.tolerance.risk) + MIN_TRAINING_ROWS
         return [f"no model has been trained yet; the first needs {needed:,} stored rows"]

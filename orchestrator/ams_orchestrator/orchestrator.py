@@ -14,6 +14,7 @@ from typing import Any
 from ams.domain.stats import Stats
 from ams.domain.tolerance import Tolerance
 from ams.errors import FormatError, InputError
+from ams.settings import retention_bytes
 from ams.store.archive import Archive
 from ams.store.catalog import Domain
 from ams.store.training import Request, Step, round_folder
@@ -22,8 +23,10 @@ from ams_orchestrator.crew import Crew
 from ams_orchestrator.policy import Observation, Phase, Progress, effort, phase
 from ams_orchestrator.promotion import read_progress
 from ams_orchestrator.recipes import Orders
+from ams_orchestrator.retention import retain
 from ams_orchestrator.schedulers.interface import Scheduler
 from ams_orchestrator.steps import steps_of
+from ams_orchestrator.supervision import Supervisor
 from ams_orchestrator.tables import DomainTable
 
 log = logging.getLogger("ams.orchestrator")
@@ -53,11 +56,12 @@ class _Watch:
     latest: Stats
     at_training: Stats
     miss_share: float = 0.0
-    withdrawals: int = 0
+    cheap: bool = False
 
     def update(self, stats: Stats) -> None:
         old, self.latest = self.latest, stats
         if stats.rows > old.rows:
+            self.cheap = 2 * (stats.too_cheap - old.too_cheap) > stats.rows - old.rows
             answered = stats.surrogate_rows + stats.audits - old.surrogate_rows - old.audits
             self.miss_share = 1 - answered / (stats.rows - old.rows)
 
@@ -71,6 +75,7 @@ class Orchestrator:
         """The caller must be the store's `sole_orchestrator`."""
         self._archive, self._control, self._orders = archive, control, orders
         self._crew = Crew(archive, scheduler, orders.budget)
+        self._supervisor, self._retention = Supervisor(archive), retention_bytes()
         self._watches: dict[str, _Watch] = {}
         self._finish_began = math.inf
 
@@ -116,9 +121,11 @@ class Orchestrator:
                 tolerance=seen.tolerance,
                 folder=round_folder(self._archive.root),
                 effort=effort(past[domain], seen),
+                seconds_per_row=seen.seconds_per_row,
                 selected=bool(recipe.select),
                 memory=past[domain].memory,
             )
+            retain(self._archive, domain, past[domain].through, self._retention)
             self._crew.begin(request, recipe)
             self._watches[domain].at_training = self._watches[domain].latest
         return bool(due)
@@ -138,17 +145,17 @@ class Orchestrator:
             domains, reports = catalog.domains(), defaultdict(Stats, catalog.stats())
             rows = {name: catalog.arrivals(name, 0)[0] for name in domains}
             misses = {name: catalog.arrivals(name, past[name].through)[1] for name in domains}
-        observations = {}
+        observations, pins = {}, self._archive.pins()
         for name, domain in domains.items():
             stats = reports[name]
-            watch = self._watches.setdefault(name, _Watch(stats, stats))
+            watch = self._watches.setdefault(name, _Watch(Stats(), stats))
             watch.update(stats)
-            if len(stats.withdrawn) != watch.withdrawals:
-                self._withdraw(name, stats.withdrawn)
-                watch.withdrawals = len(stats.withdrawn)
+            tolerance = domain.tolerance or self._configured_tolerance(domain)
+            if tolerance:
+                self._supervisor.review(name, stats, tolerance.risk)
             self._relay(name)
             observations[name] = Observation(
-                domain.tolerance or self._configured_tolerance(domain),
+                tolerance,
                 rows[name],
                 misses[name],
                 stats.seconds_per_row,
@@ -156,6 +163,7 @@ class Orchestrator:
                 stats.audits - watch.at_training.audits,
                 stats.violations - watch.at_training.violations,
                 time.time(),
+                idle=watch.cheap or name in pins,
             )
         return observations
 
@@ -174,13 +182,6 @@ class Orchestrator:
             with suppress(FormatError):
                 if news := self._archive.directory.latest(domain, control.announced(domain)):
                     control.announce(news)
-
-    def _withdraw(self, domain: str, failed: list[int]) -> None:
-        """A model that failed its audits on one rank is taken from all, and from later runs."""
-        model = self._archive.model_in_use(domain)
-        if model and model.card["version"] in failed:
-            log.warning("%s: model %d failed its audits", domain, model.card["version"])
-            self._archive.publish(domain, None)
 
 
 @cache

@@ -17,6 +17,8 @@ _MIN_NEW_MISSES = 50
 _COST_SHARE = 0.2
 # Or when audits violate at this share of the risk, before the model has to be withdrawn.
 _WORRYING_SHARE = 0.5
+# A round has paid if it has taken away this share of the misses.
+_GAIN = 0.1
 _MAX_SETBACKS = 12
 _MAX_EFFORT = 6.0
 _MAX_RETRY_SECONDS = 300
@@ -40,7 +42,7 @@ class Progress(BaseModel):
     seconds: float = 0.0
     ended: float = 0.0
     miss_share: float = 1.0  # expected of the model that was in use afterwards
-    setbacks: int = 0  # rounds in a row that promoted nothing
+    setbacks: int = 0  # rounds in a row that brought little or nothing
     failures: int = 0  # jobs in a row that left no result
     problem: str = ""
     advice: tuple[str, ...] = ()
@@ -59,12 +61,15 @@ class Observation:
     new_audits: int
     new_violations: int
     now: float
+    idle: bool = False  # its model is pinned, or its ranks have stepped aside
 
 
 def phase(progress: Progress, seen: Observation) -> Phase:
     """Where a domain that is not being trained stands."""
     if not seen.tolerance or seen.rows < held_out_rows(seen.tolerance.risk) + MIN_TRAINING_ROWS:
         return Phase.COLLECTING
+    if seen.idle:
+        return Phase.RESTING
     if progress.failures:
         wait = min(_MAX_RETRY_SECONDS, 0.25 * 2 ** min(progress.failures, _MAX_SETBACKS))
         return Phase.BACKING_OFF if 0 <= seen.now - progress.ended < wait else Phase.DUE
@@ -93,12 +98,16 @@ def _setbacks(progress: Progress, seen: Observation) -> int:
     return 0 if moved_on else min(progress.setbacks, _MAX_SETBACKS)
 
 
+def is_broken(merit: Merit, risk: float) -> bool:
+    """Whether a model has plainly too many violations on the held-out rows."""
+    return merit.violations > 2 + risk * merit.answered
+
+
 def beats(candidate: Merit, incumbent: Merit | None, risk: float) -> bool:
     """Whether a calibrated model should replace the one in use, judged on the same rows."""
 
     def standing(merit: Merit) -> tuple[bool, int, float]:
-        plainly_broken = merit.violations > 2 + risk * merit.answered
-        return not plainly_broken, merit.answered, -merit.error
+        return not is_broken(merit, risk), merit.answered, -merit.error
 
     return standing(candidate)[0] and (
         incumbent is None or standing(candidate) > standing(incumbent)
@@ -108,14 +117,19 @@ def beats(candidate: Merit, incumbent: Merit | None, risk: float) -> bool:
 def after_result(
     progress: Progress, tolerance: Tolerance, result: Result, promoted: bool, now: float
 ) -> Progress:
-    serving = result.candidate if promoted else result.incumbent
+    serving, old = result.candidate if promoted else result.incumbent, result.incumbent
+    setbacks = progress.setbacks + result.trained
+    if promoted and serving:
+        gained = serving.answered - old.answered if old else serving.rows
+        if not old or gained > _GAIN * (old.rows - old.answered) or is_broken(old, tolerance.risk):
+            setbacks = 0
     return Progress(
         tolerance=tolerance,
         through=result.through,
         seconds=result.seconds,
         ended=now,
         miss_share=1 - serving.answered / serving.rows if serving else 1.0,
-        setbacks=0 if promoted else progress.setbacks + 1,
+        setbacks=setbacks,
         problem=result.problem,
         advice=result.advice,
         memory=result.memory or progress.memory,

@@ -7,7 +7,7 @@ from ams.model.file import read_model
 from ams.store.archive import Archive
 from ams.store.catalog import Entry, EntryType
 from ams.store.training import Request, Result
-from ams_orchestrator.policy import Progress, after_failure, after_result, beats
+from ams_orchestrator.policy import Progress, after_failure, after_result, beats, is_broken
 
 log = logging.getLogger("ams.orchestrator")
 
@@ -35,16 +35,21 @@ def conclude(
     if progress.round == round:
         return None
     result = result.model_copy(update={"seconds": result.seconds + earlier_seconds})
-    if result.model and merit and beats(merit, result.incumbent, request.tolerance.risk):
+    if domain in archive.pins():
+        result = result.model_copy(update={"problem": "the model in use is pinned"})
+    elif result.model and merit and beats(merit, result.incumbent, request.tolerance.risk):
         with archive.catalog.reading() as catalog:
             entry = catalog.latest(domain, EntryType.MODELS)
         if not (entry and entry.metadata.get("round") == round):
             model = read_model(result.model)
             found = {"answered": merit.answered / merit.rows, "seconds": result.seconds}
+            in_use, sound = archive.model_in_use(domain), result.incumbent
+            if in_use and sound and not is_broken(sound, request.tolerance.risk):
+                found["replaced"] = in_use.card["version"]
             entry = archive.add_model(domain, model, model.card | found | {"round": round})
         archive.publish(domain, entry)
         log.info("%s: published model %d: %s", domain, entry.version, entry.metadata)
-    else:
+    if not entry:
         log.info("%s: no new model: %s", domain, result.problem or "the one in use is as good")
     progress = after_result(progress, request.tolerance, result, bool(entry), time.time())
     _write_progress(archive, domain, progress.model_copy(update={"round": round}))

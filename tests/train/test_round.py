@@ -32,11 +32,11 @@ def train(inputs, outputs, last=None, rtol=1e-3, atol=0.0, schema=None):
     schema = schema or Schema.of_columns(inputs.shape[1], new.outputs.shape[1])
     tolerance = Tolerance.of(rtol, atol, 0.01).by_column(schema)
     rows, parent = (Rows.concatenate([last.kept, new]), last.model) if last else (new, None)
-    task, random = Task(schema, tolerance, parent, parent), np.random.default_rng(0)
+    task, random = Task(schema, tolerance, parent, parent, proven=parent), np.random.default_rng(0)
     with np.errstate(all="ignore"):
         division = divide(task, rows, len(new), random)
         division = replace(division, training=thinned(division.training))
-        outcome = validate(task, make_surrogate(task, division, random), division.held_out)
+        outcome = validate(task, make_surrogate(task, division, random), division)
     return SimpleNamespace(**vars(outcome), kept=division.kept)
 
 

@@ -6,13 +6,13 @@ import numpy as np
 from scipy.special import betaincinv
 
 from ams.arrays import Array
+from ams.domain.evidence import CONFIDENCE
 from ams.domain.rows import Reason, Rows
 from ams.domain.tolerance import Tolerance
 from ams.inference.backend import evaluate
 from ams.model.network import Model
 from ams.store.training import Merit
 
-CONFIDENCE = 0.95
 # A score is the log of the error to expect, in tolerances, so one grid serves every model.
 THRESHOLDS = np.log([0.06, 0.12, 0.2, 0.3, 0.42, 0.56, 0.75, 1.0])
 
@@ -33,19 +33,28 @@ def upper_bound(violations: int, trials: int, confidence: float) -> float:
 
 
 def calibrate(
-    scores: Array, violated: Array, risk: float, thresholds: Array = THRESHOLDS
+    scores: Array,
+    violated: Array,
+    risk: float,
+    thresholds: Array = THRESHOLDS,
+    repeated: Array | None = None,
 ) -> Calibration | None:
     """The loosest threshold whose bound is within `risk` and whose rate is within half of it.
 
     `scores` are infinite for rows that the guard refuses. Each threshold is tested at a
-    Bonferroni share of the confidence, so the choice among them is free.
+    Bonferroni share of the confidence, so the choice among them is free. The rate must hold among
+    the `repeated` rows and among the others, and the bound among the others if there are enough.
     """
     confidence = 1 - (1 - CONFIDENCE) / len(thresholds)
+    repeated = np.zeros(len(scores), bool) if repeated is None else repeated
+    enough = upper_bound(0, int((~repeated).sum()), confidence) <= risk
+    counted = ~repeated if enough else np.ones_like(repeated)
     for threshold in thresholds[::-1]:
         accepted = scores < np.float32(threshold)
-        trials, violations = int(accepted.sum()), int(violated[accepted].sum())
+        trials, violations = int(accepted[counted].sum()), int(violated[accepted & counted].sum())
         bound = upper_bound(violations, trials, confidence)
-        if bound <= risk and violations <= trials * risk / 2:
+        strata = (violated[accepted & kind] for kind in (repeated, ~repeated))
+        if bound <= risk and all(part.sum() <= len(part) * risk / 2 for part in strata):
             return Calibration(float(threshold), trials, violations, bound)
     return None
 

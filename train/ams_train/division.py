@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ams.arrays import Array
 from ams.domain.rows import Rows
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
@@ -23,13 +24,18 @@ class NoRound(Exception):
 
 @dataclass(frozen=True)
 class Task:
-    """`parent` is the last round's model, promoted or not; `incumbent` is the one in use."""
+    """`parent` is the last round's model, promoted or not; `incumbent` is the one in use.
+
+    `proven` is the last that was promoted, whether or not it has been withdrawn since.
+    """
 
     schema: Schema
     tolerance: Tolerance
     parent: Model | None = None
     incumbent: Model | None = None
     effort: float = 1.0
+    proven: Model | None = None
+    seconds_per_row: float = 0.0  # of the physics; 0 if it is not known
     trained_before: int = 0  # the `held_from` of a round that was killed, if this one resumes it
 
 
@@ -40,6 +46,7 @@ class Division:
     held_out: Rows
     held_from: int
     margins: Margins
+    repeated: Array  # for each held-out row, whether its inputs have come more than once
 
     @property
     def kept(self) -> Rows:
@@ -52,25 +59,34 @@ def thinned(rows: Rows) -> Rows:
     return thin(rows, MAX_TRAINING_ROWS, _RECENT_ROWS)
 
 
+def _change_of_physics(task: Task, rows: Rows) -> int | None:
+    model, story = task.proven, rows.provenance
+    if not (model and model.gate and "last_call" in model.card):
+        return None
+    later = rows[(story["call"] > model.card["last_call"]) & (story["drawn"] == 1)]
+    hindsight = Hindsight.of(model, later, model.tolerance or task.tolerance)
+    return hindsight.change_of_physics(task.tolerance.risk)
+
+
 def divide(task: Task, rows: Rows, fresh: int, random: np.random.Generator) -> Division:
     """`rows` are the last round's selection, and then the `fresh` ones that came since."""
     tolerance, least = task.tolerance, held_out_rows(task.tolerance.risk)
     new, margins, floor = rows[len(rows) - fresh :], Margins(), task.trained_before
+    changed = _change_of_physics(task, rows)
+    if changed:  # what the old physics computed would mislead, and who knows where it still holds
+        rows, new = (part[part.provenance["call"] >= changed] for part in (rows, new))
     if task.parent:
         floor = max(floor, task.parent.card["held_from"])
         hindsight = Hindsight.of(task.parent, new, tolerance)
-        changed = hindsight.change_of_physics()
         margins = hindsight.margins if changed else hindsight.next_margins(tolerance.risk)
-        if changed:  # what the old physics computed would mislead
-            rows, new = (part[part.provenance["call"] >= changed] for part in (rows, new))
 
     if len(new) and not np.isfinite(new.inputs).all(axis=1).any():
         raise NoRound("every row has an input that is NaN or infinite")
     split = hold_out(rows, least, int(new.provenance["drawn"].sum()), floor, random)
     if split is None or len(split.training) < MIN_TRAINING_ROWS:
         raise NoRound(
-            f"too few rows: risk={tolerance.risk:g} needs {least} drawn at random to "
-            f"calibrate on, and {MIN_TRAINING_ROWS} more to train on"
+            f"too few rows: risk={tolerance.risk:g} needs {least} different ones drawn at random "
+            f"to calibrate on, and {MIN_TRAINING_ROWS} more to train on"
         )
     asked = np.isfinite(split.training.inputs).all(axis=1)
     answered = np.isfinite(split.training.outputs).all(axis=1)
@@ -78,4 +94,4 @@ def divide(task: Task, rows: Rows, fresh: int, random: np.random.Generator) -> D
         raise NoRound("no row is finite in all its inputs and outputs")
     undefined = split.training[np.flatnonzero(asked & ~answered)[-_UNDEFINED_ROWS:]]
     training = split.training[np.flatnonzero(asked & answered)]
-    return Division(training, undefined, split.held_out, split.held_from, margins)
+    return Division(training, undefined, split.held_out, split.held_from, margins, split.repeated)

@@ -1,5 +1,6 @@
 """Fits the surrogate, with its loss measured in tolerances."""
 
+import itertools
 import logging
 import sys
 from collections.abc import Callable
@@ -24,6 +25,9 @@ _WIDTHS = (32, 48, 64, 96, 128)
 _COLD_STEPS, _COLD_RATE = 1500, 0.015
 _WARM_STEPS, _WARM_RATE = 1000, 0.002
 _MAX_WORK = 5 * 64**2  # effort times width squared: a slow round leaves the model out of date
+_POOR = 0.05  # of the rows, beyond half the tolerance: then the network underfits
+_GROWTH_GAIN = 0.3  # the share of the misses that the next width takes away
+_MULTIPLICATION_SECONDS = 4e-11  # in the kernel, with its addition
 _RECENT_SHARE = 0.3  # of each batch comes from the newest tenth of the rows
 
 
@@ -31,7 +35,7 @@ _RECENT_SHARE = 0.3  # of each batch comes from the newest tenth of the rows
 class Fit:
     transforms: Transforms
     layers: list[Layer]
-    underfit: bool  # even after a second round, so a wider network may help
+    underfit: bool  # even after a second round, and a wider network would pay
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,7 @@ def fit(
     random: np.random.Generator,
     resumed: Progress | None = None,
     keep: Callable[[Progress], None] | None = None,
+    seconds_per_row: float = 0.0,
 ) -> Fit:
     """Train on finite rows, newest first.
 
@@ -120,9 +125,10 @@ def fit(
     past_cold = warm or bool(resumed and resumed.refining)
     if not past_cold:
         layers = run(layers, refining=False)
-    if past_cold or _underfits(layers, table):
+    if past_cold or _poor_share(layers, table) > _POOR:
         layers = run(layers, refining=True)
-    return Fit(transforms, layers, warm and _underfits(layers, table))
+    poor = _poor_share(layers, table) if warm else 0.0
+    return Fit(transforms, layers, poor > _POOR and growth_pays(widths, poor, seconds_per_row))
 
 
 def widest_next(schema: Schema, parent: Model | None) -> list[int]:
@@ -134,11 +140,27 @@ def _widths(schema: Schema, width: int) -> list[int]:
     return [schema.n_inputs, *[width] * _DEPTH, schema.n_outputs]
 
 
-def _underfits(layers: list[Layer], table: Array) -> bool:
+def growth_pays(widths: list[int], miss_share: float, seconds_per_row: float) -> bool:
+    """Whether the physics that a wider network would save is worth more than its own time."""
+    wider = [widths[0], *[_wider(widths[1])] * _DEPTH, widths[-1]]
+    more = _multiplications(wider) - _multiplications(widths)
+    saved = _GROWTH_GAIN * miss_share * seconds_per_row
+    return not seconds_per_row or saved > more * _MULTIPLICATION_SECONDS
+
+
+def _multiplications(widths: list[int]) -> int:
+    return sum(a * b for a, b in itertools.pairwise(widths)) + widths[1] ** 2  # with the guard
+
+
+def _wider(width: int) -> int:
+    return next((larger for larger in _WIDTHS if larger > width), width)
+
+
+def _poor_share(layers: list[Layer], table: Array) -> float:
     n_in = layers[0].weight.shape[1]
     targets, weights = np.split(table[:, n_in:], 2, axis=1)
     errors = np.abs(forward(layers, table[:, :n_in]) - targets) * weights
-    return bool(np.mean(errors.max(axis=1) > 0.5) > 0.05)
+    return float(np.mean(errors.max(axis=1) > 0.5))
 
 
 def _odds(rows: int) -> Array:
@@ -154,7 +176,7 @@ def _next_width(schema: Schema, parent: Model | None, rows: int) -> int:
         columns = max(schema.n_inputs, schema.n_outputs // 2)
         return _WIDTHS[int(np.searchsorted([2, 4, 24], columns))]
     width = parent.layers[0].bias.size
-    wider = next((larger for larger in _WIDTHS if larger > width), width)
+    wider = _wider(width)
     return wider if parent.card["underfit"] and 2 * rows * schema.n_outputs > wider**2 else width
 
 

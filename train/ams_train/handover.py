@@ -31,6 +31,7 @@ def write_division(
         "held_from": division.held_from,
         "margins": asdict(division.margins),
         "through": through,
+        "repeated": division.repeated.tolist(),
     }
     withheld = Rows.concatenate([division.held_out, division.undefined])
     write_shard(folder / TRAINING_FILE, Shard(origin, division.training))
@@ -47,7 +48,9 @@ def read_division(folder: Path, task: Task, *, selected: bool) -> tuple[Division
         training = read_shard(folder / TRAINING_FILE).rows
     held_out, undefined = rows[: notes["held_out"]], rows[notes["held_out"] :]
     margins = Margins(**notes["margins"])
-    return Division(training, undefined, held_out, notes["held_from"], margins), notes["through"]
+    repeated = np.array(notes["repeated"], bool)
+    division = Division(training, undefined, held_out, notes["held_from"], margins, repeated)
+    return division, notes["through"]
 
 
 def users_model(folder: Path, task: Task, division: Division) -> tuple[Model, Array]:

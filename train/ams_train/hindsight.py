@@ -21,6 +21,7 @@ _RISK_SHARE = 0.15  # what each of the two margins may add to the violation rate
 _MIN_EVIDENCE = 20  # rows
 _MAX_STRETCH = 4.0
 _MAX_ROWS = 20_000
+_CHANGE_EVIDENCE = 12.0  # a log likelihood ratio
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Hindsight:
     excess: Array  # comparable to `reach`
     leverage: Array
     sure: Array  # the score was below the threshold
-    violated: Array
+    errors: Array  # in tolerances
 
     @classmethod
     def of(cls, parent: Model, rows: Rows, tolerance: Tolerance) -> "Hindsight":
@@ -66,16 +67,22 @@ class Hindsight:
             excess.max(axis=1),
             np.square(whitened).sum(axis=1),
             trial.scores < (parent.threshold or 0.0),
-            trial.worst > 1,
+            trial.worst,
         )
 
-    def change_of_physics(self) -> int | None:
-        """The call from which most of the rows that the parent knew well came out otherwise."""
+    def change_of_physics(self, risk: float) -> int | None:
+        """The call from which rows that the model knew well came out otherwise.
+
+        That is most of them by a little, or by far more than a few, as in one region.
+        """
         known = self.sure & (self.excess <= 0) & (self.leverage <= 1)
-        evidence = np.cumsum(np.where(self.violated[known], 1, -1)[::-1])[::-1]
-        if not len(evidence) or evidence.max() < _MIN_EVIDENCE:
-            return None
-        return int(self.calls[known][evidence.argmax()])
+        aim, found = min(risk / 2, 0.01), [(_CHANGE_EVIDENCE, 0)]
+        for size, usual, changed in ((1, 0.2, 0.7), (3, aim, 6 * aim), (3, aim, 40 * aim)):
+            steps = np.log([(1 - changed) / (1 - usual), changed / usual])
+            evidence = np.cumsum(steps[(self.errors[known] > size).astype(int)][::-1])[::-1]
+            if len(evidence):
+                found.append((evidence.max(), int(self.calls[known][evidence.argmax()])))
+        return max(found)[1] or None
 
     def next_margins(self, risk: float) -> Margins:
         """The widest margins at which the parent would have kept its share of the risk."""
@@ -102,7 +109,7 @@ class Hindsight:
         widest = grid[0]
         for margin in grid:
             accepted = passed & (distance <= margin)
-            harm = self.weights[accepted & (distance > 0) & self.violated].sum()
+            harm = self.weights[accepted & (distance > 0) & (self.errors > 1)].sum()
             # A model serves for up to twice as long as its parent has been watched, so a margin
             # may go beyond the evidence, but only on a cleaner record.
             if (

@@ -32,7 +32,18 @@ class Round:
         self._origin = Origin(domain.name, domain.schema, request.tolerance)
         self._checkpoint = archive.work_folder(domain.name) / "latest.safetensors"
         parent, incumbent = _parent(self._checkpoint), archive.model_in_use(domain.name)
-        self._task = Task(domain.schema, request.tolerance, parent, incumbent, request.effort)
+        with archive.catalog.reading() as catalog:
+            latest = catalog.latest(domain.name, EntryType.MODELS)
+        proven = _parent(latest.path) if latest else None
+        self._task = Task(
+            domain.schema,
+            request.tolerance,
+            parent,
+            incumbent,
+            request.effort,
+            proven,
+            request.seconds_per_row,
+        )
         self._random = np.random.default_rng()
         self._through: dict[str, int] = {}
 
@@ -58,7 +69,7 @@ class Round:
         division = replace(division, training=thinned(division.training))
         with np.errstate(all="ignore"):
             model = make_surrogate(self._task, division, self._random, resumed, unfinished.keep)
-            outcome = validate(self._task, model, division.held_out)
+            outcome = validate(self._task, model, division)
         result = self._conclude(outcome, division, self._checkpoint)
         unfinished.discard()
         return result.model_copy(update={"memory": round_bytes(schema, tolerance, model)})
@@ -79,7 +90,7 @@ class Round:
         division, folder = self._handed_back(), self._request.folder
         with np.errstate(all="ignore"):
             model, thresholds = handover.users_model(folder, self._task, division)
-            outcome = validate(self._task, model, division.held_out, thresholds)
+            outcome = validate(self._task, model, division, thresholds)
         division = replace(division, training=thinned(division.training))
         return self._conclude(outcome, division, folder / f"calibrated-{MODEL_FILE}")
 

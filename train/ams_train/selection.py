@@ -8,7 +8,12 @@ from ams.arrays import Array
 from ams.domain.rows import Rows
 
 _KEYS_PER_CALL = 1024  # calls are at least a microsecond apart
+_RARE = 0.01
 _MAX_HELD_OUT = 6  # times the least number
+
+
+def _bits(rows: Rows) -> Array:
+    return np.ascontiguousarray(rows.inputs, np.float64).view(np.uint64)
 
 
 def _mixed(columns: Array) -> Array:
@@ -22,8 +27,7 @@ def _mixed(columns: Array) -> Array:
 
 def order_keys(rows: Rows) -> Array:
     """Orders rows by call, and within a call in a fixed random way."""
-    bits = rows.inputs.astype(np.float64).view(np.uint64)
-    within = (_mixed(bits) >> np.uint64(54)).astype(np.int64)
+    within = (_mixed(_bits(rows)) >> np.uint64(54)).astype(np.int64)
     keys: Array = rows.provenance["call"] // _KEYS_PER_CALL * _KEYS_PER_CALL + within
     return keys
 
@@ -35,6 +39,7 @@ class Split:
     training: Rows
     held_out: Rows  # oldest first
     held_from: int
+    repeated: Array  # for each held-out row, whether its inputs stand more than once in the rows
 
 
 def hold_out(
@@ -49,7 +54,13 @@ def hold_out(
     keys = order_keys(rows)
     # A rank sends such rows to the physics whatever the model, so they say nothing about it.
     drawn = (rows.provenance["drawn"] == 1) & np.isfinite(rows.inputs).all(axis=1)
-    eligible = np.sort(keys[drawn & (keys >= floor)])
+    _, kinds, counts = np.unique(_mixed(_bits(rows)), return_inverse=True, return_counts=True)
+    repeated, usable = counts[kinds] > 1, drawn & (keys >= floor)
+    # A row that comes again and again proves nothing about new ones, so those are what counts,
+    # unless the simulation has all but run out of them.
+    if np.count_nonzero(usable & ~repeated) > _RARE * np.count_nonzero(usable):
+        usable &= ~repeated
+    eligible = np.sort(keys[usable])
     if len(eligible) < least:
         return None
     most = _MAX_HELD_OUT * least
@@ -59,8 +70,12 @@ def hold_out(
     if 2 * np.count_nonzero(keys < whole) >= np.count_nonzero(keys < start):
         start = whole
     held = drawn & (keys >= start)
-    chosen = random.permutation(held.nonzero()[0])[:most]
-    return Split(rows[~held], rows[chosen[np.argsort(keys[chosen])]], start)
+    strata = (
+        random.permutation(np.flatnonzero(held & (repeated == kind))) for kind in (False, True)
+    )
+    chosen = np.concatenate([stratum[:most] for stratum in strata])
+    chosen = chosen[np.argsort(keys[chosen])]
+    return Split(rows[~held], rows[chosen], start, repeated[chosen])
 
 
 def thin(rows: Rows, limit: int, recent: int) -> Rows:
@@ -70,7 +85,7 @@ def thin(rows: Rows, limit: int, recent: int) -> Rows:
     """
     rows = rows[np.flatnonzero(np.isfinite(np.hstack([rows.inputs, rows.outputs])).all(axis=1))]
     rows = rows[np.argsort(order_keys(rows))[::-1]]
-    rows = rows[_first_of_each(rows.inputs.astype(np.float64).view(np.uint64))]
+    rows = rows[_first_of_each(_bits(rows))]
     if len(rows) <= limit:
         return rows
     older = rows[recent:]

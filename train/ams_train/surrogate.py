@@ -30,7 +30,15 @@ def make_surrogate(
     if resumed and resumed.held_from > division.held_from:  # it has trained on held-out rows
         resumed = None
     fitted = fit(
-        training, task.schema, task.tolerance, task.parent, task.effort, random, resumed, show
+        training,
+        task.schema,
+        task.tolerance,
+        task.parent,
+        task.effort,
+        random,
+        resumed,
+        show,
+        task.seconds_per_row,
     )
     seen = np.concatenate([training.inputs, division.held_out.inputs])
     transforms, layers = fitted.transforms.bounded(seen, margins.reach), tuple(fitted.layers)
@@ -49,6 +57,9 @@ def make_surrogate(
     usable = np.isfinite(hidden).all(axis=1)
     card = {
         "held_from": division.held_from,
+        "last_call": int(
+            max(part.provenance["call"].max() for part in (training, division.held_out))
+        ),
         "training_rows": len(training),
         "width": layers[0].bias.size,
         "reach": margins.reach,

@@ -10,9 +10,9 @@ from ams.domain.tolerance import Tolerance
 from ams.model.file import decode_model, encode_model
 from ams.model.network import Model
 from ams.store.training import Merit
-from ams_train.advice import suggest_atol
+from ams_train.advice import explain_failure, suggest_atol
 from ams_train.calibration import THRESHOLDS, Trial, calibrate
-from ams_train.division import Task
+from ams_train.division import Division, Task
 
 
 @dataclass(frozen=True)
@@ -26,19 +26,25 @@ class Outcome:
     advice: list[str] = field(default_factory=list)
 
 
-def validate(task: Task, model: Model, held_out: Rows, thresholds: Array = THRESHOLDS) -> Outcome:
+def validate(
+    task: Task, model: Model, division: Division, thresholds: Array = THRESHOLDS
+) -> Outcome:
     """Three quarters of the rows set the threshold, and the others compare the two models."""
     model = decode_model(encode_model(model))  # what is measured is what a rank would load
+    held_out = division.held_out
     tolerance, index = task.tolerance, np.arange(len(held_out))
     compared = (index % 2 == 0) & (2 * index >= len(held_out))  # the later, the more it matters
     comparing, calibrating = held_out[compared], held_out[~compared]
     trial = Trial.of(model, calibrating, tolerance)
     advice = suggest_atol(calibrating.outputs, trial.errors, model)
-    found = calibrate(trial.scores, trial.worst > 1, tolerance.risk, thresholds)
+    found = calibrate(
+        trial.scores, trial.worst > 1, tolerance.risk, thresholds, division.repeated[~compared]
+    )
     if found is None:
         problem = (
             f"no threshold keeps risk={tolerance.risk:g}: the last model was within the "
-            f"tolerance on {np.mean(trial.worst <= 1):.1%} of {len(calibrating)} held-out rows"
+            f"tolerance on {np.mean(trial.worst <= 1):.1%} of {len(calibrating)} held-out rows. "
+            + explain_failure(calibrating, model, trial.errors)
         )
         return Outcome(model, problem=problem, advice=advice)
 

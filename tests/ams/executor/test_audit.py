@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import ams
+from ams.domain.evidence import MIN_RATE
 from ams.domain.stats import Stats
-from ams.executor.audit import MIN_RATE, Auditor
+from ams.executor.audit import Auditor
 from support import Recorder, linear_model, save
 
 
@@ -68,7 +69,7 @@ def test_each_output_has_its_own_tolerance(monkeypatch):
 def audits_until_alarm(rate, rng, limit):
     auditor = Auditor(risk=0.01, ranks=1, record=Stats())
     for calls, violations in enumerate(rng.binomial(20, rate, limit // 20), start=1):
-        if not auditor.passes(20, violations):
+        if auditor.weigh(20, violations) is not None:
             return 20 * calls
     return None
 
@@ -82,11 +83,11 @@ def test_a_sound_model_is_rarely_withdrawn_and_a_poor_one_soon():
 def test_the_rate_falls_with_trust_and_rises_with_doubt():
     auditor = Auditor(risk=0.01, ranks=1, record=Stats())
     assert auditor.rate(5) == 1
-    auditor.passes(5, 0)
+    auditor.weigh(5, 0)
     assert auditor.rate(100) == 0.25
     auditor.saw(10**6, 0)
     assert auditor.rate(100) == MIN_RATE
-    auditor.passes(1, 1)
+    auditor.weigh(1, 1)
     assert auditor.rate(100) > 10 * MIN_RATE
 
 
@@ -94,9 +95,9 @@ def test_a_run_beyond_its_aim_is_watched_more_closely():
     def auditor(violating):
         record = Stats(surrogate_rows=100_000, violation_weight=violating, max_weight=50)
         made = Auditor(risk=0.01, ranks=1, record=record)
-        made.passes(100, 0)
+        made.weigh(100, 0)
         return made
 
     within, beyond = auditor(400), auditor(800)
     assert beyond.rate(10_000) > 2 * within.rate(10_000)
-    assert within.passes(20, 2) and not beyond.passes(20, 2)
+    assert (within.weigh(20, 2), beyond.weigh(20, 2)) == (None, 2)

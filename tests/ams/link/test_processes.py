@@ -71,16 +71,16 @@ def test_floating_point_traps_may_be_on_and_stay_on(archive, monkeypatch, kernel
 def test_nothing_piles_up_over_batch_sizes_and_model_swaps(archive):
     entry = publish(archive, linear_model([[2]], 1))
     program = f"""
-        import gc, numpy as np, ams
-        from ams.executor.workspace import HostAllocator
+        import gc, time, numpy as np, ams
         from ams.link.channel import Offer
+        from ams.memory.workspace import Workspace
         from ams.store.archive import Archive
 
         archive, rng, requests = Archive({str(archive.root)!r}), np.random.default_rng(0), []
         (entry,) = ams.Store(archive.root).entries("d", "models")
-        allocate = HostAllocator.allocate
-        HostAllocator.allocate = lambda *args: requests.append(1) or allocate(*args)
-        f = ams.surrogate("d", rtol=1e-3)(lambda x: 2 * x + 1)
+        allocate = Workspace.allocate
+        Workspace.allocate = lambda *args: requests.append(1) or allocate(*args)
+        f = ams.surrogate("d", rtol=1e-3)(lambda x: time.sleep(1e-5 * len(x)) or 2 * x + 1)
         f(np.ones(5000)), f(np.ones(5000))
         warm = len(requests)
         for version in range({entry.version} + 1, 12):

@@ -1,0 +1,33 @@
+"""The bound for a run, on many simulated runs."""
+
+import numpy as np
+import pytest
+
+from ams.domain.evidence import MIN_RATE, Detector, penalties, violations_at_most
+
+
+@pytest.mark.parametrize("violating", [[0, 3, 0], [40, 1, 1], [1, 1, 60], [25, 25, 25]])
+def test_the_bound_holds_at_every_call_at_once(violating):
+    """Violations gather where the audits are frequent, or where they are rare."""
+    random, broken, runs = np.random.default_rng(0), 0, 200
+    calls = np.repeat(np.column_stack([violating, [0.25, 0.03, MIN_RATE]]), 40, axis=0)
+    for _ in range(runs):
+        summed, total = np.zeros(5), 0
+        for count, rate in calls:
+            summed += penalties(random.binomial(count, rate), rate)
+            total += count
+            if total > violations_at_most(list(summed), rate):
+                broken += 1
+                break
+    assert broken <= 0.05 * runs
+
+
+def test_the_bound_is_near_the_truth_once_there_are_many_audits():
+    assert 20_000 < violations_at_most(penalties(100, MIN_RATE), MIN_RATE) < 30_000
+    assert violations_at_most([], MIN_RATE) < 1100 and violations_at_most([], 0.25) < 70
+
+
+def test_an_alarm_says_how_few_violations_would_have_raised_it():
+    needed = Detector(0.01, 1).weigh(500, 500)
+    assert Detector(0.01, 1).weigh(500, needed) == needed < 20
+    assert Detector(0.01, 1).weigh(500, needed - 1) is None

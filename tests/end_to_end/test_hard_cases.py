@@ -1,0 +1,37 @@
+"""Quick forms of the benchmark's hard cases, side by side in one run. Every answer is checked."""
+
+import json
+import re
+import sys
+
+import numpy as np
+
+from support import ROOT, ams_command
+
+SIMULATION = [sys.executable, ROOT / "benchmarks" / "hard_cases" / "simulation.py"]
+
+
+def keep_the_promise(*words):
+    results = json.loads(ams_command("run", "--", *SIMULATION, *words).stdout)
+    for name, result in results.items():
+        _, answers, wrong, distinct, distinct_wrong = np.sum(result["counts"], axis=0)
+        assert answers > 0, name
+        assert wrong <= 0.01 * answers and distinct_wrong <= 0.01 * distinct, name
+
+
+def test_inputs_or_physics_that_change():
+    cases = ("drift", "jump and return", "change everywhere", "change in a region")
+    keep_the_promise(*cases, "--length", 0.15)
+
+
+def test_unkind_functions_and_columns():
+    cases = ("kink", "jump", "zero crossing", "ten decades", "odd columns", "identical rows")
+    keep_the_promise(*cases, "--length", 0.08)
+
+
+def test_the_summary_says_why_there_is_no_model():
+    cases = {"noise": "has noise", "hidden input": "has noise", "beyond precision": "float32"}
+    done = ams_command("run", "--", *SIMULATION, *cases, "--length", 0.02)
+    for name, words in cases.items():
+        note = re.search(rf"(?s)\n{name}\n.*?  note (.*?)(\n\S|$)", done.stderr)[1]
+        assert words in " ".join(note.split())

@@ -1,0 +1,86 @@
+"""Pooled audits, pins, rollbacks and retention."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import ams
+from ams.domain.stats import Stats
+from ams.model.network import Gate, Layer
+from ams.store.training import Merit, Request, Result, round_folder
+from ams_orchestrator.promotion import conclude
+from ams_orchestrator.retention import retain
+from ams_orchestrator.supervision import Supervisor
+from support import ams_command, commit, linear_model, numbered, publish, save
+
+
+def gated_model():
+    model, zero = linear_model([[2]], 1), Layer(np.zeros((1, 1), "f4"), np.zeros(1, "f4"))
+    return replace(model, layers=(zero,), gate=Gate((zero,), zero, 1, 0))
+
+
+def promote(archive):
+    """A new model that beats the one in use."""
+    model = gated_model()
+    ours, theirs = (Merit(rows=300, answered=n, violations=0, error=0) for n in (290, 250))
+    result = Result(through=1, seconds=1, model=save(model), candidate=ours, incumbent=theirs)
+    request = Request(domain="d", tolerance=model.tolerance, folder=round_folder(archive.root))
+    conclude(archive, request, result)
+
+
+def in_use(archive):
+    model = archive.model_in_use("d")
+    return model and (model.card["version"], round(model.threshold, 2))
+
+
+def report(archive, supervisor, ranks, *counts):
+    total = Stats()
+    for _ in range(ranks):
+        total.merge(Stats(checks={str(archive.directory.last_sequence("d")): counts}))
+    supervisor.review("d", total, 0.01)
+    return in_use(archive)
+
+
+@pytest.fixture
+def two_models(archive):
+    publish(archive, gated_model())
+    promote(archive)
+    return archive
+
+
+def test_violations_that_no_rank_is_sure_of_tighten_a_model_once(two_models):
+    supervisor = Supervisor(two_models)
+    assert report(two_models, supervisor, 1, 40, 1, 0) == (2, 0.5)
+    assert report(two_models, supervisor, 30, 40, 1, 0) == (2, -0.19)
+    assert report(two_models, supervisor, 30, 200, 1, 0) == (2, -0.19)
+    assert report(two_models, supervisor, 30, 240, 3, 0) is None
+
+
+def test_a_model_that_fails_at_once_is_rolled_back_and_one_that_fails_late_withdrawn(two_models):
+    supervisor = Supervisor(two_models)
+    assert report(two_models, supervisor, 1, 12, 6, 1) == (1, 0.5)
+    promote(two_models)
+    assert report(two_models, supervisor, 1, 5000, 6, 1) is None
+
+
+def test_a_pin_holds_against_training_until_it_is_released(two_models):
+    ams_command("store", "pin", "--domain", "d", "--version", 1)
+    promote(two_models)
+    assert in_use(two_models) == (1, 0.5)
+    ams_command("store", "pin", "--domain", "d", "--release")
+    promote(two_models)
+    ams_command("store", "rollback", "--domain", "d")
+    assert in_use(two_models) == (2, 0.5)
+    said = ams_command("store", "rollback", "--domain", "d", "--version", 9, code=1).stderr
+    assert "there is no model 9; the store has 1 to 3" in said
+
+
+def test_retention_deletes_only_the_oldest_rows_that_training_has_read(archive):
+    for start in range(0, 600, 100):
+        commit(archive, numbered(start, start + 100))
+    row = 3 * 8 + 18
+    for through, limit, first in ((4, 600, 0), (4, 450, 200), (4, 1, 400)):
+        retain(archive, "d", through, limit * row)
+        assert ams.Store(archive.root).read("d")[0][:, 0].tolist() == list(range(first, 600))
+    assert len(list(archive.root.glob("candidates/*/*"))) == 2
