@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/ams run --store build/demo-store -- $(BIN)/python examples/real_gas/sim.py
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
@@ -26,13 +26,14 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# About a quarter of an hour, nearly all of it the runs with the physics alone.
+# Over an hour: half of it the runs with the physics alone, and most of the rest the hard cases.
 bench: install
 	$(BIN)/python benchmarks/rank_memory.py
-	$(BIN)/python benchmarks/resident_memory.py
-	$(BIN)/python benchmarks/training_memory.py
-	$(BIN)/python benchmarks/end_to_end.py real_gas
+	$(BIN)/python benchmarks/end_to_end.py real_gas --rtols 1e-2 1e-4 --json build/real_gas.json
+	$(BIN)/python benchmarks/end_to_end.py combustion --rtols 1e-2 3e-4 --json build/combustion.json
+	$(BIN)/python benchmarks/plot.py build/real_gas.json build/combustion.json -o docs/speed-up.png
 	$(BIN)/python benchmarks/end_to_end.py drift
+	$(BIN)/python benchmarks/hard_cases/suite.py
 	$(BIN)/python benchmarks/staging.py
 	$(BIN)/python benchmarks/collecting.py
 	$(BIN)/python benchmarks/balancing.py

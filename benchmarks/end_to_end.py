@@ -6,6 +6,7 @@ recomputes them here.
 """
 
 import argparse
+import json
 import os
 import runpy
 import statistics
@@ -14,52 +15,58 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ams.arrays import Array
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
-# For each example: its wrapped routine, and the parts of the state that it saves.
+# For each example: its domain, and the parts of the state that it saves.
 CASES = {
     "real_gas": ("eos", ("density", "x momentum", "y momentum", "total energy")),
     "drift": ("ionisation", ("mean electron density", "mean pressure", "mean energy")),
+    "combustion": ("chemistry", ("mean temperature",)),
 }
 RTOL = 1e-3
 
 
-def timed(command: list[str | Path]) -> float:
+def timed(command: list[str | Path], **variables: str) -> float:
     environment = {key: value for key, value in os.environ.items() if not key.startswith("AMS_")}
     began = time.perf_counter()
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    done = subprocess.run(command, env=environment | variables, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stdout + done.stderr)
     return time.perf_counter() - began
 
 
-def describe_errors(example: str, saved: Path) -> str:
-    """A row that differs from the physics at all is one that the surrogate answered."""
+def floors(example: str) -> list[float]:
+    """Each output field's `atol` over its `rtol`, as the example states them."""
+    return [0, 1e-3] if example == "combustion" else [0]
+
+
+def sampled_errors(example: str, saved: Path) -> Array:
+    """For each sampled row, the smallest `rtol` that it keeps."""
     sys.path.insert(0, str(EXAMPLES / example))
-    physics = runpy.run_path(str(EXAMPLES / example / "sim.py"))[CASES[example][0]].__wrapped__
-    sample = np.load(saved)
-    result = physics(*sample["inputs"].T)
-    exact = np.column_stack(result) if isinstance(result, tuple) else result
-    errors = np.abs(sample["outputs"] / exact - 1).max(axis=1)
-    answered = errors[errors > 1e-11]
-    if not len(answered):
-        return "the surrogate answered no sampled row"
-    return (
-        f"{len(answered) / len(errors):.1%} of {len(errors):,} sampled rows by the surrogate, "
-        f"{np.mean(answered > RTOL):.3%} of them outside rtol, largest error {answered.max():.1e}"
-    )
+    program, sample = runpy.run_path(str(EXAMPLES / example / "sim.py")), np.load(saved)
+    if example == "combustion":
+        exact = sample["inputs"]
+        program["react"]([], [exact[:, 0], exact[:, 1:]], [])
+        size = np.abs(exact) + np.repeat(floors(example), [1, exact.shape[1] - 1])
+    else:
+        result = program[CASES[example][0]].__wrapped__(*sample["inputs"].T)
+        exact = np.column_stack(result) if isinstance(result, tuple) else result
+        size = np.abs(exact)
+    errors: Array = (np.abs(sample["outputs"] - exact) / size).max(axis=1)
+    return errors
 
 
-def describe_states(example: str, reference: Path, saved: Path) -> str:
-    parts = zip(
-        CASES[example][1], np.load(reference)["state"], np.load(saved)["state"], strict=True
-    )
-    return ", ".join(
-        f"{name} {np.linalg.norm(ours - exact) / np.linalg.norm(exact):.1e}"
-        for name, exact, ours in parts
-    )
+def state_errors(example: str, reference: Path, saved: Path) -> dict[str, float]:
+    states = np.load(reference)["state"], np.load(saved)["state"]
+    return {
+        name: float(np.linalg.norm(ours - exact) / np.linalg.norm(exact))
+        for name, exact, ours in zip(CASES[example][1], *states, strict=True)
+    }
 
 
 def main() -> None:
@@ -67,27 +74,45 @@ def main() -> None:
     parser.add_argument("example", choices=CASES)
     parser.add_argument("--steps", default="3000")
     parser.add_argument("--repeats", type=int, default=3, help="runs under `ams run`")
+    parser.add_argument("--rtols", type=float, nargs="*", default=[], help="others to run once")
+    parser.add_argument("--json", type=Path, help="write each run's figures, for plot.py")
     args = parser.parse_args()
+    example, records = args.example, list[dict[str, Any]]()
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        simulation = [sys.executable, EXAMPLES / args.example / "sim.py", "--steps", args.steps]
+        simulation = [sys.executable, EXAMPLES / example / "sim.py", "--steps", args.steps]
         reference, saved = folder / "alone.npz", folder / "learnt.npz"
         alone = timed([*simulation, "--save", reference])
-        print(f"{args.example}, {args.steps} steps: physics alone {alone:.1f} s", flush=True)
+        print(f"{example}, {args.steps} steps: physics alone {alone:.1f} s", flush=True)
 
-        def measure(label: str, store: Path) -> float:
-            launcher = [sys.executable, "-m", "ams_deploy", "run", "--store", store, "--"]
-            seconds = timed([*launcher, *simulation, "--save", saved])
-            print(f"{label}: {seconds:.1f} s, {alone / seconds:.1f}x")
-            print(f"  {describe_errors(args.example, saved)}")
-            difference = describe_states(args.example, reference, saved)
-            print(f"  relative L2 difference of the state: {difference}", flush=True)
-            return alone / seconds
+        def measure(label: str, store: str, rtol: float = RTOL) -> dict[str, Any]:
+            launcher = [sys.executable, "-m", "ams_deploy", "run", "--store", folder / store, "--"]
+            tolerance = {"rtol": rtol, "atol": [rtol * x for x in floors(example)], "risk": 0.01}
+            stated = json.dumps({CASES[example][0]: tolerance})
+            seconds = timed([*launcher, *simulation, "--save", saved], AMS_TOLERANCES=stated)
+            errors, states = sampled_errors(example, saved), state_errors(example, reference, saved)
+            answered = errors[errors > 1e-9]  # one that differs at all is the surrogate's
+            print(
+                f"{label}, rtol {rtol:g}: {seconds:.1f} s, {alone / seconds:.1f}x\n"
+                f"  {len(answered) / len(errors):.1%} of {len(errors):,} sampled rows by the "
+                f"surrogate, {np.sum(answered > rtol) / max(1, len(answered)):.3%} of them outside "
+                f"the tolerance, largest error {errors.max():.1e}\n"
+                "  relative L2 difference of the state: "
+                + ", ".join(f"{part} {error:.1e}" for part, error in states.items()),
+                flush=True,
+            )
+            error = float(np.quantile(errors, 0.99))
+            return {"example": example, "rtol": rtol, "gain": alone / seconds, "error": error}
 
-        gains = [measure("empty store", folder / f"store-{n}") for n in range(args.repeats)]
-        measure("stored model", folder / "store-0")
+        records += [measure("empty store", f"store-{n}") for n in range(args.repeats)]
+        gains = [record["gain"] for record in records]
+        measure("stored model", "store-0")
+        records += [measure("empty store", f"store-{rtol}", rtol) for rtol in args.rtols]
     print(f"from nothing: {statistics.median(gains):.1f}x ({min(gains):.1f} to {max(gains):.1f})")
+    if args.json:
+        args.json.parent.mkdir(parents=True, exist_ok=True)
+        args.json.write_text(json.dumps(records))
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ import psutil
 
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
+from ams.executor.actions import DefaultPolicy
 from ams.model.file import encode_model
 from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Activation, Layer, Model, plain_columns
 from ams.transport.directory import DirectoryTransport
@@ -56,7 +57,8 @@ def rank(fields: str, calls: int, pipe: Connection) -> None:
         data = torch.from_numpy(data)
     if fields == "device-tensors":
         ams.executor.guises.HOST_DEVICES = frozenset()
-    executor = ams.Executor("d", rtol=1e-3, atol=1e-6)
+    # Given a policy, an executor does not step aside for physics as cheap as this.
+    executor = ams.Executor("d", rtol=1e-3, atol=1e-6, policy=DefaultPolicy())
     execute = (lambda f, ins, outs: f(ins, [], outs)) if fields == "plain" else executor.execute
     while version := pipe.recv():
         while fields != "plain" and version not in executor.stats().models:

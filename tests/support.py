@@ -145,6 +145,12 @@ def ams_command(*words, code=0):
     return run([*AMS, *words], code)
 
 
+def dear(rows, result):
+    """Gives `result` at the cost of real physics, so that no executor steps aside."""
+    time.sleep(min(0.02, 2e-5 * len(rows)))
+    return result
+
+
 class Recorder:
     """Physics for `execute` that sets its one output to `function(*ins)` and notes its rows."""
 

@@ -14,8 +14,9 @@ from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Activation, Layer, Mo
 
 # An executor may lose this share of the physics' time, and these seconds at the start.
 LOSS_SHARE, LOSS_SECONDS = 0.015, 0.5
-# Nothing is decided before this many calls, or before three that have this many rows.
-_LEAST_CALLS, _LEAST_ROWS = 30, 1_000_000
+# Nothing is decided before this many calls, or three that have this many rows; nor before AMS
+# has taken this much time of its own.
+_LEAST_CALLS, _LEAST_ROWS, _LEAST_SECONDS = 30, 1_000_000, 0.03
 _CALL_SECONDS = 15e-6  # that a call with a model takes beside the network
 _STORING_SECONDS = 2e-7  # for a row, in the link's thread
 _PLAINLY_DEAR = 2e-5  # seconds for a row: no network that is trained here comes near it
@@ -38,7 +39,7 @@ class Economy:
         self.passed_over = 0  # calls since the last that was not
         self._calls = self._rows = 0
         self._timed = [0.0, 0.0, 0.0]  # calls, rows and seconds of the physics on whole calls
-        self._unprobed = 0.0
+        self._spent = self._unprobed = 0.0
         self._random = random.Random()
 
     def stood_aside(self, rows: int, seconds: float) -> None:
@@ -53,7 +54,10 @@ class Economy:
         self._calls, self._rows, self.passed_over = self._calls + 1, self._rows + rows, 0
         if not with_model:
             self._time(rows, physics)
-        if self._calls < _LEAST_CALLS and (self._calls < 3 or self._rows < _LEAST_ROWS):
+        spent = seconds - physics + computed * _STORING_SECONDS
+        self._spent += spent
+        early = self._calls < _LEAST_CALLS and (self._calls < 3 or self._rows < _LEAST_ROWS)
+        if early or self._spent < _LEAST_SECONDS:
             return
         calls, timed_rows, timed = self._timed
         if with_model and self._probe_due(rows, seconds, computed, physics):
@@ -62,9 +66,8 @@ class Economy:
             cost, each = timed / timed_rows, _CALL_SECONDS * calls / timed_rows
             self.cheap = cost < each + _PLAINLY_DEAR and cost < each + self._network_seconds()
             saved = max(0.0, rows * cost - physics) if with_model else physics * LOSS_SHARE
-            loss = seconds - physics + computed * _STORING_SECONDS - saved
             # Unevenly, or a program that alternates between two kinds of call could show just one.
-            loss *= self._random.uniform(0.5, 1.5)
+            loss = (spent - saved) * self._random.uniform(0.5, 1.5)
             self.owed = max(self._floor, self.owed + loss / LOSS_SHARE)
             if self.cheap:
                 self.owed = _LOOK_SECONDS

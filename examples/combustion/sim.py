@@ -56,17 +56,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Hydrogen and air in a partially stirred reactor.")
     parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--parcels", type=int, default=256)
-    parser.add_argument("--rtol", type=float, default=1e-3)
     parser.add_argument("--save", help="write the mean temperature and some answers (.npz)")
     args = parser.parse_args()
 
     fresh, random = mixture(burnt=False), np.random.default_rng(1)
     state = np.tile(mixture(burnt=True), (args.parcels, 1))
-    # A fraction that is far below the radicals' 1e-3 need not be right to many digits.
-    rtol, atol = args.rtol, [0, args.rtol * 1e-3]
     means, samples = [], []
     began = time.perf_counter()
-    with ams.Executor("chemistry", rtol, atol, correct=restore) as executor:
+    # A fraction that is far below the radicals' 1e-3 need not be right to three digits.
+    with ams.Executor("chemistry", rtol=1e-3, atol=[0, 1e-6], correct=restore) as executor:
         for _ in range(args.steps):
             state[random.random(args.parcels) < STEP / RESIDENCE] = fresh
             state += (state.mean(axis=0) - state) * STEP / (2 * MIXING)  # by exchange with the mean

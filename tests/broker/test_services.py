@@ -16,7 +16,7 @@ import ams
 from ams.rabbit.publisher import Publisher
 from ams.rabbit.topology import DATA, Topology
 from ams.transport.frame import Kind, decode_frame, encode_frame
-from support import (
+from support import Recorder, dear, (
     AMS,
     ams_command,
     linear_model,
@@ -196,7 +196,7 @@ def test_a_rank_that_reconnects_gets_the_model_that_it_missed(broker, archive, c
         ams_command("orchestrate", "--until-trained", "--broker", broker.url)
 
     def uses(version):
-        executor.execute(lambda _, __, outs: outs[0].fill(1), [np.zeros(50)], outs=[np.empty(50)])
+        executor.execute(Recorder(lambda x: dear(x, 1)), [np.zeros(50)], outs=[np.empty(50)])
         return version in executor.stats().models
 
     relay()

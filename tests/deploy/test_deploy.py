@@ -39,11 +39,10 @@ ENDLESS = """
 
     stop = []
     signal.signal(signal.SIGTERM, lambda *_: stop.append(1))
-    f, rows = ams.surrogate("d", rtol=1e-3)(lambda x: 2 * x), 0
+    f, rows = ams.surrogate("d", rtol=1e-3)(lambda x: time.sleep(0.01) or 2 * x), 0
     while not (stop and rows):
         rows += len(f(np.ones(1)))
         pathlib.Path("running").touch()
-        time.sleep(0.02)
     with open("rows", "a") as file:
         print(rows, file=file)
     sys.exit(int(sys.argv[1]))

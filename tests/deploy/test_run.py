@@ -22,11 +22,10 @@ ENDLESS = """
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: stop.append(number))
     subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"], start_new_session=True)
-    f, rows = ams.surrogate("d", rtol=1e-3)(lambda x: 2 * x), 0
+    f, rows = ams.surrogate("d", rtol=1e-3)(lambda x: time.sleep(0.01) or 2 * x), 0
     while not stop:
         rows += len(f(np.ones(1)))
         pathlib.Path("running").touch()
-        time.sleep(0.01)
     pathlib.Path("rows").write_text(str(rows))
     sys.exit(128 + stop[0])
 """

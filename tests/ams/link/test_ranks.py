@@ -9,7 +9,7 @@ import pytest
 import ams
 from ams.domain.rows import Reason
 from ams.transport.messages import Publication
-from support import Recorder, drain, linear_model, publish, run, script, stored_rows, wait_for
+from support import Recorder, dear, drain, linear_model, publish, run, script, stored_rows, wait_for
 
 DOUBLE = linear_model([[2]], 1)
 
@@ -17,7 +17,7 @@ DOUBLE = linear_model([[2]], 1)
 def call(executor, x=None):
     x = np.linspace(0, 1, 1000) if x is None else x
     y = np.empty_like(x)
-    executor.execute(Recorder(lambda x: 2 * x + 1), [x], outs=[y])
+    executor.execute(Recorder(lambda x: dear(x, 2 * x + 1)), [x], outs=[y])
     return y
 
 
@@ -36,7 +36,8 @@ def test_rows_are_stored_as_they_were_before_and_after_the_physics(store):
     assert inputs.dtype == outputs.dtype == np.float32
 
 
-def test_small_calls_are_batched_and_large_ones_split(store):
+def test_small_calls_are_batched_and_large_ones_split(store, monkeypatch):
+    monkeypatch.setenv("AMS_MODE", "collect")
     with ams.Executor("d", rtol=1e-3) as executor:
         for number in range(3000):
             call(executor, np.array([float(number)]))

@@ -69,7 +69,8 @@ def test_allocating_twice_and_releasing_the_unknown_are_errors():
         workspace.release(("ins", 1))
 
 
-def test_the_physics_sees_the_applications_memory_and_a_steady_run_asks_for_none():
+def test_the_physics_sees_the_applications_memory_and_a_steady_run_asks_for_none(monkeypatch):
+    monkeypatch.setenv("AMS_MODE", "frozen")  # which does not step aside for such cheap physics
     pool, inside = Pool("pool"), []
     with executor(rtol=1e-3) as running:
         call(running, rows(20_000))
