@@ -16,9 +16,11 @@ import ams
 from ams.rabbit.publisher import Publisher
 from ams.rabbit.topology import DATA, Topology
 from ams.transport.frame import Kind, decode_frame, encode_frame
-from support import Recorder, dear, (
+from support import (
     AMS,
+    Recorder,
     ams_command,
+    dear,
     linear_model,
     message_of,
     numbered,
