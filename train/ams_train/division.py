@@ -1,5 +1,6 @@
 """Decides which rows a round trains on, and which it holds out. It touches no file."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,8 @@ from ams.model.network import Model
 from ams.store.training import MIN_TRAINING_ROWS, held_out_rows
 from ams_train.hindsight import Hindsight, Margins
 from ams_train.selection import hold_out, thin
+
+log = logging.getLogger("ams.train")
 
 MAX_TRAINING_ROWS = 20_000
 _RECENT_ROWS = 4_000
@@ -74,6 +77,7 @@ def divide(task: Task, rows: Rows, fresh: int, random: np.random.Generator) -> D
     new, margins, floor = rows[len(rows) - fresh :], Margins(), task.trained_before
     changed = _change_of_physics(task, rows)
     if changed:  # what the old physics computed would mislead, and who knows where it still holds
+        log.info("the physics has changed, so the rows from before are left out")
         rows, new = (part[part.provenance["call"] >= changed] for part in (rows, new))
     if task.parent:
         floor = max(floor, task.parent.card["held_from"])

@@ -8,7 +8,7 @@ from ams.arrays import Array
 from ams.domain.rows import Rows
 
 _KEYS_PER_CALL = 1024  # calls are at least a microsecond apart
-_RARE = 0.01
+RARE = 0.005
 _MAX_HELD_OUT = 6  # times the least number
 
 
@@ -30,6 +30,13 @@ def order_keys(rows: Rows) -> Array:
     within = (_mixed(_bits(rows)) >> np.uint64(54)).astype(np.int64)
     keys: Array = rows.provenance["call"] // _KEYS_PER_CALL * _KEYS_PER_CALL + within
     return keys
+
+
+def repeats(rows: Rows) -> Array:
+    """Which rows have the same inputs as another."""
+    _, kinds, counts = np.unique(_mixed(_bits(rows)), return_inverse=True, return_counts=True)
+    repeated: Array = counts[kinds] > 1
+    return repeated
 
 
 @dataclass(frozen=True)
@@ -54,12 +61,11 @@ def hold_out(
     keys = order_keys(rows)
     # A rank sends such rows to the physics whatever the model, so they say nothing about it.
     drawn = (rows.provenance["drawn"] == 1) & np.isfinite(rows.inputs).all(axis=1)
-    _, kinds, counts = np.unique(_mixed(_bits(rows)), return_inverse=True, return_counts=True)
-    repeated, usable = counts[kinds] > 1, drawn & (keys >= floor)
+    repeated, usable = repeats(rows), drawn & (keys >= floor)
     # A row that comes again and again proves nothing about new ones, so those are what counts,
     # unless the simulation has all but run out of them.
-    if np.count_nonzero(usable & ~repeated) > _RARE * np.count_nonzero(usable):
-        usable &= ~repeated
+    if usable.any() and (novel := 1 - repeated[usable].mean()) > RARE:
+        usable, fresh = usable & ~repeated, int(fresh * novel)
     eligible = np.sort(keys[usable])
     if len(eligible) < least:
         return None

@@ -13,6 +13,7 @@ from ams.store.catalog import Entry, EntryType
 from ams.store.shard import Shard, read_shard
 from ams.store.training import SELECTED_THROUGH, held_out_rows, is_selection
 from ams.transport.messages import Origin
+from ams_train.selection import RARE, repeats
 
 log = logging.getLogger("ams.train")
 
@@ -83,7 +84,10 @@ def _spread(entries: list[Entry]) -> list[Entry]:
 
 
 def _read(entries: list[Entry], share: float, random: np.random.Generator) -> list[Rows]:
-    """Each row with the same chance, so that drawn rows stay a fair sample."""
+    """Each row with the same chance, so that drawn rows stay a fair sample.
+
+    Where most rows repeat, the others get a better one, or too few of them would be read.
+    """
     parts = []
     for entry in entries:
         try:
@@ -91,6 +95,9 @@ def _read(entries: list[Entry], share: float, random: np.random.Generator) -> li
         except FormatError as error:
             log.warning("%s: training goes on without a shard: %s", entry.domain, error)
             continue
-        rows = rows[random.random(len(rows)) < share]
+        if share < 1:
+            repeated = repeats(rows)
+            chances = np.where(repeated, share, share / max(RARE, 1 - repeated.mean()))
+            rows = rows[random.random(len(rows)) < chances]
         parts.append(Rows(rows.inputs.astype(float), rows.outputs.astype(float), rows.provenance))
     return parts
