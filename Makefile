@@ -17,7 +17,9 @@ demo: install
 	rm -rf build/demo-store
 	$(BIN)/ams run --store build/demo-store -- $(BIN)/python examples/real_gas/sim.py
 
+# The tests start hundreds of processes, and an editable install compiles nothing for them.
 test: install
+	$(BIN)/python -m compileall -q ams stage train orchestrator deploy
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
 
 lint: install

@@ -19,10 +19,12 @@ LOSS_SHARE, LOSS_SECONDS = 0.015, 0.5
 _LEAST_CALLS, _LEAST_ROWS, _LEAST_SECONDS = 30, 1_000_000, 0.03
 _CALL_SECONDS = 15e-6  # that a call with a model takes beside the network
 _STORING_SECONDS = 2e-7  # for a row, in the link's thread
-_PLAINLY_DEAR = 2e-5  # seconds for a row: no network that is trained here comes near it
+# Beside physics that takes this long, what looks like a loss is another process on the core.
+_DEAR_ROW, _DEAR_CALL = 2e-5, 5e-3
 _MEMORY_SECONDS = 0.5  # of the physics, over which its cost is averaged
 _LOOK_SECONDS = 0.02  # between looks at physics that is too cheap
-_PROBE_SHARE = 0.002  # of the time with a model, for calls that time the physics
+# Of the time with a model, the share that a call may take to time the physics.
+_FIRST_PROBE_SHARE, _PROBE_SHARE = 0.04, 0.002
 
 
 class Economy:
@@ -36,6 +38,7 @@ class Economy:
         self._network_seconds = functools.cache(network_seconds)
         self.owed = self._floor = -LOSS_SECONDS / LOSS_SHARE
         self.cheap = False
+        self.probing = False  # the next call is to go without a model, to time the physics
         self.passed_over = 0  # calls since the last that was not
         self._calls = self._rows = 0
         self._timed = [0.0, 0.0, 0.0]  # calls, rows and seconds of the physics on whole calls
@@ -53,6 +56,7 @@ class Economy:
         """A call took `seconds`, of which `physics` went to `computed` of its rows."""
         self._calls, self._rows, self.passed_over = self._calls + 1, self._rows + rows, 0
         if not with_model:
+            self.probing = False
             self._time(rows, physics)
         spent = seconds - physics + computed * _STORING_SECONDS
         self._spent += spent
@@ -61,11 +65,16 @@ class Economy:
             return
         calls, timed_rows, timed = self._timed
         if with_model and self._probe_due(rows, seconds, computed, physics):
-            self.owed, self._unprobed = 1e-12, 0.0
+            self.probing, self._unprobed = True, 0.0
+            if not calls:  # for all that is known, the model has saved nothing so far
+                self.owed = min(0.0, self.owed + self._spent / LOSS_SHARE)
         elif calls:
             cost, each = timed / timed_rows, _CALL_SECONDS * calls / timed_rows
-            self.cheap = cost < each + _PLAINLY_DEAR and cost < each + self._network_seconds()
-            saved = max(0.0, rows * cost - physics) if with_model else physics * LOSS_SHARE
+            self.cheap = cost < each + _DEAR_ROW and cost < each + self._network_seconds()
+            if cost > _DEAR_ROW and timed > _DEAR_CALL * calls:
+                self.owed = self._floor
+                return
+            saved = with_model * max(0.0, rows * cost - physics) + physics * LOSS_SHARE
             # Unevenly, or a program that alternates between two kinds of call could show just one.
             loss = (spent - saved) * self._random.uniform(0.5, 1.5)
             self.owed = max(self._floor, self.owed + loss / LOSS_SHARE)
@@ -78,7 +87,7 @@ class Economy:
         calls, timed_rows, timed = self._timed
         if calls:
             return rows * timed / timed_rows < _PROBE_SHARE * self._unprobed
-        affordable = max(10 * seconds, _PROBE_SHARE * self._unprobed)
+        affordable = max(10 * seconds, _FIRST_PROBE_SHARE * self._unprobed)
         return rows * physics < computed * affordable
 
     def _time(self, rows: int, seconds: float) -> None:

@@ -7,6 +7,7 @@ import time
 import weakref
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from ams.domain.schema import Schema
 from ams.domain.stats import Stats
@@ -78,7 +79,7 @@ class Runner:
         """Make what a forked process must not share with its parent."""
         self._lock = threading.Lock()
         self._idle.clear()
-        self.economy = Economy(self._network_seconds)
+        self.economy = Economy(partial(_network_seconds, self._sender))
         self._sender.stats = Stats()
         self._choice.start_afresh()
 
@@ -109,7 +110,7 @@ class Runner:
         economy, bypassed, serving = self.economy, self._is_foreign(), None
         aside = economy.owed > 0
         plain = bypassed or aside or economy.cheap
-        if already_spent is None and not plain:
+        if already_spent is None and not (plain or economy.probing):
             serving = self._choice.swap(self._channel.offer)
         try:
             workspace = self._idle.pop()
@@ -192,10 +193,6 @@ class Runner:
             self._abandon.detach()
             self._link.detach(self._sender)
 
-    def _network_seconds(self) -> float:
-        assert self._sender.origin
-        return network_seconds(self._sender.origin.schema)
-
     def _bind(self, layout: LayoutTransform, context: str) -> None:
         """Fix the domain's fields at the first call, and hold later calls to them."""
         domain, settings = self._terms.domain, self._settings
@@ -238,6 +235,11 @@ class Runner:
                 )
             self._compared = (stored, foreign)
         return self._compared[1]
+
+
+def _network_seconds(sender: Sender) -> float:
+    assert sender.origin
+    return network_seconds(sender.origin.schema)
 
 
 def _release(workspaces: list[Workspace]) -> None:

@@ -181,7 +181,7 @@ def clone(monkeypatch):
     for path in Path("configs").iterdir():
         text = re.sub(r"#flux: .*YOUR.*\n", "", path.read_text())  # this Flux has no queues
         text = text.replace("YOUR_ACCOUNT", "physics").replace("YOUR_QUEUE", "all")
-        path.write_text(text.replace("64", "32").replace("3000", "1000"))
+        path.write_text(text.replace("64", "32").replace("3000", "600"))
 
 
 def test_sbatch_closes_the_loop_with_two_ranks_and_rabbitmq(enter, clone):

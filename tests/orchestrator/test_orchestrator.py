@@ -48,7 +48,9 @@ def test_a_model_that_is_no_better_is_not_published(archive):
 
     def outcome(answered):
         ours, theirs = (Merit(rows=300, answered=n, violations=0, error=0) for n in (answered, 250))
-        result = Result(through=1, seconds=1, model=path, candidate=ours, incumbent=theirs)
+        result = Result(
+            through=1, seconds=1, trained=True, model=path, candidate=ours, incumbent=theirs
+        )
         request = Request(domain="d", tolerance=model.tolerance, folder=round_folder(archive.root))
         for _ in range(2):  # as after a crash
             conclude(archive, request, result)

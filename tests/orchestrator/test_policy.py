@@ -56,7 +56,7 @@ def test_when_training_is_due(progress, changes, wanted):
 def test_rounds_that_do_not_help_come_later_and_try_harder_until_the_inputs_move():
     seen, progress = replace(SEEN, new_misses=500), TRAINED
     for _ in range(3):
-        result = Result(through=1, seconds=2.0, incumbent=merit(297))
+        result = Result(through=1, seconds=2.0, trained=True, incumbent=merit(297))
         progress = after_result(progress, TOLERANCE, result, promoted=False, now=0)
     assert phase(progress, seen) is Phase.RESTING and effort(progress, seen) > 2
     assert phase(progress, replace(seen, new_misses=4000)) is Phase.DUE

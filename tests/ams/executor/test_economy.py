@@ -18,7 +18,7 @@ def drive(economy, calls, rows, physics, overhead, answered=None):
             economy.stood_aside(rows, physics(rows))
             total, aside = total + physics(rows), aside + 1
             continue
-        served = answered is not None and not economy.cheap
+        served = answered is not None and not (economy.cheap or economy.probing)
         computed = round(rows * (1 - answered)) if served else rows
         seconds = physics(computed) + overhead + served * rows * NETWORK
         economy.served(rows, seconds, computed, physics(computed), with_model=served)
@@ -33,7 +33,7 @@ def economy():
 
 @pytest.mark.parametrize("answered", [None, 0, 0.99])
 def test_dear_physics_is_never_passed_over(economy, answered):
-    assert drive(economy, 300, 256, lambda rows: 1e-4 * rows, 1e-4, answered)[1] <= 1 / 300
+    assert drive(economy, 300, 256, lambda rows: 1e-4 * rows, 1e-4, answered)[1] == 0
 
 
 @pytest.mark.parametrize("answered", [None, 0.99])
