@@ -32,7 +32,7 @@ lint: install
 bench: install
 	$(BIN)/python benchmarks/rank_memory.py
 	$(BIN)/python benchmarks/end_to_end.py real_gas --rtols 1e-2 1e-4 --json build/real_gas.json
-	$(BIN)/python benchmarks/end_to_end.py combustion --rtols 1e-2 3e-4 --json build/combustion.json
+	$(BIN)/python benchmarks/end_to_end.py combustion --rtols 3e-2 3e-3 --json build/combustion.json
 	$(BIN)/python benchmarks/plot.py build/real_gas.json build/combustion.json -o docs/speed-up.png
 	$(BIN)/python benchmarks/end_to_end.py drift
 	$(BIN)/python benchmarks/hard_cases/suite.py

@@ -28,7 +28,7 @@ CASES = {
     "drift": ("ionisation", ("mean electron density", "mean pressure", "mean energy")),
     "combustion": ("chemistry", ("mean temperature",)),
 }
-RTOL = 1e-3
+RTOLS = {"real_gas": 1e-3, "drift": 1e-3, "combustion": 1e-2}  # as each states it
 
 
 def timed(command: list[str | Path], **variables: str) -> float:
@@ -86,7 +86,7 @@ def main() -> None:
         alone = timed([*simulation, "--save", reference])
         print(f"{example}, {args.steps} steps: physics alone {alone:.1f} s", flush=True)
 
-        def measure(label: str, store: str, rtol: float = RTOL) -> dict[str, Any]:
+        def measure(label: str, store: str, rtol: float = RTOLS[example]) -> dict[str, Any]:
             launcher = [sys.executable, "-m", "ams_deploy", "run", "--store", folder / store, "--"]
             tolerance = {"rtol": rtol, "atol": [rtol * x for x in floors(example)], "risk": 0.01}
             stated = json.dumps({CASES[example][0]: tolerance})

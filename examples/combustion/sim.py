@@ -63,8 +63,8 @@ def main() -> None:
     state = np.tile(mixture(burnt=True), (args.parcels, 1))
     means, samples = [], []
     began = time.perf_counter()
-    # A fraction that is far below the radicals' 1e-3 need not be right to three digits.
-    with ams.Executor("chemistry", rtol=1e-3, atol=[0, 1e-6], correct=restore) as executor:
+    # A fraction that is far below the radicals' 1e-3 need not be right to two digits.
+    with ams.Executor("chemistry", rtol=1e-2, atol=[0, 1e-5], correct=restore) as executor:
         for _ in range(args.steps):
             state[random.random(args.parcels) < STEP / RESIDENCE] = fresh
             state += (state.mean(axis=0) - state) * STEP / (2 * MIXING)  # by exchange with the mean

@@ -29,7 +29,7 @@ class NoRound(Exception):
 class Task:
     """`parent` is the last round's model, promoted or not; `incumbent` is the one in use.
 
-    `proven` is the last that was promoted, whether or not it has been withdrawn since.
+    `proven` is the last built-in one that was promoted, whether or not it has been withdrawn since.
     """
 
     schema: Schema
@@ -64,7 +64,7 @@ def thinned(rows: Rows) -> Rows:
 
 def _change_of_physics(task: Task, rows: Rows) -> int | None:
     model, story = task.proven, rows.provenance
-    if not (model and model.gate and "last_call" in model.card):
+    if not model:
         return None
     later = rows[(story["call"] > model.card["last_call"]) & (story["drawn"] == 1)]
     hindsight = Hindsight.of(model, later, model.tolerance or task.tolerance)

@@ -34,7 +34,9 @@ class Round:
         parent, incumbent = _parent(self._checkpoint), archive.model_in_use(domain.name)
         with archive.catalog.reading() as catalog:
             latest = catalog.latest(domain.name, EntryType.MODELS)
-        proven = _parent(latest.path) if latest else None
+        proven = None
+        if latest and "last_call" in latest.metadata and (model := _parent(latest.path)):
+            proven = replace(model, card=latest.metadata)  # as it was before it was stored
         self._task = Task(
             domain.schema,
             request.tolerance,

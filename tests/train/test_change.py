@@ -1,0 +1,23 @@
+"""A change of physics, through the store and the promotion."""
+
+import numpy as np
+
+import ams
+from ams.store.training import Request, round_folder
+from ams_orchestrator.promotion import conclude
+from ams_train.job import Round
+from support import commit, rows_of
+
+
+def test_rows_from_before_a_change_in_one_region_leave_the_training_set(archive):
+    def physics(x, changed):
+        return (2 + np.sin(x.sum(axis=1))) * (1 + 0.05 * changed * (x[:, 0] > 0.9))
+
+    for changed, x in enumerate(np.random.default_rng(0).random((2, 5000, 2))):
+        commit(archive, rows_of(x, physics(x, changed), first_call=100 * changed))
+        tolerance, folder = archive.domain("d").tolerance, round_folder(archive.root)
+        request = Request(domain="d", tolerance=tolerance, folder=folder, effort=0.5)
+        conclude(archive, request, Round(archive, request).train())
+    inputs, outputs = ams.Store(archive.root).read("d", "data")
+    assert len(inputs) > 4000
+    np.testing.assert_allclose(outputs[:, 0], physics(inputs, True))
