@@ -31,7 +31,7 @@ lint: install
 # Over an hour: half of it the runs with the physics alone, and most of the rest the hard cases.
 bench: install
 	$(BIN)/python benchmarks/rank_memory.py
-	$(BIN)/python benchmarks/end_to_end.py real_gas --rtols 1e-2 1e-4 --json build/real_gas.json
+	$(BIN)/python benchmarks/end_to_end.py real_gas --rtols 1e-2 3e-4 --json build/real_gas.json
 	$(BIN)/python benchmarks/end_to_end.py combustion --rtols 3e-2 3e-3 --json build/combustion.json
 	$(BIN)/python benchmarks/plot.py build/real_gas.json build/combustion.json -o docs/speed-up.png
 	$(BIN)/python benchmarks/end_to_end.py drift
