@@ -109,6 +109,7 @@ class Link:
         self._hand_over()
         if self._thread:
             self._requests.put(None)
+            self._thread.join(deadline - time.monotonic())
         uplink, self._uplink, self._thread = self._uplink, None, None
         if uplink:
             uplink.close(deadline - time.monotonic())

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from ams_deploy.run_broker import RunBroker
 
 _POLL_SECONDS = 0.03
-_FIRST_TRAINING_SECONDS = 60
 _PARTITIONS = {Mode.OFF: [], Mode.LEARN: [STAGE, ML]}
 
 
@@ -73,9 +72,10 @@ class _Run:
             work = Simulation(list(plan.command), environment)
         code = self._watch(work, staff)
         self._display.close()
-        staff.drain(self._until(plan.clock.end))
+        if not staff.drain(self._until(plan.clock.end)) and plan.jobs:
+            code = code or 1
         if not self._signals:
-            last = min(plan.clock.stop, time.monotonic() + _FIRST_TRAINING_SECONDS)
+            last = min(plan.clock.stop, time.monotonic() + plan.services.last_training_seconds)
             staff.train_last(self._until(last))
         return code
 

@@ -39,10 +39,7 @@ class Partition:
         return sum(node.gpus for node in self.nodes)
 
     def holds(self, job: Resources) -> bool:
-        room = [
-            min(node.cores // job.cores, node.gpus // job.gpus if job.gpus else node.cores)
-            for node in self.nodes
-        ]
+        room = [node.room(job) for node in self.nodes]
         if job.nodes:
             return sum(tasks * job.nodes >= job.tasks for tasks in room) >= job.nodes
         return sum(room) >= job.tasks
@@ -90,8 +87,8 @@ def divide(
 
     if allocation.queued:  # nothing is ours to divide
         pool = [node for node in nodes if node.here or not one_host]
-        if len(nodes) > 1 or _spare(nodes, services, demands[SIMULATION]):
-            found[ML] = Partition(tuple(pool or nodes))
+        if pool and (len(nodes) > 1 or _spare(nodes, services, demands[SIMULATION])):
+            found[ML] = Partition(tuple(pool))
     elif asked:
         for name, count in asked.items():
             found[name], nodes = Partition(tuple(nodes[:count])), nodes[count:]
@@ -147,7 +144,7 @@ def _check(layout: Layout, demands: Mapping[str, Demand], one_host: bool) -> Non
             raise InputError(
                 f"partitions.{name}: it would write to the store from {away[0]}, but SQLite is "
                 "safe on one host only; move the catalog to PostgreSQL with `ams store rebuild "
-                "--catalog URL`, or leave the services on this host"
+                "--catalog URL`, or give the services no nodes of their own"
             )
 
 

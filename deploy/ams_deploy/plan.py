@@ -38,6 +38,7 @@ class Services:
     training_cores: int | None = None  # where the cores are shared
     orchestrate_flags: tuple[str, ...] = ()
     domains: str = ""  # the text of the orchestrator's file
+    last_training_seconds: float = 60.0  # for the domains that end the run without a model
     module: str = "ams_deploy"  # that has the commands `stage` and `orchestrate`
 
 

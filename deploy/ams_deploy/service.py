@@ -55,20 +55,22 @@ class Service:
         except AMSError as error:
             self._died(str(error), now)
 
-    def finish(self, flag: str, give_up: Callable[[], bool]) -> None:
-        """Wait for a job that has been told to complete its work.
+    def finish(self, flag: str, give_up: Callable[[], bool]) -> bool:
+        """Wait for a job that has been told to complete its work, and say whether it did.
 
         If that does not end well, or none is running, a process here does the work, with `flag`.
         """
         try:
-            if self.job and self.job.wait(give_up) in (0, None):
-                return
+            if self.job and (code := self.job.wait(give_up)) in (0, None):
+                return code == 0
             self.stop()
             job = self._submit(LocalScheduler(), flag)
-            if job.wait(give_up):
+            if code := job.wait(give_up):
                 self._say(self._ending(job.status))
+            return code == 0
         except AMSError as error:
             self._say(str(error))
+            return False
 
     def stop(self) -> bool:
         """End the service, politely if it is quick about it, and say whether it ended well."""

@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from ams.errors import AMSError, StoreError
 from ams.files import write_private
@@ -24,6 +25,7 @@ class Staff:
         environment: dict[str, str],
         say: Callable[[str], None],
     ) -> None:
+        self._say = say
         self._store, services = plan.setting.store, plan.services
         self._here, self._training = LocalScheduler(), places.get(ML)
         self._stagers: list[Service] = []
@@ -35,22 +37,22 @@ class Staff:
         if self._training:
             words = ("orchestrate", *_orchestrate_flags(plan, self._training))
             spec = service_spec(services.module, words, self._store, environment, Resources())
-            self._orchestrator = Service(spec, self._here, say)
+            self._orchestrator = Service(replace(spec, leaves_jobs=True), self._here, say)
 
     def keep_up(self) -> None:
         for service in filter(None, (self._orchestrator, *self._stagers)):
             service.keep_up()
 
-    def drain(self, give_up: Callable[[], bool]) -> None:
-        """Commit every row."""
+    def drain(self, give_up: Callable[[], bool]) -> bool:
+        """Commit every row, and say whether that worked."""
         for stager in self._stagers:
             with suppress(AMSError):
                 if stager.job and stager.job.status.code is None:
                     stager.job.stop()
                 else:
                     stager.stop()
-        for stager in self._stagers:
-            stager.finish("--until-idle", give_up)
+        finished = [stager.finish("--until-idle", give_up) for stager in self._stagers]
+        return all(finished)
 
     def train_last(self, give_up: Callable[[], bool]) -> None:
         """Give each domain that lacks a model one more round."""
@@ -59,7 +61,8 @@ class Staff:
                 self._here.signal(service.job.id, signal.SIGUSR1)
             else:
                 service.stop()
-            service.finish("--until-trained", give_up)
+            if not service.finish("--until-trained", give_up) and give_up():
+                self._say("the last training is cut off; `ams orchestrate --until-trained` redoes it")
 
     def stop(self) -> None:
         for stager in self._stagers:

@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections import defaultdict
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from queue import SimpleQueue
@@ -80,35 +80,37 @@ class Orchestrator:
         self._finish_began = math.inf
 
     def run(self, prompts: Prompts) -> None:
+        """After an error, as after a kill, the jobs are left for the next orchestrator."""
         surveyed = -math.inf
-        with closing(self._crew):
-            recipes = list(self._orders.domains.values()) or [DomainTable()]
-            built_in = [recipe for recipe in recipes if steps_of(recipe) == [Step.FIT]]
-            if built_in and not prompts.finish.is_set():
-                estimates = [past.memory or 0 for past in read_progress(self._archive).values()]
-                self._crew.warm_up(built_in[0].train, max(estimates, default=0) or None)
-            while not prompts.stop.is_set():
-                while not prompts.job_messages.empty():
-                    if self._orders.admit(prompts.job_messages.get(), self._crew.ledger.received):
-                        self._crew.save()
-                ended, finishing = self._crew.tend(), prompts.finish.is_set()
-                prompted = finishing or not self._control or prompts.new_data.is_set()
-                wait = _SURVEY_SECONDS if prompted else _UNPROMPTED_SECONDS
-                if ended or time.monotonic() - surveyed >= wait:
-                    surveyed = time.monotonic()
-                    prompts.new_data.clear()
-                    if not self._survey(finishing=finishing) and finishing:
-                        return
-                time.sleep(_POLL_SECONDS)
+        recipes = list(self._orders.domains.values()) or [DomainTable()]
+        built_in = [recipe for recipe in recipes if steps_of(recipe) == [Step.FIT]]
+        if built_in and not prompts.finish.is_set():
+            estimates = [past.memory or 0 for past in read_progress(self._archive).values()]
+            self._crew.warm_up(built_in[0].train, max(estimates, default=0) or None)
+        while not prompts.stop.is_set():
+            while not prompts.job_messages.empty():
+                if self._orders.admit(prompts.job_messages.get(), self._crew.ledger.received):
+                    self._crew.save()
+            ended, finishing = self._crew.tend(), prompts.finish.is_set()
+            prompted = finishing or not self._control or prompts.new_data.is_set()
+            wait = _SURVEY_SECONDS if prompted else _UNPROMPTED_SECONDS
+            if ended or time.monotonic() - surveyed >= wait:
+                surveyed = time.monotonic()
+                prompts.new_data.clear()
+                if not self._survey(finishing=finishing) and finishing:
+                    break
+            time.sleep(_POLL_SECONDS)
+        self._crew.close()
 
     def _survey(self, *, finishing: bool) -> bool:
         """Begin the rounds that are due and have room, and say whether any is due."""
         past, rounds = defaultdict(Progress, read_progress(self._archive)), self._crew.ledger.rounds
+        wanted = (Phase.DUE, Phase.BACKING_OFF) if finishing else (Phase.DUE,)
         due = {
             domain: seen
             for domain, seen in self._observe(past).items()
             if (not finishing or self._owed(domain, past[domain], seen))
-            and phase(past[domain], seen) is Phase.DUE
+            and phase(past[domain], seen) in wanted
         }
         for domain in sorted(due.keys() - rounds.keys(), key=lambda name: (past[name].ended, name)):
             seen, recipe = due[domain], self._orders.recipe(domain, self._crew.ledger.received)
@@ -133,7 +135,7 @@ class Orchestrator:
     def _owed(self, domain: str, progress: Progress, seen: Observation) -> bool:
         """Whether a domain gets one last round, so that the next run has a model."""
         self._finish_began = min(self._finish_began, seen.now)
-        if progress.failures or progress.ended >= self._finish_began:
+        if progress.ended >= self._finish_began:
             return False
         hopeful = progress.setbacks < _LAST_ROUND_SETBACKS and not self._archive.model_in_use(
             domain

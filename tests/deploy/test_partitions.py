@@ -43,6 +43,7 @@ def on(nodes):
         ("ab", [Resources(2, 2)], {"taken": "a"}, ["b8 a8", "shared", "shared"]),
         ("ac", [ONE], {"one_host": True}, ["a8 c8", "shared", "shared"]),
         ("abc", [ONE], {"one_host": True, "queued": True}, ["b8 a8 c8", "b8", "shared"]),
+        ("ac", [ONE], {"one_host": True, "queued": True}, ["a8 c8", "shared", "shared"]),
         ("b", [Resources(tasks=8)], {"queued": True}, ["b8", "shared", "shared"]),
         (
             "b",
@@ -73,7 +74,7 @@ def test_the_division(nodes, jobs, options, wanted):
         ("b", ONE, {"ml": Demand({"train": ONE}, cores=9)}, "partitions.ml.cores is 9"),
         ("ab", ONE, {"ml": Demand({"train": Resources(2, 2)}, 1)}, "train asks for 2 nodes"),
         ("abc", ONE, {"ml": on(1), "stage": on(1), "one_host": True}, "from a, but SQLite"),
-        ("ac", ONE, {"one_host": True, "queued": True}, "SQLite .*PostgreSQL"),
+        ("ac", ONE, {"ml": on(1), "one_host": True}, "SQLite .*PostgreSQL"),
     ],
 )
 def test_what_does_not_fit_is_named(nodes, job, options, message):

@@ -94,6 +94,7 @@ def test_every_format_gives_the_same_however_it_is_saved(tmp_path, text, kind, s
         (GOOD + '[domains.eos.train]\ncommand = "true"', r"domains.eos.train: .* \{output\}"),
         (GOOD + '[domains.eos.select]\ncommand = "nope {output}"', "domains.eos.select.command"),
         (GOOD + '[stagers]\nload = "nope.py"\nclass = "A"', "stagers.load: .* does not exist"),
+        (GOOD + '[stagers]\nload = "flow.toml"\nclass = "A"', "stagers.class: "),
         (GOOD + 'name = "job-2"\n[[jobs]]\ncommand = "true"', "two jobs are called 'job-2'"),
         ('broker = "amqp://u:s3cret@"\n' + GOOD, "broker: (?!.*s3cret)"),
         ("[domains.eos]\nrtol = 1", "jobs: this key is required"),

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import h5py
@@ -200,3 +201,30 @@ def test_a_job_from_the_broker_runs_only_if_the_operator_allows(archive, broker,
     fill(archive)
     wait_for(lambda: begun() or Path("own").exists())
     assert bool(begun()) == allowed == ("refused" not in Path("log").read_text())
+
+
+def test_a_last_round_is_tried_again_once_its_job_is_mended(archive):
+    fill(archive)
+    Path("go").touch()
+    for train in ({"command": "false {output}"}, trainer()):
+        ams_command("orchestrate", "--until-trained", *domains(d={"train": train}))
+    assert archive.model_in_use("d")
+
+
+def test_a_deployment_restarts_its_orchestrator_which_adopts_the_job(archive, spawn):
+    fill(archive)
+    flow = {"store": "store", "domains": {"d": {"rtol": 1e-3, "train": trainer()}}}
+    job = {"command": ["sh", "-c", "until [ -e go ]; do sleep 0.05; done"]}
+    Path("flow.json").write_text(json.dumps(flow | {"jobs": [job]}))
+    deployment = spawn([*AMS, "deploy", "flow.json"])
+    try:
+        wait_for(begun)
+        family = psutil.Process(deployment.pid).children(recursive=True)
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                if "orchestrate" in process.cmdline():
+                    process.kill()
+        wait_for(lambda: "taking over" in (archive.root / "logs/orchestrate.log").read_text())
+    finally:
+        Path("go").touch()
+    assert deployment.wait() == 0 and begun() == ["d"] and archive.model_in_use("d")

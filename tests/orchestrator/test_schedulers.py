@@ -12,6 +12,7 @@ import ams
 from ams_orchestrator.schedulers.interface import JobSpec, Resources, State, last_lines, new_folder
 from ams_orchestrator.schedulers.job import Job
 from ams_orchestrator.schedulers.place import Backend, Place, detect_backend
+from clusters import CORES
 from support import run, script, wait_for
 
 EVERYWHERE = ["local", "flux", "slurm", "sbatch"]
@@ -169,3 +170,13 @@ def test_a_shared_job_starts_though_all_cores_are_taken(enter, where):
     waiting.stop()
     assert finish(waiting)
     taker.close()
+
+
+def test_a_queued_batch_job_that_is_closed_has_ended(enter):
+    enter("sbatch")
+    scheduler, whole = Place(Backend.SLURM).open(), Resources(tasks=CORES)
+    jobs = [Job(scheduler, spec_of("sleep", "100", resources=whole)) for _ in range(2)]
+    for job in reversed(jobs):
+        assert job.status.code is None
+        job.close()
+    assert all(job.status.code for job in jobs) and "PD" not in run(["squeue", "-ho%t"]).stdout

@@ -18,6 +18,7 @@ from ams_orchestrator.schedulers.place import Backend, Place, detect_backend
 from ams_orchestrator.tables import JobTable, nearest
 
 _QUEUE_SECONDS = 600.0
+_OWN_JOB_SECONDS = 3600.0  # that the end of a run waits for a user's job without a time limit
 
 
 def plan_workflow(workflow: Workflow, source: Path) -> Plan:
@@ -94,6 +95,7 @@ def _plan(workflow: Workflow) -> Plan:
     layout = divide(allocation, demands, spare=spare, one_host=setting.one_host)
 
     action = ("--load", str(stagers.load), "--class", stagers.action) if stagers.action else ()
+    own_seconds = sum(t.time_limit or _OWN_JOB_SECONDS for t in trainings.values() if t.command)
     services = Services(
         stagers.count,
         Resources(cores=stagers.cores),
@@ -101,6 +103,7 @@ def _plan(workflow: Workflow) -> Plan:
         parts.ml.cores,
         ("--allow-remote-jobs",) if workflow.allow_remote_jobs else (),
         workflow.model_dump_json(include={"domains"}),
+        Services.last_training_seconds + own_seconds,
     )
     return Plan(
         setting,
@@ -137,6 +140,13 @@ def _check_services(workflow: Workflow) -> None:
             raise InputError(f"broker: {error}") from None
     if (load := workflow.stagers.load) and not load.is_file():
         raise InputError(f"stagers.load: {load} does not exist{_similar(str(load), Path(), '')}")
+    if load and workflow.stagers.action:
+        from ams_stage.action import ActionSource
+
+        try:
+            ActionSource(load, workflow.stagers.action).load()
+        except AMSError as error:
+            raise InputError(f"stagers.class: {error}") from None
 
 
 def _similar(program: str, directory: Path, path: str) -> str:

@@ -50,6 +50,7 @@ class JobSpec:
     resources: Resources = field(default_factory=Resources)
     environment: Mapping[str, str] = field(default_factory=dict)
     directory: Path | None = None
+    leaves_jobs: bool = False  # its children are jobs that another is to take over
 
     def whole_environment(self) -> dict[str, str]:
         limits = dict.fromkeys(_THREAD_LIMITS, str(self.resources.cores))
@@ -99,6 +100,10 @@ class Node:
     cores: int
     gpus: int
     here: bool
+
+    def room(self, job: Resources) -> int:
+        """How many of a job's tasks it holds."""
+        return min(self.cores // job.cores, self.gpus // job.gpus if job.gpus else self.cores)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,17 @@
 """A submitted job, as its submitter follows it."""
 
+import logging
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
-from ams_orchestrator.schedulers.interface import JobSpec, Scheduler, State, Status, last_lines
+from ams_orchestrator.schedulers.interface import LOST, JobSpec, Scheduler, SchedulerError, State, Status, last_lines
+
+log = logging.getLogger("ams.scheduler")
 
 _POLL_SECONDS = 0.02
+_CANCELLED = Status(State.ENDED, LOST, "cancelled")
 
 
 class Job:
@@ -43,17 +48,23 @@ class Job:
         return errors or last_lines(self.spec.output, lines)
 
     def stop(self) -> None:
-        if self.status.code is None and not self._stopped:
-            self._stopped = True
-            self._scheduler.stop(self.id)
+        """If the scheduler cannot be reached, the job goes on, and this may be tried again."""
+        with suppress(SchedulerError):
+            if self.status.code is None and not self._stopped:
+                self._scheduler.stop(self.id)
+                self._stopped = True
 
     def close(self, grace: float = 0) -> None:
         """End the job, politely if it is quick about it, and delete its folder."""
-        if grace:
-            self.stop()
-            deadline = time.monotonic() + grace
-            self.wait(lambda: time.monotonic() > deadline)
-        if self.status.code is None:
-            self._scheduler.cancel(self.id)
-        self._end = self.status
+        try:
+            if grace:
+                self.stop()
+                deadline = time.monotonic() + grace
+                self.wait(lambda: time.monotonic() > deadline)
+            if self.status.code is None:
+                self._scheduler.cancel(self.id)
+            self._end = self.status if self.status.code is not None else _CANCELLED
+        except SchedulerError as error:  # which must not keep other jobs from being closed
+            log.warning("cannot cancel the job %s: %s", self.spec.folder.name, error)
+            self._end = _CANCELLED
         shutil.rmtree(self.spec.folder, ignore_errors=True)

@@ -58,9 +58,10 @@ def spawn(
         raise SchedulerError(f"cannot start {command[0]}: {error}") from None
 
 
-def shepherded(folder: Path, command: Sequence[str], seconds: float | None = None) -> list[str]:
-    """A command that runs `command` and leaves its exit code in `folder`."""
-    orders = {"command": list(command), "seconds": seconds, "grace": GRACE_SECONDS}
+def shepherded(spec: JobSpec, launcher: Sequence[str], seconds: float | None = None) -> list[str]:
+    """A command that runs a job and leaves its exit code in its folder."""
+    command, folder, tidy = [*launcher, *spec.command], spec.folder, not spec.leaves_jobs
+    orders = {"command": command, "seconds": seconds, "grace": GRACE_SECONDS, "tidy": tidy}
     write_whole(folder / shepherd.ORDERS_FILE, json.dumps(orders).encode(), durable=False)
     return [sys.executable, "-P", shepherd.__file__, str(folder.absolute())]
 
@@ -115,7 +116,7 @@ class LocalScheduler:
     ) -> str:
         """Start a job whose tasks are the business of a `launcher`."""
         directory, job = spec.prepare(), str(spec.folder.absolute())
-        command = shepherded(spec.folder, [*launcher, *spec.command], seconds)
+        command = shepherded(spec, launcher, seconds)
         outputs = (spec.output, spec.errors or spec.output)
         self._children[job] = spawn(command, outputs, environment, directory, outlive=self._outlive)
         return job

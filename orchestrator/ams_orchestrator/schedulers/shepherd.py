@@ -56,13 +56,16 @@ def _has_children() -> bool:
     return True
 
 
-def _tend(command: list[str], seconds: float | None, grace: float) -> str:
+def _tend(command: list[str], seconds: float | None, grace: float, tidy: bool) -> str:
     """The command's exit code, and the reason if it is the time limit."""
-    group, heard = 0, list[int]()
+    group, heard, parent = 0, list[int](), os.getppid()
 
     def pass_on(number: int, _: object = None) -> None:
         heard.append(number)
-        if number == signal.SIGALRM:
+        if number == signal.SIGTERM and os.getppid() != parent:  # nobody is left to follow it up
+            signal.signal(signal.SIGALRM, lambda *_: pass_on(signal.SIGKILL))
+            signal.setitimer(signal.ITIMER_REAL, grace)
+        elif number == signal.SIGALRM:
             signal.setitimer(signal.ITIMER_REAL, grace)
             number = signal.SIGTERM if heard.count(number) == 1 else signal.SIGKILL
         if group:
@@ -71,7 +74,8 @@ def _tend(command: list[str], seconds: float | None, grace: float) -> str:
 
     for number in (*_PASSED_ON, signal.SIGALRM):
         signal.signal(number, pass_on)
-    adopt_orphans()
+    if tidy:
+        adopt_orphans()
     try:
         child = subprocess.Popen(
             command, process_group=0, preexec_fn=ending_with_parent(signal.SIGKILL)

@@ -10,6 +10,7 @@ import re
 import shlex
 import time
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
 from ams_orchestrator.schedulers import slurm_site
@@ -105,8 +106,10 @@ class SlurmSteps:
         # With --mem=0 a step may use the job's memory, and keeps none of it from other steps.
         options = [*_shape(wanted), "--mem=0"]
         if not wanted.nodes:
-            each = max(1, min(node.cores for node in nodes) // wanted.cores)
-            options.append(f"--nodes={math.ceil(wanted.tasks / each)}")
+            ours = [node for node in nodes if not self._names or node.name in self._names]
+            held = accumulate(sorted((node.room(wanted) for node in ours), reverse=True))
+            fewest = 1 + sum(tasks < wanted.tasks for tasks in held)
+            options.append(f"--nodes={fewest}")
         if not wanted.gpus:
             options.append("--gres=none")
         if self._shared:
@@ -177,7 +180,7 @@ class SlurmBatch:
         if self._nodes:
             options.append(f"--nodelist={','.join(self._nodes)}")
         # The script redirects the output, since Slurm would expand a % in its own options.
-        run = shlex.join(shepherded(folder, [*_srun(spec, cores), *spec.command]))
+        run = shlex.join(shepherded(spec, _srun(spec, cores)))
         paths = [shlex.quote(str(p.absolute())) for p in (spec.output, spec.errors or spec.output)]
         script = f"#!/bin/sh\nexec {run} >>{paths[0]} 2>>{paths[1]}\n"
         fixed = ("--parsable", "--no-requeue", "--export=ALL", "--output=/dev/null")
@@ -208,7 +211,11 @@ class SlurmBatch:
 
     def cancel(self, job: str) -> None:
         deadline = time.monotonic() + _CANCEL_SECONDS
-        while self._ask(job).state is not State.ENDED and time.monotonic() < deadline:
+        while time.monotonic() < deadline:
+            with suppress(SchedulerError):  # a busy controller is asked again
+                self._seen[job] = self._ask(job)
+                if self._seen[job].state is State.ENDED:
+                    return
             for words in (["--signal=KILL", f"{_id(job)}.0"], [_id(job)]):
                 with suppress(SchedulerError):
                     ask("scancel", *words)
