@@ -62,7 +62,9 @@ class Staff:
             else:
                 service.stop()
             if not service.finish("--until-trained", give_up) and give_up():
-                self._say("the last training is cut off; `ams orchestrate --until-trained` redoes it")
+                self._say(
+                    "the last training is cut off; `ams orchestrate --until-trained` redoes it"
+                )
 
     def stop(self) -> None:
         for stager in self._stagers:

@@ -6,7 +6,15 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ams_orchestrator.schedulers.interface import LOST, JobSpec, Scheduler, SchedulerError, State, Status, last_lines
+from ams_orchestrator.schedulers.interface import (
+    LOST,
+    JobSpec,
+    Scheduler,
+    SchedulerError,
+    State,
+    Status,
+    last_lines,
+)
 
 log = logging.getLogger("ams.scheduler")
 
