@@ -3,8 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from itertools import zip_longest
+from operator import add
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 _CHECKS_KEPT = 4
+
+# The upper edges, inclusive, of the bins of |error| / tolerance. One more bin takes what is above
+# them all, or not a number.
+ERROR_EDGES = (0.003, 0.01, 0.03, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 100.0)
+ERROR_BINS = len(ERROR_EDGES) + 1
+ERROR_COLUMNS = 32  # of wider outputs, the last of these counts the worst of all that remain
+_EDGES = np.array(ERROR_EDGES)
+_FIRST_BINS = np.arange(ERROR_COLUMNS) * ERROR_BINS
 
 
 @dataclass(slots=True)
@@ -35,10 +48,13 @@ class Stats:
     penalties: list[float] = field(default_factory=list)  # as `ams.domain.evidence` sums them
     # The audits, violations and failures of the latest publications, by their sequence numbers.
     checks: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    errors: list[list[int]] = field(default_factory=list)  # audits by output column and error bin
 
     sampled_out: int = 0  # rows left out to keep within the collection budget
     dropped: int = 0  # rows that could not be handed to the transport
     physics_seconds: float = 0.0
+    predict_seconds: float = 0.0  # the network and its gate
+    collect_seconds: float = 0.0
     total_seconds: float = 0.0
     models: list[int] = field(default_factory=list)  # versions used; 0 is a model given by path
     withdrawn: list[int] = field(default_factory=list)
@@ -56,7 +72,7 @@ class Stats:
         """What the physics has cost."""
         return self.physics_seconds / self.physics_rows if self.physics_rows else 0.0
 
-    # These two make a new container, since the link's thread may be reading the old one.
+    # These make a new container, since the link's thread may be reading the old one.
     def add_penalties(self, penalties: Sequence[float]) -> None:
         self.penalties = [a + b for a, b in zip_longest(self.penalties, penalties, fillvalue=0.0)]
 
@@ -68,12 +84,28 @@ class Stats:
         if len(self.checks) > _CHECKS_KEPT:
             self.checks = {key: self.checks[key] for key in sorted(self.checks)[1:]}
 
+    def add_errors(self, ratios: NDArray[np.floating[Any]]) -> None:
+        """Count audits, given as `[audits, outputs]` of |error| / tolerance."""
+        bins = _EDGES.searchsorted(ratios)
+        if bins.shape[1] > ERROR_COLUMNS:
+            bins[:, ERROR_COLUMNS - 1] = bins[:, ERROR_COLUMNS - 1 :].max(axis=1)
+            bins = bins[:, :ERROR_COLUMNS]
+        columns = bins.shape[1]
+        counts = np.bincount((bins + _FIRST_BINS[:columns]).ravel(), minlength=columns * ERROR_BINS)
+        self._add_error_counts(counts.reshape(columns, ERROR_BINS).tolist())
+
+    def _add_error_counts(self, counts: list[list[int]]) -> None:
+        pairs = zip_longest(self.errors, counts, fillvalue=[0] * ERROR_BINS)
+        self.errors = [list(map(add, ours, theirs)) for ours, theirs in pairs]
+
     def merge(self, other: "Stats") -> None:
         """Add the counts of `other` to these."""
         for item in fields(self):
             ours, theirs = getattr(self, item.name), getattr(other, item.name)
             if item.name == "penalties":
                 self.add_penalties(theirs)
+            elif item.name == "errors":
+                self._add_error_counts(theirs)
             elif item.name == "checks":
                 for sequence, counts in theirs.items():
                     self.add_checks(sequence, counts)

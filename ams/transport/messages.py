@@ -14,7 +14,7 @@ from ams.domain.evidence import STAKES
 from ams.domain.names import check_name
 from ams.domain.rows import PROVENANCE, Rows
 from ams.domain.schema import Schema
-from ams.domain.stats import Stats
+from ams.domain.stats import ERROR_BINS, ERROR_COLUMNS, Stats
 from ams.domain.tolerance import Tolerance, tolerance_from_json
 from ams.errors import FormatError
 from ams.transport.frame import Frame, FrameId, Kind, decode_frame, encode_frame
@@ -145,6 +145,8 @@ def stats_from_json(data: Any) -> Stats:
         if kind is dict:
             stats.checks = {str(int(key)): (a, b, c) for key, (a, b, c) in dict(data[name]).items()}
             values = [count for counts in stats.checks.values() for count in counts]
+        elif name == "errors":
+            values = [count for column in data[name] for count in column]
         else:
             values = data[name] if kind is list else [data[name]]
         if not all(type(x) in (int, float) and 0 <= x < 1e30 for x in values):
@@ -153,6 +155,8 @@ def stats_from_json(data: Any) -> Stats:
             setattr(stats, name, kind(data[name]))
     if len(stats.penalties) not in (0, len(STAKES)):
         raise ValueError("penalties has the wrong length")
+    if len(stats.errors) > ERROR_COLUMNS or any(len(bins) != ERROR_BINS for bins in stats.errors):
+        raise ValueError("errors has the wrong shape")
     return stats
 
 

@@ -67,8 +67,9 @@ def test_every_cut_and_every_changed_byte_is_refused():
             "4294967295 rows need",
         ),
         (encode_frame(Kind.REPORT, FRAME.id, FRAME.header, [b'{"rows": -1}']), "not a count"),
+        (encode_frame(Kind.REPORT, FRAME.id, FRAME.header, [b'{"errors": [[1]]}']), "wrong shape"),
     ],
-    ids=["version", "domain", "rows", "report"],
+    ids=["version", "domain", "rows", "report", "errors"],
 )
 def test_the_refusal_names_the_cause(data, problem):
     with pytest.raises(FormatError, match=problem):
