@@ -6,6 +6,7 @@ import math
 import threading
 import time
 import uuid
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,8 @@ class Outbox:
         self._budget = Budget(settings.collect_rate, time.monotonic()) if limited else None
         self._producer = uuid.uuid4().hex
         self._sequence = itertools.count(1)
+        # Numbered apart, since each gap between frames of rows costs the catalog a record.
+        self._report_ids = map(partial(FrameId, uuid.uuid4().hex), itertools.count(1))
         self._held: dict[tuple[Sender, np.dtype[Any], np.dtype[Any]], _Pile] = {}
         self._bytes = 0
         self._holding = threading.Lock()
@@ -107,7 +110,7 @@ class Outbox:
 
     def report(self, origin: Origin, stats: Stats) -> bool:
         """Send counts, and say whether that worked."""
-        return self._send(Report(self._next_id(), origin, stats, self._rank))
+        return self._send(Report(next(self._report_ids), origin, stats, self._rank))
 
     def _next_id(self) -> FrameId:
         return FrameId(self._producer, next(self._sequence))

@@ -1,10 +1,12 @@
 """The two layouts in which the LLNL AMS library sends rows. The first byte tells them apart."""
 
+import itertools
 import math
 import struct
 import time
 import uuid
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +23,8 @@ _TENSORS = struct.Struct("<BHHHH3x")  # 2025: size, rank, name bytes, input and 
 _POINTS = struct.Struct("<BBHHIHH2x")  # 2024: size, value bytes, rank, name bytes, rows, columns
 _MAX_AXES = 32
 _MAX_REPEATED = 1 << 24  # values in a body, beyond those sent, that strides of 0 may stand for
+# Numbered in turn, so that the catalog keeps one record for all.
+_ids = map(partial(FrameId, uuid.uuid4().hex), itertools.count(1))
 
 
 def is_theirs(data: bytes) -> bool:
@@ -39,7 +43,7 @@ def decode_any(data: bytes) -> list[RowsMessage | Report]:
         except InputError as error:
             raise FormatError(f"the LLNL AMS frame is malformed: {error}") from None
         rows = Rows(inputs, outputs, whole_call(len(inputs), time.time_ns(), Reason.IMPORTED))
-        messages.append(RowsMessage(FrameId(uuid.uuid4().hex, 1), origin, rows))
+        messages.append(RowsMessage(next(_ids), origin, rows))
     return messages
 
 
