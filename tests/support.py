@@ -6,10 +6,12 @@ import textwrap
 import threading
 import time
 import uuid
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import sqlalchemy as sql
 
 from ams.domain.rows import Reason, Rows, whole_call
 from ams.domain.schema import Schema
@@ -93,6 +95,21 @@ def commit(archive, rows, domain="d", rtol=1e-3):
     origin = origin_of(rows, domain, rtol)
     assert archive.register(origin) is None
     return archive.commit_shard(Shard(origin, rows, {FrameId(uuid.uuid4().hex, 1): len(rows)}))
+
+
+@contextmanager
+def statements():
+    """Yields a list that gains each SQL statement of this process."""
+    asked = []
+
+    def note(connection, cursor, statement, *_):
+        asked.append(statement)
+
+    sql.event.listen(sql.Engine, "before_cursor_execute", note)
+    try:
+        yield asked
+    finally:
+        sql.event.remove(sql.Engine, "before_cursor_execute", note)
 
 
 def wait_for(condition, seconds=120):

@@ -4,8 +4,8 @@ import fcntl
 import os
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from ams.model.network import Model
 from ams.store.catalog import Catalog, Domain, Entry, EntryType, Transaction
 from ams.store.shard import Shard, write_shard
 from ams.transport.directory import DirectoryTransport
+from ams.transport.frame import FrameId
 from ams.transport.messages import Origin, Publication
 
 
@@ -39,7 +40,7 @@ class Archive:
 
     def domain(self, name: str) -> Domain:
         with self.catalog.reading() as catalog:
-            known = catalog.domains()
+            known = catalog.domains(name) or catalog.domains()
         if name not in known:
             others = f"it has {', '.join(map(repr, known))}" if known else "it is empty"
             raise StoreError(f"the store {self.root} has no domain {name!r}; {others}")
@@ -61,18 +62,43 @@ class Archive:
 
     def commit_shard(self, shard: Shard, type: EntryType = EntryType.CANDIDATES) -> Entry | None:
         """Store the rows of a registered domain, less those of frames that are stored already."""
-        while len(shard.rows):
-            name = f"{time.time_ns():020}-{uuid.uuid4().hex[:12]}.h5"
-            path = self.root / type / folder_name(shard.origin.domain) / name
-            write_shard(path, shard)
+        return next(iter(self.commit_shards([shard], type)), None)
+
+    def commit_shards(
+        self, shards: Sequence[Shard], type: EntryType = EntryType.CANDIDATES
+    ) -> list[Entry]:
+        """The same for several, in one transaction unless some have to be written again."""
+        entries = []
+        while files := self._write([shard for shard in shards if len(shard.rows)], type):
+            lost = {}
             with self.catalog.writing() as catalog:
-                known = catalog.known_frames(shard.frames)
-                if not known:
-                    catalog.add_frames(shard.frames)
-                    return list_shard(catalog, shard, type, path)
-            path.unlink()
-            shard = shard.without(known)
-        return None
+                known = catalog.known_frames(id for each in files.values() for id in each.frames)
+                new: set[FrameId] = set()
+                for path, shard in files.items():
+                    if known.isdisjoint(shard.frames) and new.isdisjoint(shard.frames):
+                        new.update(shard.frames)
+                        entries.append(list_shard(catalog, shard, type, path))
+                    else:
+                        lost[path] = shard
+                catalog.add_frames(new)
+            for path in lost:
+                path.unlink()
+            known |= new
+            shards = [shard.without(known) for shard in lost.values()]
+        return entries
+
+    def _write(self, shards: list[Shard], type: EntryType) -> dict[Path, Shard]:
+        """Write the files of all, or of none."""
+        files = {}
+        with ExitStack() as undo:
+            for shard in shards:
+                name = f"{time.time_ns():020}-{uuid.uuid4().hex[:12]}.h5"
+                path = self.root / type / folder_name(shard.origin.domain) / name
+                write_shard(path, shard)
+                undo.callback(path.unlink)
+                files[path] = shard
+            undo.pop_all()
+        return files
 
     def add_model(self, domain: str, model: Model, metadata: dict[str, Any]) -> Entry:
         """Store a model of a registered domain under the next version."""

@@ -1,7 +1,6 @@
 """The catalog: which files count, behind SQLAlchemy."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -15,10 +14,10 @@ from ams.domain.schema import Schema
 from ams.domain.stats import Stats
 from ams.domain.tolerance import Tolerance, tolerance_from_json
 from ams.errors import InputError, StoreError
-from ams.store import tables
+from ams.store import frame_ids, reports, tables
 from ams.store.database import open_database
 from ams.transport.frame import FrameId
-from ams.transport.messages import Origin, Report, stats_from_json
+from ams.transport.messages import Origin, Report
 
 
 class EntryType(StrEnum):
@@ -98,7 +97,7 @@ class Transaction:
     """Everything that is asked of the catalog or told to it."""
 
     def __init__(self, connection: sql.Connection, root: Path) -> None:
-        self._execute, self._root = connection.execute, root
+        self._connection, self._execute, self._root = connection, connection.execute, root
 
     def domains(self, name: str | None = None) -> dict[str, Domain]:
         query = tables.domains.select().order_by("name")
@@ -134,12 +133,17 @@ class Transaction:
         return None
 
     def forget_domain(self, name: str) -> None:
-        for table in (tables.entries, tables.versions, tables.reports, tables.trainings):
-            self._execute(table.delete().filter_by(domain=name))
+        for table in tables.metadata.tables.values():
+            if "domain" in table.c:
+                self._execute(table.delete().filter_by(domain=name))
         self._execute(tables.domains.delete().filter_by(name=name))
 
     def entries(
-        self, domain: str | None = None, type: EntryType | None = None, after: int = 0
+        self,
+        domain: str | None = None,
+        type: EntryType | None = None,
+        after: int = 0,
+        limit: int | None = None,
     ) -> list[Entry]:
         table = tables.entries
         wanted = {key: value for key, value in (("domain", domain), ("type", type)) if value}
@@ -154,7 +158,7 @@ class Transaction:
                 r.metadata,
                 r.created,
             )
-            for r in self._execute(query.order_by("domain", "type", "version"))
+            for r in self._execute(query.order_by("domain", "type", "version").limit(limit))
         ]
 
     def latest(self, domain: str, type: EntryType) -> Entry | None:
@@ -170,6 +174,11 @@ class Transaction:
         )
         rows, misses = self._execute(query).one()
         return int(rows or 0), int(misses or 0)
+
+    def last_versions(self, type: EntryType) -> dict[str, int]:
+        """The highest version that each domain has given out."""
+        rows = self._execute(tables.versions.select().filter_by(type=type))
+        return {row.domain: row.last for row in rows}
 
     def claim_version(self, domain: str, type: EntryType, found: int | None = None) -> int:
         """The next version, or the one `found` in a file, which is then never given out."""
@@ -199,38 +208,18 @@ class Transaction:
         self._execute(tables.entries.delete().filter_by(**key))
 
     def known_frames(self, ids: Iterable[FrameId]) -> set[FrameId]:
-        by_producer = defaultdict(set)
-        for id in ids:
-            by_producer[id.producer].add(id.sequence)
-        c, known = tables.frames.c, set()
-        for producer, wanted in by_producer.items():
-            span = c.sequence.between(min(wanted), max(wanted))
-            found = self._execute(sql.select(c.sequence).where(c.producer == producer, span))
-            known |= {FrameId(producer, number) for number in wanted.intersection(found.scalars())}
-        return known
+        return frame_ids.known_frames(self._connection, ids)
 
     def add_frames(self, ids: Iterable[FrameId]) -> None:
-        if values := [id._asdict() for id in ids]:
-            self._execute(tables.frames.insert(), values)
+        frame_ids.add_frames(self._connection, ids)
 
-    def add_report(self, report: Report) -> None:
-        """Keep a report, unless a later one of its process came first."""
-        table, key = (
-            tables.reports,
-            {"domain": report.origin.domain, "producer": report.id.producer},
-        )
-        last = self._execute(sql.select(table.c.sequence).filter_by(**key)).scalar()
-        if last is None or last < report.id.sequence:
-            values = {"sequence": report.id.sequence, "run": report.origin.run}
-            self._put(table, key, **values, stats=asdict(report.stats))
+    def add_reports(self, came: Iterable[Report]) -> None:
+        """Keep each report, unless a later one of its process came first."""
+        reports.add_reports(self._connection, came)
 
     def stats(self, run: str | None = None) -> dict[str, Stats]:
         """The ranks' counts for each domain, summed over one run or over all."""
-        query = tables.reports.select().order_by("domain")
-        totals: dict[str, Stats] = defaultdict(Stats)
-        for row in self._execute(query if run is None else query.filter_by(run=run)):
-            totals[row.domain].merge(stats_from_json(row.stats))
-        return dict(totals)
+        return reports.summed(self._connection, run)
 
     def trainings(self) -> dict[str, Any]:
         return {row.domain: row.state for row in self._execute(tables.trainings.select())}

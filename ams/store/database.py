@@ -4,9 +4,10 @@ import json
 import re
 import uuid
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import sqlalchemy as sql
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -18,6 +19,9 @@ from ams.store import POSTGRES_FILE
 SQLITE_FILE = "catalog.sqlite"
 _LOCK_WAIT_SECONDS = 60
 _URL_FORM = "postgresql://USER:PASSWORD@HOST[:PORT]/DATABASE"
+_KEYS_IN_A_QUERY = 300  # of three values each, since some builds of SQLite take only 999
+
+_Key = TypeVar("_Key")
 
 
 class DamagedCatalog(StoreError):
@@ -44,6 +48,12 @@ class Database:
             if getattr(error.orig, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):
                 raise DamagedCatalog(f"{problem}; `ams store rebuild` makes a new one") from None
             raise StoreError(problem) from None
+
+
+def in_pieces(keys: Sequence[_Key]) -> Iterator[Sequence[_Key]]:
+    """As many keys at a time as one query can name."""
+    for start in range(0, len(keys), _KEYS_IN_A_QUERY):
+        yield keys[start : start + _KEYS_IN_A_QUERY]
 
 
 def open_database(root: Path) -> Database:

@@ -56,11 +56,13 @@ versions = Table(
 )
 
 # Ids outlive their shard, so that a frame that comes again is always known.
+# A record stands for a producer's sequence numbers from `low` to `high`.
 frames = Table(
     "frames",
     metadata,
     Column("producer", String(32), primary_key=True),
-    Column("sequence", BigInteger, primary_key=True),
+    Column("high", BigInteger, primary_key=True),
+    Column("low", BigInteger, nullable=False),
 )
 
 reports = Table(
@@ -70,6 +72,15 @@ reports = Table(
     Column("producer", String(32), primary_key=True),
     Column("sequence", BigInteger, nullable=False),
     Column("run", String(64), nullable=False, index=True),
+    Column("stats", JSON, nullable=False),
+)
+
+# The sums of the reports, over each run and over all.
+totals = Table(
+    "totals",
+    metadata,
+    _domain(),
+    Column("scope", String(80), primary_key=True, index=True),
     Column("stats", JSON, nullable=False),
 )
 

@@ -140,7 +140,7 @@ def _adopt_shard(archive: Archive, path: Path, type: EntryType, stored: set[Fram
     if conflict := archive.register(shard.origin):
         raise FormatError(f"cannot list {path}: {conflict}")
     with archive.catalog.writing() as catalog:
-        catalog.add_frames(shard.frames.keys() - catalog.known_frames(shard.frames))
+        catalog.add_frames(shard.frames)
         list_shard(catalog, shard, type, path)
     stored.update(shard.frames)
     return True

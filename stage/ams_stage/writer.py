@@ -84,17 +84,17 @@ class Writer:
                 elif message:
                     groups[message.origin][message.id] = message.rows
 
+        shards = []
         for origin, group in groups.items():
             counts = {id: len(rows) for id, rows in group.items()}
-            shard = Shard(origin, Rows.concatenate(list(group.values())), counts)
-            if entry := self._archive.commit_shard(shard):
-                log.debug("%s: committed %d rows", origin.domain, entry.rows)
-                staged.rows[origin.domain] += entry.rows
-                staged.shards += 1
+            shards.append(Shard(origin, Rows.concatenate(list(group.values())), counts))
+        for entry in self._archive.commit_shards(shards):
+            log.debug("%s: committed %d rows", entry.domain, entry.rows)
+            staged.rows[entry.domain] += entry.rows
+            staged.shards += 1
         if reports:
             with self._archive.catalog.writing() as catalog:
-                for report in reports:
-                    catalog.add_report(report)
+                catalog.add_reports(reports)
         return staged
 
     def _conflict(self, origin: Origin) -> str | None:
