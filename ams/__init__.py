@@ -3,33 +3,32 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ams.compat.allocators import (
-    AMSGetAllocatorName,
-    AMSListAllocators,
-    AMSRegisterAllocator,
-    AMSResourceType,
-    AMSSetAllocator,
-)
-from ams.compat.api import (
-    AMSConfigureFSDatabase,
-    AMSCreateDistributedExecutor,
-    AMSCreateExecutor,
-    AMSDBType,
-    AMSDestroyExecutor,
-    AMSExecPolicy,
-    AMSExecute,
-    AMSFinalize,
-    AMSGetDatabaseName,
-    AMSInit,
-    AMSQueryModel,
-    AMSRegisterAbstractModel,
-)
-from ams.errors import AMSError
-from ams.executor.decorator import surrogate
-from ams.executor.executor import Executor
-from ams.model.export import export_mlp
-
 if TYPE_CHECKING:
+    from ams.compat.allocators import (
+        AMSGetAllocatorName,
+        AMSListAllocators,
+        AMSRegisterAllocator,
+        AMSResourceType,
+        AMSSetAllocator,
+    )
+    from ams.compat.api import (
+        AMSConfigureFSDatabase,
+        AMSCreateDistributedExecutor,
+        AMSCreateExecutor,
+        AMSDBType,
+        AMSDestroyExecutor,
+        AMSExecPolicy,
+        AMSExecute,
+        AMSFinalize,
+        AMSGetDatabaseName,
+        AMSInit,
+        AMSQueryModel,
+        AMSRegisterAbstractModel,
+    )
+    from ams.errors import AMSError
+    from ams.executor.decorator import surrogate
+    from ams.executor.executor import Executor
+    from ams.model.export import export_mlp
     from ams.store.store import Store
 
 __all__ = [
@@ -57,10 +56,25 @@ __all__ = [
     "surrogate",
 ]
 
+# Searched in this order when a name is first used. So the `ams` command starts without NumPy, and
+# a rank does not pay for the store's h5py and SQLAlchemy.
+_HOMES = (
+    "errors",
+    "executor.executor",
+    "executor.decorator",
+    "model.export",
+    "compat.allocators",
+    "compat.api",
+    "store.store",
+)
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        # The store needs h5py and SQLAlchemy, which a rank should not pay for.
-        if name == "Store":
-            return importlib.import_module("ams.store.store").Store
+        for home in _HOMES if name in __all__ else ():
+            if name in (names := vars(importlib.import_module(f"ams.{home}"))):
+                return globals().setdefault(name, names[name])
         raise AttributeError(f"module 'ams' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

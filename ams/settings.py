@@ -6,10 +6,13 @@ import os
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ams.domain.names import check_namespace
-from ams.domain.tolerance import Tolerance
 from ams.errors import InputError
+
+if TYPE_CHECKING:
+    from ams.domain.tolerance import Tolerance
 
 DEFAULT_NAMESPACE = "default"
 _DEFAULT_SPOOL_MB = 4096.0
@@ -56,8 +59,10 @@ def retention_bytes() -> float:
     return _amount("AMS_KEEP_MB", _DEFAULT_KEEP_MB) * 2**20
 
 
-def stated_tolerance(domain: str) -> Tolerance | None:
+def stated_tolerance(domain: str) -> "Tolerance | None":
     """The tolerance that a workflow states for a domain, in place of the program's."""
+    from ams.domain.tolerance import Tolerance  # with NumPy, which `ams --help` need not load
+
     try:
         stated = json.loads(os.environ.get("AMS_TOLERANCES") or "{}").get(domain)
         return stated and Tolerance.of(stated["rtol"], stated["atol"], stated["risk"])
