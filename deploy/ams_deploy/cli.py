@@ -1,11 +1,9 @@
 """The `ams` command. Each command imports what it needs when it runs, so that help is quick."""
 
-import sys
+from typing import Annotated
 
 import typer
 
-from ams.errors import AMSError
-from ams.logs import configure_logging
 from ams_deploy.commands import (
     broker,
     config,
@@ -19,9 +17,9 @@ from ams_deploy.commands import (
     store,
     train,
 )
+from ams_deploy.failures import plain_failures
 
 app = typer.Typer(
-    help="Learn a simulation's costly routine while it runs, within a stated tolerance.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -42,9 +40,27 @@ app.command()(memory.memory)
 app.command()(config.config)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"ams {version('ams')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show it and exit."),
+    ] = False,
+) -> None:
+    """Learn a simulation's costly routine while it runs, within a stated tolerance.
+
+    Example: ams run -- python sim.py
+    """
+
+
 def main() -> None:
-    configure_logging()
-    try:
+    with plain_failures():
         app(prog_name="ams")
-    except (AMSError, OSError) as error:
-        sys.exit(f"ams: {error}")

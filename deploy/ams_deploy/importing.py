@@ -9,6 +9,7 @@ import typer
 from ams.errors import AMSError, InputError
 from ams.store.archive import holding
 from ams.store.catalog import EntryType
+from ams_deploy.failures import in_words
 from ams_stage.compat.entries import database_url, is_catalog, read_entries
 from ams_stage.compat.files import is_message
 from ams_stage.files import Added, Importer
@@ -69,14 +70,16 @@ class Import:
             print(f"{path}: nothing to add")
 
     def _failed(self, error: Exception) -> None:
-        typer.echo(f"ams: {error}", err=True)
+        typer.echo(f"ams: {in_words(error)}", err=True)
         self.failures += 1
 
 
 def _files(path: Path) -> Iterator[Path]:
     if path.is_dir():
         found = (file for file in path.rglob("[!.]*") if file.suffix.lower() in _IN_FOLDERS)
-        yield from sorted(file for file in found if file.is_file())
+        if not (files := sorted(file for file in found if file.is_file())):
+            print(f"{path}: no file there ends in {', '.join(_IN_FOLDERS)}")
+        yield from files
     elif path.is_file():
         yield path
     else:

@@ -123,12 +123,17 @@ class PrivateBroker:
     def processes(self) -> dict[str, psutil.Process]:
         """The live ones, by role. A process id that another program has taken does not count."""
         found = {}
-        with suppress(FileNotFoundError):
+        try:
             for role, (pid, born) in json.loads(self._state.read_text())["processes"].items():
                 with suppress(psutil.Error):
                     process = psutil.Process(pid)
                     if abs(process.create_time() - born) < 2 and _alive(process):
                         found[role] = process
+        except FileNotFoundError:
+            pass
+        except (ValueError, LookupError, TypeError, AttributeError):
+            way = "end the process in server.pid beside it, if any, and delete the file"
+            raise AMSError(f"{self._state} is damaged; {way}") from None
         return found
 
     def _environment(self, programs: Path) -> dict[str, str]:

@@ -12,7 +12,10 @@ from ams.settings import DEFAULT_NAMESPACE
 from ams_deploy.commands.options import NamespaceOption, RequiredBroker
 
 app = typer.Typer(
-    help="Start or stop a private RabbitMQ, check a broker, or send a message.",
+    help="""Start or stop a private RabbitMQ, check a broker, or send a message.
+
+    Example: ams broker start --dir ams-broker
+    """,
     no_args_is_help=True,
     rich_markup_mode=None,
 )

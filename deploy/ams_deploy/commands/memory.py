@@ -7,8 +7,6 @@ from typing import Annotated
 
 import typer
 
-from ams.memory.summary import summarise
-
 _SHOWN = 20
 
 
@@ -20,6 +18,8 @@ def memory(
 
     Example: ams memory memory.jsonl
     """
+    from ams.memory.summary import summarise
+
     summary = summarise(files)
     if as_json:
         print(json.dumps(asdict(summary), indent=2))

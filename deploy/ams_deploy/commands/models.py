@@ -5,12 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ams.errors import InputError, StoreError
-from ams_deploy.commands.options import DEFAULT_STORE, StoreOption
+from ams_deploy.commands.options import DEFAULT_STORE, DomainOption, StoreOption, existing
 
 if TYPE_CHECKING:
     from ams.store.archive import Archive
-
-DomainOption = Annotated[str, typer.Option("--domain", metavar="NAME")]
 
 
 def pin(
@@ -27,7 +25,7 @@ def pin(
 
     if release and version is not None:
         raise InputError("give either --version or --release")
-    archive = Archive(store)
+    archive = Archive(existing(store))
     archive.domain(domain)
     if release:
         archive.pin(domain, None)
@@ -50,7 +48,7 @@ def rollback(
     from ams.store.archive import Archive
     from ams.store.catalog import EntryType
 
-    archive = Archive(store)
+    archive = Archive(existing(store))
     archive.domain(domain)
     if version is None:
         current = _in_use(archive, domain)

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ams.domain.names import check_namespace
+from ams.errors import StoreError
 from ams_orchestrator.schedulers.place import Backend
 
 DEFAULT_STORE = Path("ams-store")
@@ -32,9 +33,17 @@ NamespaceOption = Annotated[
     ),
 ]
 
+DomainOption = Annotated[str, typer.Option("--domain", metavar="NAME")]
+
 SchedulerOption = Annotated[
     Backend | None, typer.Option("--scheduler", case_sensitive=False, help="Default: detected.")
 ]
+
+
+def existing(store: Path) -> Path:
+    if not store.is_dir():
+        raise StoreError(f"there is no store at {store.absolute()}; name one with --store")
+    return store
 
 
 def set_by(*signals: signal.Signals) -> threading.Event:

@@ -1,6 +1,7 @@
 """`ams store`."""
 
 import json
+import os
 from dataclasses import asdict
 from datetime import datetime
 from enum import StrEnum
@@ -9,26 +10,23 @@ from typing import Annotated, Any
 
 import typer
 
+from ams.domain.names import check_name
 from ams.errors import InputError, StoreError
-from ams_deploy.commands.options import DEFAULT_STORE, StoreOption
+from ams_deploy.commands.options import DEFAULT_STORE, DomainOption, StoreOption, existing
 
 app = typer.Typer(
-    help="List, add, remove and export entries, or rebuild the catalog.",
+    help="""List, add, remove and export entries, or rebuild the catalog.
+
+    Example: ams store list --store ams-store
+    """,
     no_args_is_help=True,
     rich_markup_mode=None,
 )
 
-DomainOption = Annotated[str, typer.Option("--domain", metavar="NAME")]
 OutputOption = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", dir_okay=False)]
 EntryOption = Annotated[str | None, typer.Option("--entry", help="candidates, data or models.")]
 
 _MANY_FILES = 900  # a process may usually open 1,024
-
-
-def existing(store: Path) -> Path:
-    if not store.is_dir():
-        raise StoreError(f"there is no store at {store.absolute()}; name one with --store")
-    return store
 
 
 @app.command("list")
@@ -45,7 +43,7 @@ def list_entries(
     from ams.store.store import Store
     from ams_stage.compat.shelf import shelved
 
-    entries = Store(existing(store)).entries(domain, entry)
+    entries = Store(existing(store)).entries(domain and check_name(domain), entry)
     if entry in (None, "models"):
         entries += shelved(store.absolute(), domain)
     if as_json:
@@ -73,7 +71,7 @@ def add(
 ) -> None:
     """Copy in HDF5 files with datasets `inputs` and `outputs`, or native models.
 
-    Example: ams store add --domain eos --metadata '{"source": "table"}' rows.h5
+    Example: ams store add --domain eos --metadata '{"run": 7}' rows.h5
     """
     from ams.store.archive import Archive
     from ams.store.catalog import entry_type
@@ -169,7 +167,7 @@ def view(
 
 def _outside(store: Path, output: Path) -> Path:
     kept = (store.resolve() / folder for folder in ("candidates", "data", "models"))
-    if any(map(output.resolve().is_relative_to, kept)):
+    if any(map(Path(os.path.realpath(output)).is_relative_to, kept)):
         raise InputError(f"{output} is among the store's own files; write it elsewhere")
     return output
 

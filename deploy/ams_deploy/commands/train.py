@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ams.domain.tolerance import DEFAULT_RISK, Tolerance
 from ams.errors import InputError, StoreError
 from ams_deploy.commands.options import DEFAULT_STORE, StoreOption
 
 if TYPE_CHECKING:
+    from ams.domain.tolerance import Tolerance
     from ams.store.archive import Archive
 
 _GOOD_SHARE = 0.98
@@ -51,7 +51,8 @@ def _state_tolerance(
     rtol: list[float] | None,
     atol: list[float] | None,
     risk: float | None,
-) -> Tolerance:
+) -> "Tolerance":
+    from ams.domain.tolerance import DEFAULT_RISK, Tolerance
     from ams.transport.messages import Origin
 
     domain = archive.domain(name)
@@ -65,7 +66,7 @@ def _state_tolerance(
     return tolerance
 
 
-def _train(archive: "Archive", name: str, tolerance: Tolerance, rounds: int) -> bool:
+def _train(archive: "Archive", name: str, tolerance: "Tolerance", rounds: int) -> bool:
     from ams.store.training import Request, round_folder
     from ams_orchestrator.promotion import conclude
     from ams_train.job import Round

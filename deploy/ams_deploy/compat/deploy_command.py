@@ -28,7 +28,11 @@ _PARTITIONS = ("ml", "stage")
 
 
 def _parser() -> Parser:
-    parser = Parser(usage="AMSDeploy also takes the flags of LLNL AMS:", add_help=False)
+    parser = Parser(
+        "AMSDeploy -w workflow.json -c creds.json --ml-nodes 1",
+        usage="AMSDeploy also takes the flags of LLNL AMS:",
+        add_help=False,
+    )
     parser.add_argument("-w", "--workflow-descr", help="a workflow file, theirs or ours")
     parser.add_argument("-c", "--credentials", help="the same as --broker")
     parser.add_argument("--root-uri", help="the Flux instance to divide; default: detected")

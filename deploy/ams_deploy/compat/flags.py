@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from ams.errors import AMSError, InputError
-from ams.logs import configure_logging
+from ams.errors import InputError
+from ams_deploy.failures import plain_failures
 
 Main = Callable[[list[str]], int | None]
 
@@ -17,11 +17,8 @@ def program(main: Main) -> Callable[[], None]:
 
     @wraps(main)
     def run() -> None:
-        configure_logging()
-        try:
+        with plain_failures():
             sys.exit(main(sys.argv[1:]))
-        except (AMSError, OSError) as error:
-            sys.exit(f"ams: {error}")
 
     return run
 
@@ -31,8 +28,13 @@ def note(text: str) -> None:
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options, allow_abbrev=False)
+    def __init__(self, example: str = "", **options: Any) -> None:
+        super().__init__(
+            **options,
+            epilog=example and f"Example: {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
 
     def gone(self, *flags: str, instead: str, value: bool = True, fatal: bool = False) -> None:
         """A flag that has no meaning here. Unless it is `fatal`, the command goes on."""

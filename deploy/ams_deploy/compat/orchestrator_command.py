@@ -31,7 +31,11 @@ _POLL_SECONDS = 0.1
 
 
 def _parser() -> Parser:
-    parser = Parser(usage="AMSOrchestrator also takes the flags of LLNL AMS:", add_help=False)
+    parser = Parser(
+        "AMSOrchestrator -a creds.json -j jobs.json --store ams-store",
+        usage="AMSOrchestrator also takes the flags of LLNL AMS:",
+        add_help=False,
+    )
     parser.add_argument("--ml-uri", help="the same as --uri")
     parser.add_argument("-a", "--ams-rmq-config", type=Path, help="their credentials file")
     parser.add_argument("-j", "--job-file", type=Path, help="a JSON array of their requests")

@@ -10,7 +10,11 @@ from ams_deploy.compat.flags import Parser, program, run_ours
 
 @program
 def broker(words: list[str]) -> None:
-    parser = Parser(prog="AMSBroker", description="Send one message to a queue.")
+    parser = Parser(
+        "AMSBroker -c creds.json -q requests -s hello",
+        prog="AMSBroker",
+        description="Send one message to a queue.",
+    )
     parser.add_argument("-c", "--config", required=True, help="a credentials file")
     parser.add_argument("-t", "--certificate", help="connect with TLS, and trust this PEM file")
     parser.add_argument("-s", "--send", required=True, metavar="TEXT")

@@ -47,7 +47,12 @@ def _general() -> Parser:
 
 def _pipeline() -> Parser:
     about = "Stage files or messages, with the flags of LLNL AMS."
-    parser = Parser(prog="AMSDBStage", description=about, parents=[_general()])
+    parser = Parser(
+        "AMSDBStage --store ams-store --src rows --pattern '*.h5'",
+        prog="AMSDBStage",
+        description=about,
+        parents=[_general()],
+    )
     parser.add_argument("-url", "--db-url", help="a database that notes the store")
     parser.add_argument("-a", "--application-name", default="")
     parser.add_argument("--store", nargs="?", type=Path, help="in place of --db-url and --dest")

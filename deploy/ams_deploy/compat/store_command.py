@@ -22,12 +22,22 @@ from ams_stage.compat.files import read_any
 from ams_stage.compat.shelf import FOLDER, is_native, shelve, unshelve
 from ams_stage.files import Importer
 
+_EXAMPLES = {
+    "create": "AMSStore create -u sqlite:///ams.db -n app -p ams-store",
+    "add": "AMSStore add -u sqlite:///ams.db -n app -e data -d eos -f rows.h5",
+    "remove": "AMSStore remove -u sqlite:///ams.db -n app -e data -d eos -v 1",
+    "query": "AMSStore query -u sqlite:///ams.db -n app -e models -v latest",
+}
+
 
 def _parser() -> Parser:
-    parser = Parser(prog="AMSStore", description="A store, with the flags of LLNL AMS.")
+    parser = Parser(
+        _EXAMPLES["query"], prog="AMSStore", description="A store, with the flags of LLNL AMS."
+    )
     commands = parser.add_subparsers(required=True, dest="command")
     for work in (_create, _add, _remove, _query):
-        each = commands.add_parser(work.__name__[1:], help=work.__doc__, description=work.__doc__)
+        name, about = work.__name__[1:], work.__doc__
+        each = commands.add_parser(name, example=_EXAMPLES[name], help=about, description=about)
         each.set_defaults(work=work)
         each.add_argument("-u", "--url", required=True, help="a database that notes the store")
         each.add_argument("-n", "--name", required=True, help="the application")
