@@ -8,6 +8,7 @@ from ams_deploy.commands import (
     broker,
     config,
     deploy,
+    doctor,
     memory,
     messages,
     models,
@@ -38,6 +39,7 @@ app.add_typer(broker.app, name="broker")
 app.command()(messages.messages)
 app.command()(memory.memory)
 app.command()(config.config)
+app.command()(doctor.doctor)
 
 
 def _print_version(wanted: bool) -> None:

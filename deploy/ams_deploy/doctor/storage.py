@@ -1,0 +1,94 @@
+"""Checks that a store's file system does what the services rely on."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from ams.errors import AMSError
+from ams.files import write_whole
+from ams.store import POSTGRES_FILE
+from ams.store.catalog import Catalog
+from ams.store.database import SQLITE_FILE
+from ams.transport.directory import write_frame
+from ams_deploy.doctor.finding import Finding, Level
+
+_ELSEWHERE = "name another folder with --store"
+_POSTGRES = "move the catalog to PostgreSQL with `ams store rebuild --catalog URL`"
+_SHARED = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "panfs", "dvs", "wekafs")
+_IN_MEMORY = ("tmpfs", "ramfs")
+
+
+def check_store(store: Path) -> Iterator[Finding]:
+    """A store that does not exist is not created: the nearest folder above it is tried."""
+    folder = next(path for path in (store, *store.parents) if os.path.lexists(path))
+    try:
+        with tempfile.TemporaryDirectory(prefix=".ams-doctor-", dir=folder) as scratch:
+            locks = _try_out(Path(scratch))
+    except OSError as error:
+        problem = f"cannot keep a store in {folder}: {error.strerror}"
+        yield Finding(Level.ERROR, problem, f"mend that, or {_ELSEWHERE}")
+        return
+    kind, free = _file_system(folder), shutil.disk_usage(folder).free / 2**30
+    state = "is writable" if folder == store else "can be created"
+    yield Finding(Level.OK, f"{store} {state}, on {kind} with {free:,.1f} GiB free")
+    yield from judge_file_system(kind, locks=locks, sqlite=not (store / POSTGRES_FILE).exists())
+    yield from _check_catalog(store)
+
+
+def judge_file_system(kind: str, *, locks: bool, sqlite: bool) -> Iterator[Finding]:
+    if kind in _IN_MEMORY:
+        problem = f"{kind} takes the simulation's memory, and loses the models at a restart"
+        yield Finding(Level.WARNING, problem, _ELSEWHERE)
+    if not locks:
+        mend = f"{_ELSEWHERE}, or have it mounted with locks (on Lustre: -o flock)"
+        if sqlite:
+            yield Finding(Level.ERROR, "it has no file locks, which SQLite needs", mend)
+        else:
+            yield Finding(Level.WARNING, "it has no file locks to keep a second run out", mend)
+    elif sqlite and kind.removeprefix("fuse.").startswith(_SHARED):
+        problem = f"on {kind}, the SQLite catalog is safe only while one host writes to it"
+        yield Finding(Level.WARNING, problem, f"start services on one host, or {_POSTGRES}")
+
+
+def _try_out(scratch: Path) -> bool:
+    """Write as ranks and services do, and say whether files can be locked."""
+    write_frame(scratch, b"")
+    write_whole(scratch / "file", b"ams")
+    (scratch / "link").symlink_to("file")
+    with (scratch / "file").open("r+b") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+    return True
+
+
+def _file_system(folder: Path) -> str:
+    kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    real = folder.resolve()
+    found = (kinds[path] for path in (real, *real.parents) if path in kinds)
+    return str(next(found, "an unknown file system"))
+
+
+def _check_catalog(store: Path) -> Iterator[Finding]:
+    rebuild = "run `ams store rebuild`"
+    if not any((store / name).exists() for name in (SQLITE_FILE, POSTGRES_FILE)):
+        if any(store.glob("candidates/*/*.h5")):
+            yield Finding(Level.WARNING, "it has shards, but no catalog", rebuild)
+        return
+    try:
+        with Catalog(store).reading() as catalog:
+            entries = catalog.entries(None, None)
+    except AMSError as error:
+        yield Finding(Level.ERROR, str(error))
+        return
+    if missing := [entry.path for entry in entries if not entry.path.exists()]:
+        problem = f"{len(missing):,} of the catalog's files are missing, such as {missing[0]}"
+        yield Finding(Level.ERROR, problem, f"put them back, or {rebuild} to drop them")
+    else:
+        yield Finding(Level.OK, f"the catalog opens; files listed and present: {len(entries):,}")
