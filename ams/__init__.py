@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from ams.executor.decorator import surrogate
     from ams.executor.executor import Executor
     from ams.model.export import export_mlp
+    from ams.monitor import AMSMonitor
     from ams.store.store import Store
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "AMSGetDatabaseName",
     "AMSInit",
     "AMSListAllocators",
+    "AMSMonitor",
     "AMSQueryModel",
     "AMSRegisterAbstractModel",
     "AMSRegisterAllocator",
@@ -63,6 +65,7 @@ _HOMES = (
     "executor.executor",
     "executor.decorator",
     "model.export",
+    "monitor",
     "compat.allocators",
     "compat.api",
     "store.store",

@@ -10,6 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 _CHECKS_KEPT = 4
+_VERSIONS_KEPT = 256  # in a sum of counts
+
+# Why rows went to the physics: the counts that add up to `physics_rows`.
+MISSES = (
+    *("no_model", "novel", "uncertain", "not_finite", "audits"),
+    *("recomputed", "bypassed", "too_cheap", "passed_over"),
+)
 
 # The upper edges, inclusive, of the bins of |error| / tolerance. One more bin takes what is above
 # them all, or not a number.
@@ -56,6 +63,9 @@ class Stats:
     predict_seconds: float = 0.0  # the network and its gate
     collect_seconds: float = 0.0
     total_seconds: float = 0.0
+    # In the background thread, and so not part of `total_seconds`.
+    send_seconds: float = 0.0
+    load_seconds: float = 0.0  # of models
     models: list[int] = field(default_factory=list)  # versions used; 0 is a model given by path
     withdrawn: list[int] = field(default_factory=list)
 
@@ -110,8 +120,39 @@ class Stats:
                 for sequence, counts in theirs.items():
                     self.add_checks(sequence, counts)
             elif isinstance(ours, list):
-                setattr(self, item.name, sorted({*ours, *theirs}))
+                setattr(self, item.name, sorted({*ours, *theirs})[-_VERSIONS_KEPT:])
             elif item.name == "max_weight":
                 self.max_weight = max(ours, theirs)
             else:
                 setattr(self, item.name, ours + theirs)
+
+    def since(self, earlier: "Stats") -> "Stats":
+        """What to merge into `earlier` to get these counts."""
+        gain = Stats()
+        for item in fields(self):
+            ours, theirs = getattr(self, item.name), getattr(earlier, item.name)
+            if item.name in ("models", "withdrawn"):
+                ours = sorted({*ours} - {*theirs})
+            elif item.name != "max_weight":
+                ours = _less(ours, theirs)
+            setattr(gain, item.name, ours)
+        return gain
+
+    def to_json(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+    @classmethod
+    def from_json(cls, data: Any) -> "Stats":
+        """Counts that this version does not know are left out."""
+        stats = cls(**{item.name: data[item.name] for item in fields(cls) if item.name in data})
+        stats.checks = {key: (a, b, c) for key, (a, b, c) in stats.checks.items()}
+        return stats
+
+
+def _less(total: Any, part: Any) -> Any:
+    """Subtract counts, however they are nested."""
+    if isinstance(total, dict):
+        return total | {key: _less(total[key], part[key]) for key in total.keys() & part.keys()}
+    if isinstance(total, list | tuple):
+        return [*map(_less, total, part), *total[len(part) :]]
+    return total - min(part, total)

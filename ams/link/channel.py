@@ -1,6 +1,7 @@
 """What a process knows of one domain: the model on offer, and the counts to report."""
 
 import logging
+import time
 from dataclasses import dataclass
 
 from ams.domain.schema import Schema
@@ -40,6 +41,7 @@ class Channel:
         self._origin: Origin | None = None
         self._retired = Stats()
         self._reported = Stats()
+        self._began = 0.0  # when the first call was noticed
 
     def refresh(self, transport: Uplink, *, load: bool) -> None:
         """Take up a new publication. If it is unusable, the old model goes on serving."""
@@ -51,8 +53,10 @@ class Channel:
             if not (publication.version and load):
                 self.offer = None
                 return
+            began = time.perf_counter()
             model = decode_model(publication.model)
             self.offer = Offer(publication.version, model, open_backend(model), self._sequence)
+            self._retired.load_seconds += time.perf_counter() - began
         except (AMSError, OSError) as error:
             if str(error) != self._last_problem:
                 log.warning("%s: cannot use the published model: %s", self.domain, error)
@@ -60,9 +64,16 @@ class Channel:
 
     def retire(self, sender: Sender) -> None:
         """Keep the counts of an executor that has closed."""
+        self.notice_calls()
         self.senders.remove(sender)
         self._origin = sender.origin or self._origin
         self._retired.merge(sender.stats)
+
+    def notice_calls(self) -> None:
+        """Note when the domain's time in this process begins."""
+        if not self._began and any(each.origin for each in self.senders):
+            spent = max(each.stats.total_seconds for each in self.senders)
+            self._began = time.time() - spent
 
     def totals(self) -> tuple[Origin | None, Stats]:
         """The counts of all the domain's executors, open or closed."""
@@ -75,11 +86,12 @@ class Channel:
 
     def report(self, outbox: Outbox, origin: Origin | None, total: Stats) -> None:
         """Send `totals`, unless they are the ones sent last."""
-        if origin and total != self._reported and outbox.report(origin, total):
+        news = total.calls and total != self._reported
+        if origin and news and outbox.report(origin, total, self._began or time.time()):
             self._reported = total
 
     def forget_counts(self) -> None:
         """After a fork: the parent reports what happened before it."""
-        self._retired, self._reported = Stats(), Stats()
+        self._retired, self._reported, self._began = Stats(), Stats(), 0.0
         for sender in self.senders:
             sender.stats = Stats()

@@ -7,6 +7,7 @@ import threading
 import time
 from queue import Empty, SimpleQueue
 
+from ams.domain.meter import Meter
 from ams.floats import quiet_floats
 from ams.link.channel import Channel
 from ams.link.exits import deliver_at_exit
@@ -18,15 +19,22 @@ from ams.transport.interface import Uplink
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.05
-REPORT_SECONDS = 0.5
 DELIVERY_SECONDS = 25.0  # which leaves time to hang up within 30 s
 
 _links: dict[Settings, "Link"] = {}
 _registry = threading.Lock()  # guards _links, and each link's channels and senders
 
 
+def report_interval(ranks: int) -> float:
+    """Long enough that all ranks together send about 200 reports a second for each domain."""
+    return min(30.0, max(0.5, ranks / 200))
+
+
 class Link:
-    """Shared by the executors of a process. It ends when the last of them closes."""
+    """Shared by the executors and monitors of a process.
+
+    It ends when the last executor closes, or with the process if a monitor has been used.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -38,6 +46,8 @@ class Link:
         self._uplink: Uplink | None = None  # a forked process needs its own connections
         self._requests: SimpleQueue[threading.Event | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
+        self._meter: Meter | None = None
+        self._metered_from, self._sent = 0.0, Meter()
         for channel in self._channels.values():
             channel.forget_counts()
 
@@ -45,9 +55,7 @@ class Link:
     def attach(cls, settings: Settings, sender: Sender) -> tuple["Link", Channel]:
         """Join the link. A model that is in the store is on offer when this returns."""
         with _registry:
-            link = _links.get(settings) or cls(settings)
-            link._connect()
-            _links[settings] = link
+            link = cls._shared(settings)
             if sender.domain not in link._channels:
                 channel = Channel(sender.domain)
                 link._refresh(channel)
@@ -56,10 +64,29 @@ class Link:
             channel.senders.append(sender)
         return link, channel
 
+    @classmethod
+    def meter_for(cls, settings: Settings) -> Meter:
+        """What is added to this reaches the store."""
+        with _registry:
+            link = cls._shared(settings)
+            if link._meter is None:
+                link._meter, link._metered_from = Meter(), time.time()
+            meter = link._meter
+        link.keep_running()
+        return meter
+
+    @classmethod
+    def _shared(cls, settings: Settings) -> "Link":
+        link = _links.get(settings) or cls(settings)
+        link._connect()
+        _links[settings] = link
+        return link
+
     def detach(self, sender: Sender) -> None:
         """Hand over what the sender collected, and leave."""
         with _registry:
-            last = sum(len(channel.senders) for channel in self._channels.values()) == 1
+            senders = sum(len(channel.senders) for channel in self._channels.values())
+            last = senders == 1 and self._meter is None
             if last:
                 del _links[self._settings]
         if last:
@@ -120,7 +147,7 @@ class Link:
                 channel.refresh(uplink, load=self._settings.mode is not Mode.COLLECT)
 
     def _run(self) -> None:
-        reported = 0.0
+        reported, interval = 0.0, report_interval(self._settings.ranks)
         with quiet_floats():  # a thread inherits the traps of the one that started it
             while True:
                 try:
@@ -129,7 +156,7 @@ class Link:
                         return
                 except Empty:
                     request = None
-                due = bool(request) or time.monotonic() - reported > REPORT_SECONDS
+                due = bool(request) or time.monotonic() - reported > interval
                 try:
                     self._tick(report=due)
                 except Exception:  # nothing here may end the deliveries or the simulation
@@ -146,9 +173,15 @@ class Link:
             for sender in gone:
                 self._channels[sender.domain].retire(sender)
             channels = list(self._channels.values())
+            for channel in channels:
+                channel.notice_calls()
             totals = [(channel, *channel.totals()) for channel in channels if report]
         for channel, origin, total in totals:
             channel.report(self.outbox, origin, total)
+        if report and self._meter:
+            readings = self._meter.copy()
+            if readings != self._sent and self.outbox.readings(readings, self._metered_from):
+                self._sent = readings
         if self._settings.mode is not Mode.FROZEN:
             for channel in channels:
                 self._refresh(channel)

@@ -3,6 +3,7 @@
 import itertools
 import logging
 import math
+import socket
 import threading
 import time
 import uuid
@@ -11,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from ams.domain.meter import Meter
 from ams.domain.rows import PROVENANCE, Rows
 from ams.domain.stats import Stats
 from ams.link.budget import Budget
 from ams.settings import Settings
 from ams.transport.frame import FrameId
 from ams.transport.interface import Uplink
-from ams.transport.messages import Origin, Report, RowsMessage
+from ams.transport.messages import FromRank, Origin, Readings, Report, RowsMessage, Stamp
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +62,7 @@ class Outbox:
 
     def __init__(self, transport: Uplink, settings: Settings) -> None:
         self._transport, self._rank = transport, settings.rank
+        self._run, self._host = settings.run, socket.gethostname()
         limited = settings.collect_rate < math.inf
         self._budget = Budget(settings.collect_rate, time.monotonic()) if limited else None
         self._producer = uuid.uuid4().hex
@@ -102,20 +105,28 @@ class Outbox:
 
     def _send_rows(self, sender: Sender, rows: Rows) -> None:
         assert sender.origin
+        began = time.perf_counter()
         step = max(1, FRAME_BYTES * len(rows) // rows.nbytes)
         for start in range(0, len(rows), step):
             piece = rows[start : start + step]
             if not self._send(RowsMessage(self._next_id(), sender.origin, piece, self._rank)):
                 sender.stats.dropped += len(piece)
+        sender.stats.send_seconds += time.perf_counter() - began
 
-    def report(self, origin: Origin, stats: Stats) -> bool:
-        """Send counts, and say whether that worked."""
-        return self._send(Report(next(self._report_ids), origin, stats, self._rank))
+    def report(self, origin: Origin, stats: Stats, began: float) -> bool:
+        """Send the counts since `began`, and say whether that worked."""
+        stamp = Stamp(self._host, began, time.time())
+        return self._send(Report(next(self._report_ids), origin, stats, self._rank, stamp))
+
+    def readings(self, meter: Meter, began: float) -> bool:
+        """The same for what the monitors have measured."""
+        stamp = Stamp(self._host, began, time.time())
+        return self._send(Readings(next(self._report_ids), self._run, meter, self._rank, stamp))
 
     def _next_id(self) -> FrameId:
         return FrameId(self._producer, next(self._sequence))
 
-    def _send(self, message: RowsMessage | Report) -> bool:
+    def _send(self, message: FromRank) -> bool:
         try:
             self._transport.send(message.encode())
         except OSError as error:

@@ -16,8 +16,9 @@ from ams.domain.tolerance import Tolerance, tolerance_from_json
 from ams.errors import InputError, StoreError
 from ams.store import frame_ids, reports, tables
 from ams.store.database import open_database
+from ams.store.history import History
 from ams.transport.frame import FrameId
-from ams.transport.messages import Origin, Report
+from ams.transport.messages import Origin, Readings, Report
 
 
 class EntryType(StrEnum):
@@ -98,6 +99,7 @@ class Transaction:
 
     def __init__(self, connection: sql.Connection, root: Path) -> None:
         self._connection, self._execute, self._root = connection, connection.execute, root
+        self.history = History(connection)
 
     def domains(self, name: str | None = None) -> dict[str, Domain]:
         query = tables.domains.select().order_by("name")
@@ -213,7 +215,7 @@ class Transaction:
     def add_frames(self, ids: Iterable[FrameId]) -> None:
         frame_ids.add_frames(self._connection, ids)
 
-    def add_reports(self, came: Iterable[Report]) -> None:
+    def add_reports(self, came: Iterable[Report | Readings]) -> None:
         """Keep each report, unless a later one of its process came first."""
         reports.add_reports(self._connection, came)
 

@@ -1,110 +1,135 @@
-"""The ranks' reports. Their sums are kept up to date, so that no reader has to add them up."""
+"""Takes in what the ranks report. Sums are kept up to date, so that no reader has to add up.
 
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import fields
+A report holds all that its process has counted. What it adds is its gain over the one before.
+"""
+
+import time
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
 import sqlalchemy as sql
 
+from ams.domain.meter import Meter
 from ams.domain.stats import Stats
+from ams.domain.timeline import Timeline
 from ams.store.database import in_pieces
-from ams.store.tables import reports, totals
-from ams.transport.messages import Report
+from ams.store.runs import Runs
+from ams.store.tables import ALL_RUNS, MONITORS, reports, totals
+from ams.transport.messages import Readings, Report
 
-_NAMES = [item.name for item in fields(Stats)]
-_NOT_SUMS = ("max_weight", "models", "withdrawn")  # a later report covers an earlier one in these
+_Key = tuple[str, str]  # a domain, and a producer or a run
 
 
-def add_reports(connection: sql.Connection, came: Iterable[Report]) -> None:
-    """Keep the last report of each process and domain."""
+@dataclass
+class _Total:
+    counts: Any  # a Meter for MONITORS, and otherwise Stats
+    timeline: Timeline = field(default_factory=Timeline)
+    processes: int = 0
+    forgotten: float = -1.0
+
+
+def add_reports(connection: sql.Connection, came: Iterable[Report | Readings]) -> None:
+    """One that is not the latest of its process adds nothing."""
     in_order = sorted(came, key=lambda report: report.id.sequence)
-    latest = {(report.origin.domain, report.id.producer): report for report in in_order}
-    gained: dict[tuple[str, str], Stats] = defaultdict(Stats)  # by domain and run
-    lost: dict[tuple[str, str], Stats] = defaultdict(Stats)
-    replaced = []
-    for row in _rows(connection, reports, latest.keys()):
-        if row.sequence >= latest[row.domain, row.producer].id.sequence:
-            del latest[row.domain, row.producer]
-        else:
-            lost[row.domain, row.run].merge(_stats(row.stats))
-            replaced.append((row.domain, row.producer))
-    for report in latest.values():
-        gained[report.origin.domain, report.origin.run].merge(report.stats)
-    _replace(connection, reports, replaced, list(map(_record, latest.values())))
-    _update_totals(connection, _by_scope(gained), _by_scope(lost))
+    keys = [(_domain(report), report.id.producer) for report in in_order]
+    last = {(row[0], row[1]): row._asdict() for row in _rows(connection, reports, set(keys))}
+    stored, runs, news = set(last), Runs(connection), []
+    for key, report in zip(keys, in_order, strict=True):
+        before = last.get(key)
+        if not before or before["sequence"] < report.id.sequence:
+            stated = report.origin.run if isinstance(report, Report) else report.run
+            run = runs.hear(before["run"] if before else stated, report.stamp)
+            last[key] = _record(report, run)
+            news.append((report, before, run))
+
+    changed = {(_domain(report), report.id.producer) for report, _, _ in news}
+    _replace(connection, reports, changed & stored, [last[key] for key in changed])
+    _add_to_totals(connection, news)
+    runs.save()
+    if changed - stored:
+        runs.forget_the_silent()
 
 
 def summed(connection: sql.Connection, run: str | None) -> dict[str, Stats]:
-    query = totals.select().filter_by(scope=_scope(run)).order_by("domain")
-    return {row.domain: _stats(row.stats) for row in connection.execute(query)}
-
-
-def _record(report: Report) -> dict[str, Any]:
+    c = totals.c
+    query = sql.select(c.domain, c.counts).where(c.run == (run or ALL_RUNS), c.domain != MONITORS)
     return {
-        "domain": report.origin.domain,
-        "producer": report.id.producer,
-        "sequence": report.id.sequence,
-        "run": report.origin.run,
-        "stats": _json(report.stats),
+        domain: Stats.from_json(data)
+        for domain, data in connection.execute(query.order_by(c.domain))
     }
 
 
-def _scope(run: str | None) -> str:
-    return "all" if run is None else f"run {run}"
-
-
-def _by_scope(by_run: dict[tuple[str, str], Stats]) -> dict[tuple[str, str], Stats]:
-    sums: dict[tuple[str, str], Stats] = defaultdict(Stats)
-    for (domain, run), stats in by_run.items():
-        for each in (run, None):
-            sums[domain, _scope(each)].merge(stats)
-    return sums
-
-
-def _update_totals(
-    connection: sql.Connection,
-    gained: dict[tuple[str, str], Stats],
-    lost: dict[tuple[str, str], Stats],
+def _add_to_totals(
+    connection: sql.Connection, news: list[tuple[Report | Readings, dict[str, Any] | None, str]]
 ) -> None:
-    keys = {*gained, *lost}
-    old = {(row.domain, row.scope): _stats(row.stats) for row in _rows(connection, totals, keys)}
-    records = []
-    for key in keys:
-        total = old.get(key) or Stats()
-        total.merge(gained[key])
-        counts = _json(total)
-        for name in set(_NAMES).difference(_NOT_SUMS):
-            counts[name] = _less(counts[name], getattr(lost[key], name))
-        records.append({"domain": key[0], "scope": key[1], "stats": counts})
-    _replace(connection, totals, list(old), records)
+    keys = {(_domain(report), each) for report, _, run in news for each in (run, ALL_RUNS)}
+    sums = {(row.domain, row.run): _total(row) for row in _rows(connection, totals, keys)}
+    stored = set(sums)
+    for report, before, run in news:
+        domain, stamp, gain = _domain(report), report.stamp, _counts(report)
+        kind = type(gain)
+        total, overall = (
+            sums.setdefault((domain, each), _Total(kind())) for each in (run, ALL_RUNS)
+        )
+        if before:
+            gain = gain.since(kind.from_json(before["counts"]))
+        elif stamp.began <= total.forgotten:
+            continue  # it may have been counted, so only what it gains from here on is sure
+        else:
+            total.processes += 1
+        total.counts.merge(gain)
+        overall.counts.merge(gain)
+        if isinstance(gain, Stats):
+            total.timeline.add(gain, before["heard"] if before else stamp.began, stamp.time)
+    _replace(connection, totals, stored, [_total_record(*item) for item in sums.items()])
 
 
-def _less(total: Any, part: Any) -> Any:
-    """Subtract counts, however they are nested."""
-    if isinstance(total, dict):
-        return total | {key: _less(total[key], part[key]) for key in total.keys() & part.keys()}
-    if isinstance(total, list | tuple):
-        return [*map(_less, total, part), *total[len(part) :]]
-    return total - min(part, total)  # rounding must not leave less than nothing
+def _domain(report: Report | Readings) -> str:
+    return report.origin.domain if isinstance(report, Report) else MONITORS
 
 
-def _json(stats: Stats) -> dict[str, Any]:
-    return {name: getattr(stats, name) for name in _NAMES}
+def _counts(report: Report | Readings) -> Any:
+    return report.stats if isinstance(report, Report) else report.meter
 
 
-def _stats(data: dict[str, Any]) -> Stats:
-    """It was checked on its way in."""
-    stats = Stats(**{name: data[name] for name in _NAMES if name in data})
-    stats.checks = {sequence: tuple(counts) for sequence, counts in stats.checks.items()}
-    return stats
+def _record(report: Report | Readings, run: str) -> dict[str, Any]:
+    return {
+        "domain": _domain(report),
+        "producer": report.id.producer,
+        "sequence": report.id.sequence,
+        "run": run,
+        "rank": report.rank,
+        "host": report.stamp.host,
+        "began": report.stamp.began,
+        "heard": report.stamp.time,
+        "received": time.time(),
+        "seconds": report.stats.total_seconds if isinstance(report, Report) else 0.0,
+        "counts": _counts(report).to_json(),
+    }
 
 
-def _rows(
-    connection: sql.Connection, table: sql.Table, keys: Iterable[tuple[str, str]]
-) -> list[Any]:
+def _total(row: Any) -> _Total:
+    counts = (Meter if row.domain == MONITORS else Stats).from_json(row.counts)
+    return _Total(counts, Timeline.decode(row.timeline, row.steps), row.processes, row.forgotten)
+
+
+def _total_record(key: _Key, total: _Total) -> dict[str, Any]:
+    timeline, steps = total.timeline.encode()
+    return {
+        "domain": key[0],
+        "run": key[1],
+        "counts": total.counts.to_json(),
+        "timeline": timeline,
+        "steps": steps,
+        "processes": total.processes,
+        "forgotten": total.forgotten,
+    }
+
+
+def _rows(connection: sql.Connection, table: sql.Table, keys: Iterable[_Key]) -> list[Any]:
     """The rows with these primary keys."""
     first, second = table.primary_key.columns
     found: list[Any] = []
@@ -118,7 +143,7 @@ def _rows(
 def _replace(
     connection: sql.Connection,
     table: sql.Table,
-    keys: list[tuple[str, str]],
+    keys: Collection[_Key],
     records: list[dict[str, Any]],
 ) -> None:
     first, second = table.primary_key.columns

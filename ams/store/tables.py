@@ -3,10 +3,12 @@
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     Double,
     ForeignKey,
     Integer,
+    LargeBinary,
     MetaData,
     String,
     Table,
@@ -65,23 +67,69 @@ frames = Table(
     Column("low", BigInteger, nullable=False),
 )
 
+MONITORS = ""  # in place of a domain: the users' own timers and counters
+ALL_RUNS = ""  # in place of a run
+
+# The last report of each process. `began` and `heard` are by its clock, `received` by a stager's.
 reports = Table(
     "reports",
     metadata,
-    _domain(),
+    Column("domain", String(255), primary_key=True),
     Column("producer", String(32), primary_key=True),
     Column("sequence", BigInteger, nullable=False),
     Column("run", String(64), nullable=False, index=True),
-    Column("stats", JSON, nullable=False),
+    Column("rank", BigInteger, nullable=False),
+    Column("host", String(64), nullable=False),
+    Column("began", Double, nullable=False),
+    Column("heard", Double, nullable=False),
+    Column("received", Double, nullable=False),
+    Column("seconds", Double, nullable=False),  # in the domain's calls
+    Column("counts", JSON, nullable=False),
 )
 
 # The sums of the reports, over each run and over all.
 totals = Table(
     "totals",
     metadata,
+    Column("domain", String(255), primary_key=True),
+    Column("run", String(64), primary_key=True, index=True),
+    Column("counts", JSON, nullable=False),
+    Column("timeline", JSON, nullable=False),
+    Column("steps", LargeBinary, nullable=False),  # of the timeline
+    Column("processes", BigInteger, nullable=False),
+    Column("forgotten", Double, nullable=False),  # the last `heard` of a report that was deleted
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", String(64), primary_key=True),
+    Column("began", Double, nullable=False),
+    Column("heard", Double, nullable=False),
+    Column("received", Double, nullable=False),
+    Column("facts", JSON, nullable=False),
+)
+
+services = Table(
+    "services",
+    metadata,
+    Column("id", String(32), primary_key=True),
+    Column("role", String(16), nullable=False),
+    Column("host", String(64), nullable=False),
+    Column("began", Double, nullable=False),
+    Column("heard", Double, nullable=False),
+    Column("stopped", Boolean, nullable=False),
+    Column("waiting", BigInteger),
+    Column("meter", JSON, nullable=False),
+)
+
+# The rounds of training that have ended.
+rounds = Table(
+    "rounds",
+    metadata,
     _domain(),
-    Column("scope", String(80), primary_key=True, index=True),
-    Column("stats", JSON, nullable=False),
+    Column("number", Integer, primary_key=True),
+    Column("facts", JSON, nullable=False),
 )
 
 # The last training of each domain: what the orchestrator needs to go on after a restart.

@@ -1,11 +1,12 @@
 """What the orchestrator and a training job tell each other, through files in a round's folder."""
 
+import time
 import uuid
 from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from ams.domain.tolerance import Tolerance
 from ams.files import write_whole
@@ -78,6 +79,7 @@ class Request(_Note):
     seconds_per_row: float = 0.0  # of the physics; 0 if it is not known
     selected: bool = False  # by the user's job
     memory: int | None = None  # the last result's estimate
+    asked: float = Field(default_factory=time.time)
 
 
 class Merit(_Note):
@@ -101,3 +103,5 @@ class Result(_Note):
     problem: str = ""
     advice: tuple[str, ...] = ()
     memory: int | None = None  # the bytes that the built-in trainer may need in its next round
+    phases: dict[str, float] = {}  # the seconds of each
+    curve: list[list[float]] = []  # of the fit, as in a model's card

@@ -22,6 +22,7 @@ class Kind(IntEnum):
     ROWS = 1
     REPORT = 2
     PUBLICATION = 3
+    READINGS = 4
 
 
 _KINDS = {kind.value: kind for kind in Kind}

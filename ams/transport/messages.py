@@ -1,16 +1,18 @@
-"""What frames carry: rows and reports from the ranks, publications to them."""
+"""What frames carry: rows, reports and readings from the ranks, publications to them."""
 
 import json
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from ams.domain.evidence import STAKES
+from ams.domain.meter import MAX_NAMES, Meter
 from ams.domain.names import check_name
 from ams.domain.rows import PROVENANCE, Rows
 from ams.domain.schema import Schema
@@ -18,6 +20,9 @@ from ams.domain.stats import ERROR_BINS, ERROR_COLUMNS, Stats
 from ams.domain.tolerance import Tolerance, tolerance_from_json
 from ams.errors import FormatError
 from ams.transport.frame import Frame, FrameId, Kind, decode_frame, encode_frame
+
+MAX_TAG_LETTERS = 100
+_LAST_TIME = 2.0**35  # seconds since 1970: a date that can still be printed
 
 _ROWS = struct.Struct("<IBB")  # rows, bytes in an input value, bytes in an output value
 
@@ -28,6 +33,7 @@ def _reading(what: str) -> Iterator[None]:
         yield
     except (
         ArithmeticError,
+        AttributeError,
         LookupError,
         RecursionError,
         TypeError,
@@ -35,6 +41,11 @@ def _reading(what: str) -> Iterator[None]:
         struct.error,
     ) as error:
         raise FormatError(f"the {what} is malformed: {error}") from None
+
+
+def _plain(name: Any) -> str:
+    """Short, and fit for any database or terminal."""
+    return ascii(name)[1:-1][:64]
 
 
 @dataclass(frozen=True)
@@ -60,8 +71,7 @@ class Origin:
             data = json.loads(header)
             schema = Schema.from_json(data["schema"])
             tolerance = tolerance_from_json(data["tolerance"], schema)
-            run = ascii(data["run"])[1:-1][:64]
-            return Origin(check_name(data["domain"]), schema, tolerance, run)
+            return Origin(check_name(data["domain"]), schema, tolerance, _plain(data["run"]))
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,15 @@ class RowsMessage:
 
 
 @dataclass(frozen=True)
+class Stamp:
+    """Where a process counted, from when, and up to when, in seconds since 1970."""
+
+    host: str = ""
+    began: float = 0.0
+    time: float = 0.0
+
+
+@dataclass(frozen=True)
 class Report:
     """A process's counts for a domain so far. A later one replaces it."""
 
@@ -89,10 +108,30 @@ class Report:
     origin: Origin
     stats: Stats
     rank: int = 0
+    stamp: Stamp = Stamp()
 
     def encode(self) -> bytes:
-        payload = json.dumps(asdict(self.stats)).encode()
+        payload = json.dumps(self.stats.to_json() | asdict(self.stamp)).encode()
         return encode_frame(Kind.REPORT, self.id, self.origin.header, [payload], self.rank)
+
+
+@dataclass(frozen=True)
+class Readings:
+    """What a process's monitors have measured so far. A later one replaces it."""
+
+    id: FrameId
+    run: str
+    meter: Meter
+    rank: int = 0
+    stamp: Stamp = Stamp()
+
+    def encode(self) -> bytes:
+        header = json.dumps({"run": self.run}).encode()
+        payload = json.dumps(self.meter.to_json() | asdict(self.stamp)).encode()
+        return encode_frame(Kind.READINGS, self.id, header, [payload], self.rank)
+
+
+FromRank = RowsMessage | Report | Readings
 
 
 @dataclass(frozen=True)
@@ -124,40 +163,57 @@ class Publication:
             return cls(frame.id.sequence, domain, schema, version, bytes(frame.payload))
 
 
-def decode_from_rank(data: bytes) -> RowsMessage | Report:
+def decode_from_rank(data: bytes) -> FromRank:
     """Check and unpack a frame that a rank sent."""
     frame = decode_frame(data)
     if frame.kind is Kind.PUBLICATION:
         raise FormatError("a publication is not for a stager")
+    if frame.kind is Kind.READINGS:
+        with _reading("frame of a monitor"):
+            run, counts = _plain(json.loads(frame.header)["run"]), json.loads(bytes(frame.payload))
+            return Readings(frame.id, run, _meter(counts), frame.rank, _stamp(counts))
     origin = Origin.from_header(frame.header)
     with _reading("payload"):
         if frame.kind is Kind.ROWS:
             return RowsMessage(frame.id, origin, _rows(frame, origin.schema), frame.rank)
-        stats = stats_from_json(json.loads(bytes(frame.payload)))
-        return Report(frame.id, origin, stats, frame.rank)
+        counts = json.loads(bytes(frame.payload))
+        return Report(frame.id, origin, _stats(counts), frame.rank, _stamp(counts))
 
 
-def stats_from_json(data: Any) -> Stats:
-    """The inverse of `dataclasses.asdict`. Counts that this version does not know are left out."""
-    stats = Stats()
-    for name in (item.name for item in fields(stats) if item.name in data):
-        kind = type(getattr(stats, name))
-        if kind is dict:
-            stats.checks = {str(int(key)): (a, b, c) for key, (a, b, c) in dict(data[name]).items()}
-            values = [count for counts in stats.checks.values() for count in counts]
-        elif name == "errors":
-            values = [count for column in data[name] for count in column]
+def _check_counts(name: str, values: Iterable[Any], limit: float = 1e30) -> None:
+    if not all(type(x) in (int, float) and 0 <= x < limit for x in values):
+        raise ValueError(f"{name} is not a count")
+
+
+def _stats(data: Any) -> Stats:
+    stats = Stats.from_json(data)
+    stats.checks = {str(int(sequence)): counts for sequence, counts in stats.checks.items()}
+    for name, blank in Stats().to_json().items():
+        value = getattr(stats, name)
+        if name in ("checks", "errors"):
+            _check_counts(name, chain(*(value.values() if name == "checks" else value)))
         else:
-            values = data[name] if kind is list else [data[name]]
-        if not all(type(x) in (int, float) and 0 <= x < 1e30 for x in values):
-            raise ValueError(f"{name} is not a count")
-        if kind is not dict:
-            setattr(stats, name, kind(data[name]))
+            _check_counts(name, value if isinstance(blank, list) else [value])
+        setattr(stats, name, type(blank)(value))
     if len(stats.penalties) not in (0, len(STAKES)):
         raise ValueError("penalties has the wrong length")
     if len(stats.errors) > ERROR_COLUMNS or any(len(bins) != ERROR_BINS for bins in stats.errors):
         raise ValueError("errors has the wrong shape")
     return stats
+
+
+def _meter(data: Any) -> Meter:
+    meter = Meter.from_json(data)
+    for tags in (meter.timers, meter.counts):
+        if len(tags) > MAX_NAMES + 1 or any(len(tag) > MAX_TAG_LETTERS for tag in tags):
+            raise ValueError("there are too many tags, or one is too long")
+    _check_counts("a reading", chain(meter.counts.values(), *meter.timers.values()))
+    return meter
+
+
+def _stamp(data: Any) -> Stamp:
+    _check_counts("the time", [data["began"], data["time"]], _LAST_TIME)
+    return Stamp(_plain(data["host"]), float(data["began"]), float(data["time"]))
 
 
 def _rows(frame: Frame, schema: Schema) -> Rows:

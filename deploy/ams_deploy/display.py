@@ -56,6 +56,11 @@ class TerminalDisplay(Display):
             self._height = 0
 
 
+def printable(text: str) -> str:
+    """With escapes for the characters that could steer a terminal or hide others."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
 def open_display() -> Display:
     live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
     return TerminalDisplay() if live else Display()

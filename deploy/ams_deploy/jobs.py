@@ -18,6 +18,7 @@ class Jobs:
     def __init__(self, plan: Plan, scheduler: Scheduler, say: Callable[[str], None]) -> None:
         self._plan, self._scheduler, self._say = plan, scheduler, say
         self._jobs: dict[str, Job] = {}
+        self.states: dict[str, str] = {}  # in words, as `exit_code` last found them
         self._last_active, self._cancel_at = time.monotonic(), math.inf
 
     def start(self, environment: Mapping[str, str]) -> None:
@@ -32,6 +33,7 @@ class Jobs:
             self.close()
         for name, job in self._jobs.items():
             if event := job.event():
+                self.states[name] = str(event)
                 words = job.last_words(10) if event.code else ""
                 ending = f"; its output ends:\n{textwrap.indent(words, '  ')}" if words else ""
                 self._say(f"the job {name} {event}{ending}")

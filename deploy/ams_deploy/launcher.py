@@ -1,11 +1,13 @@
 """Carries out a plan: the simulation, with the services around it."""
 
 import math
+import re
 import signal
 import time
 import uuid
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from ams_deploy.run_broker import RunBroker
 
 _POLL_SECONDS = 0.03
+_FIRST_RECORD_SECONDS, _RECORD_SECONDS = 2.0, 10.0
 _PARTITIONS = {Mode.OFF: [], Mode.LEARN: [STAGE, ML]}
 
 
@@ -44,6 +47,8 @@ class _Run:
         self._archive: Archive | None = None
         self._broker: RunBroker | None = None
         self._environment = {"AMS_STORE": str(self._store), "AMS_MODE": str(self._mode)}
+        self._environment["AMS_RUN"] = self._id
+        self._date = time.time()
         self._quarantined = self._quarantine()
         self._signals: list[int] = []
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -63,17 +68,18 @@ class _Run:
         staff = Staff(plan, places, self._environment, say)
         stack.callback(staff.stop)
         stack.callback(self._display.close)
-        environment = self._environment | {"AMS_RUN": self._id}
         work: Simulation | Jobs
         if plan.jobs:
             work = stack.enter_context(closing(Jobs(plan, places[SIMULATION].open(), say)))
-            work.start(environment)
+            work.start(self._environment)
         else:
-            work = Simulation(list(plan.command), environment)
+            work = Simulation(list(plan.command), self._environment)
         code = self._watch(work, staff)
         self._display.close()
+        self._record(work, code)
         if not staff.drain(self._until(plan.clock.end)) and plan.jobs:
             code = code or 1
+            self._record(work, code)
         if not self._signals:
             last = min(plan.clock.stop, time.monotonic() + plan.services.last_training_seconds)
             staff.train_last(self._until(last))
@@ -96,7 +102,7 @@ class _Run:
 
     def _watch(self, work: Simulation | Jobs, staff: Staff) -> int:
         """Keep the services up until the simulation ends."""
-        passed_on = 0
+        passed_on, next_record = 0, time.monotonic() + _FIRST_RECORD_SECONDS
         while (code := work.exit_code()) is None:
             if not self._signals and self._plan.clock.time_to_stop():
                 self._display.say("the time limit is near, so the run stops; the next one goes on")
@@ -109,6 +115,9 @@ class _Run:
                 self._broker.keep_up()
             if self._mode is not Mode.OFF and self._display.progress_due():
                 self._show_progress()
+            if time.monotonic() > next_record:
+                self._record(work, None)
+                next_record = time.monotonic() + _RECORD_SECONDS
             time.sleep(_POLL_SECONDS)
         if self._signals and not passed_on:  # the signal has ended the command, but its children?
             work.interrupt(self._signals[0])
@@ -120,6 +129,18 @@ class _Run:
         """Says to give up at the deadline, or at a further signal."""
         signals = len(self._signals)
         return lambda: len(self._signals) > signals or time.monotonic() > deadline
+
+    def _record(self, work: Simulation | Jobs, code: int | None) -> None:
+        """Tell `ams status` how the run stands."""
+        if self._mode is Mode.OFF:
+            return
+        from ams.transport.messages import Stamp
+
+        jobs = work.states if isinstance(work, Jobs) else {}
+        facts = {"command": _outline(self._plan.command), "mode": self._mode, "jobs": jobs}
+        with suppress(AMSError), self._open().catalog.writing() as catalog:
+            stamp = Stamp(began=self._date, time=time.time())
+            catalog.history.note_run(self._id, stamp, **facts, code=code)
 
     def summarise(self) -> None:
         if self._mode is Mode.OFF:
@@ -151,3 +172,11 @@ class _Run:
 
     def _quarantine(self) -> set[Path]:
         return set(self._store.glob("quarantine/*.frame"))
+
+
+def _outline(command: tuple[str, ...]) -> str:
+    """Its first words. Reports are passed around, and later arguments may be secrets."""
+    words = [
+        Path(word).name for word in takewhile(re.compile(r"[\w./][\w./-]*").fullmatch, command[:2])
+    ]
+    return " ".join(words + ["..."] * (len(words) < len(command)))

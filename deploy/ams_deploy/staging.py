@@ -10,6 +10,8 @@ from ams.rabbit.compat.config import namespace_of
 from ams.rabbit.control import TERMINATE, RabbitControl
 from ams.rabbit.downlink import RabbitDownlink
 from ams.rabbit.topology import DATA, Topology
+from ams.store.catalog import Catalog
+from ams.store.pulse import Role, pulsing
 from ams.transport.directory import DirectoryTransport
 from ams.transport.interface import Downlink
 from ams_stage.merged import Merged
@@ -58,4 +60,6 @@ def run_stager(
             stack.callback(control.close)
             control.connect(must=until_idle)
             stager = Stager(tap.open(stack), submit, control)
+        waiting = stager.waiting if tap else None  # anyone can count the frames in a folder
+        stack.enter_context(pulsing(Catalog(store.absolute()), Role.STAGER, stager.meter, waiting))
         return stager.run(stop, until_idle=until_idle)

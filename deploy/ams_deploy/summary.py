@@ -8,12 +8,24 @@ from ams.domain.stats import Stats
 from ams.store.archive import Archive
 from ams.store.catalog import Domain
 from ams.store.training import MIN_TRAINING_ROWS, held_out_rows
+from ams_deploy.display import printable
 from ams_orchestrator.policy import Progress
 from ams_orchestrator.promotion import read_progress
 
 
-def violation_bound(stats: Stats) -> float:
-    """An upper bound on the share of the surrogate's answers that violate."""
+def labelled(table: list[tuple[str, str]], width: int = 100) -> list[str]:
+    lines = []
+    for label, text in table:
+        lead = f"  {printable(label):<21} "
+        words = printable(" ".join(text.split()))
+        lines += textwrap.wrap(words, width, initial_indent=lead, subsequent_indent=" " * 24)
+    return lines
+
+
+def violation_bound(stats: Stats) -> float | None:
+    """An upper bound on the share of the surrogate's answers that violate, if it is audited."""
+    if not (stats.max_weight and stats.surrogate_rows):
+        return None
     rows = violations_at_most(stats.penalties, max(MIN_RATE, 1 / stats.max_weight))
     return min(1.0, rows / stats.surrogate_rows)
 
@@ -38,15 +50,10 @@ def summarise(archive: Archive, run: str, *, learning: bool, quarantined: list[P
     past = read_progress(archive)
     lines = [f"summary (store {archive.root})"]
     for name, stats in totals.items():
-        table = _figures(stats)
+        table = figures(stats)
         if learning:
             table += [("note", note) for note in _notes(domains[name], stats, past.get(name))]
-        lines.append(name)
-        for label, text in table:
-            lead = f"  {label:<22}"
-            lines += textwrap.wrap(
-                text, 100, initial_indent=lead, subsequent_indent=" " * len(lead)
-            )
+        lines += [name, *labelled(table)]
     if not totals:
         lines.append("no wrapped routine reported a call")
     if quarantined:
@@ -58,7 +65,7 @@ def summarise(archive: Archive, run: str, *, learning: bool, quarantined: list[P
             f"{waiting:,} frames are not staged, so these figures may be incomplete; the next run "
             "stages them, or `ams stage --until-idle`"
         )
-    if spooled := len(list(archive.root.glob("spool/*/*/*.frame"))):
+    if spooled := spooled_frames(archive.root):
         lines.append(
             f"{spooled:,} frames did not reach the broker and wait in {archive.root / 'spool'}; "
             "the next run sends them, or `ams import` stores them"
@@ -66,10 +73,13 @@ def summarise(archive: Archive, run: str, *, learning: bool, quarantined: list[P
     return "\n".join(lines)
 
 
-def _figures(stats: Stats) -> list[tuple[str, str]]:
+def spooled_frames(store: Path) -> int:
+    return sum(1 for _ in store.glob("spool/*/*/*.frame"))
+
+
+def figures(stats: Stats) -> list[tuple[str, str]]:
     audits = f"{stats.violations:,} in {stats.audits:,} audits"
-    if stats.max_weight and stats.surrogate_rows:
-        bound = violation_bound(stats)
+    if (bound := violation_bound(stats)) is not None:
         audits += f"; upper bound {bound:.2%} of the answers, at {CONFIDENCE:.0%} confidence"
     models = _versions(stats.models)
     if stats.withdrawn:

@@ -10,9 +10,11 @@ from pydantic import BaseModel
 
 from ams.errors import StoreError
 from ams.store.archive import Archive, holding
+from ams.store.pulse import Role, pulsing
 from ams.store.training import Request, Step
 from ams_orchestrator.schedulers.interface import JobSpec
 from ams_orchestrator.tables import DomainTable, TrainingTable
+from ams_orchestrator.timings import meter
 
 LEASE_SECONDS = 30.0
 
@@ -64,7 +66,8 @@ def sole_orchestrator(archive: Archive) -> Iterator[None]:
         renewer = threading.Thread(target=keep_renewing, name="ams-lease", daemon=True)
         renewer.start()
         try:
-            yield
+            with pulsing(archive.catalog, Role.ORCHESTRATOR, meter):
+                yield
         finally:
             done.set()
             renewer.join()

@@ -6,8 +6,10 @@ import time
 from ams.model.file import read_model
 from ams.store.archive import Archive
 from ams.store.catalog import Entry, EntryType
+from ams.store.history import Training
 from ams.store.training import Request, Result
 from ams_orchestrator.policy import Progress, after_failure, after_result, beats, is_broken
+from ams_orchestrator.timings import meter
 
 log = logging.getLogger("ams.orchestrator")
 
@@ -18,11 +20,16 @@ def read_progress(archive: Archive) -> dict[str, Progress]:
         return {name: Progress.model_validate(state) for name, state in catalog.trainings().items()}
 
 
-def _write_progress(archive: Archive, domain: str, progress: Progress) -> None:
+def _write_progress(archive: Archive, domain: str, progress: Progress, round: Training) -> None:
     with archive.catalog.writing() as catalog:
         catalog.set_training(domain, progress.model_dump(mode="json"))
+        catalog.history.add_training(domain, round)
+    meter.count("rounds")
+    meter.count("models", bool(round.version))
+    meter.count("failed jobs", round.failed)
 
 
+@meter.timing("tend jobs: promote")
 def conclude(
     archive: Archive, request: Request, result: Result, earlier_seconds: float = 0
 ) -> Entry | None:
@@ -34,6 +41,9 @@ def conclude(
     progress, entry = read_progress(archive).get(domain, Progress()), None
     if progress.round == round:
         return None
+    phases = result.phases | ({"earlier jobs": earlier_seconds} if earlier_seconds else {})
+    waited = time.time() - request.asked - result.seconds - earlier_seconds
+    phases = {"wait for the job": max(0.0, waited)} | phases
     result = result.model_copy(update={"seconds": result.seconds + earlier_seconds})
     if domain in archive.pins():
         result = result.model_copy(update={"problem": "the model in use is pinned"})
@@ -49,10 +59,14 @@ def conclude(
             entry = archive.add_model(domain, model, model.card | found | {"round": round})
         archive.publish(domain, entry)
         log.info("%s: published model %d: %s", domain, entry.version, entry.metadata)
-    if not entry:
-        log.info("%s: no new model: %s", domain, result.problem or "the one in use is as good")
+    if entry:
+        ended = Training(time.time(), entry.version, phases=phases)
+    else:
+        problem = result.problem or "the one in use is as good"
+        log.info("%s: no new model: %s", domain, problem)
+        ended = Training(time.time(), None, problem, phases=phases, curve=result.curve)
     progress = after_result(progress, request.tolerance, result, bool(entry), time.time())
-    _write_progress(archive, domain, progress.model_copy(update={"round": round}))
+    _write_progress(archive, domain, progress.model_copy(update={"round": round}), ended)
     return entry
 
 
@@ -60,4 +74,5 @@ def record_failure(archive: Archive, domain: str, problem: str) -> None:
     """The domain's next round waits longer for each failure in a row."""
     log.warning("%s: %s", domain, problem)
     progress = read_progress(archive).get(domain, Progress())
-    _write_progress(archive, domain, after_failure(progress, problem, time.time()))
+    ended = Training(time.time(), None, problem, failed=True)
+    _write_progress(archive, domain, after_failure(progress, problem, ended.ended), ended)

@@ -40,6 +40,8 @@ class Stager:
     def __init__(self, source: Downlink, submit: Submit, control: Control | None = None) -> None:
         self._source, self._submit, self._control = source, submit, control
         self._staged = Staged()
+        self.meter = self._staged.meter
+        self._running, self._drained = True, False
         self._frames: list[bytes] = []
         self._tags: list[Hashable] = []
         self._bytes = self._taken = 0
@@ -55,15 +57,24 @@ class Stager:
                     quota = self._taken + self._source.waiting()
                 came = self._receive()
                 if not came and (until_idle or stop.is_set()) and not self._source.waiting():
+                    self._drained = True
                     break
                 time.sleep(_POLL_SECONDS[0 if came or self._writing else 1])
         except BrokerError as error:
             if error.final or not stop.is_set():
                 raise
             log.warning("stopping without a drain: %s", error)
+        finally:
+            self._running = False
         self._flush()
         self._settle()
         return self._staged
+
+    def waiting(self) -> int | None:
+        """From any thread: the frames still to come. Once stopped, it asks the source no more."""
+        if self._running:
+            return self._source.waiting()
+        return 0 if self._drained else None
 
     def _receive(self) -> bool:
         before = self._taken
@@ -96,7 +107,9 @@ class Stager:
         if self._writing:
             (future, tags), self._writing = self._writing, None
             staged = future.result()
-            self._source.acknowledge(tags)
+            if tags:
+                with self.meter.timing("acknowledge"):
+                    self._source.acknowledge(tags)
             self._staged.add(staged)
             if self._control:
                 for domain, rows in staged.rows.items():

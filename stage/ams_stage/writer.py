@@ -6,14 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ams.domain.meter import Meter
 from ams.domain.rows import Rows
 from ams.domain.schema import Schema
 from ams.errors import FormatError
+from ams.store import quarantine
 from ams.store.archive import Archive
 from ams.store.catalog import EntryType
 from ams.store.shard import Shard
 from ams.transport.frame import FrameId
-from ams.transport.messages import Origin, Report, RowsMessage, decode_from_rank
+from ams.transport.messages import FromRank, Origin, Readings, Report, RowsMessage, decode_from_rank
 from ams_stage.action import UserAction
 
 log = logging.getLogger("ams.stage")
@@ -26,11 +28,13 @@ class Staged:
     rows: Counter[str] = field(default_factory=Counter)
     shards: int = 0
     quarantined: int = 0
+    meter: Meter = field(default_factory=Meter)
 
     def add(self, other: "Staged") -> None:
         self.rows.update(other.rows)
         self.shards += other.shards
         self.quarantined += other.quarantined
+        self.meter.merge(other.meter)
 
     def __str__(self) -> str:
         return (
@@ -39,10 +43,7 @@ class Staged:
         )
 
 
-Message = RowsMessage | Report
-
-
-def _native(data: bytes) -> list[Message]:
+def _native(data: bytes) -> list[FromRank]:
     return [decode_from_rank(data)]
 
 
@@ -51,7 +52,7 @@ class Handling:
     """What happens to a message on its way to a shard. It must pickle, for a writing process."""
 
     action: Callable[[], UserAction] | None = None
-    decode: Callable[[bytes], list[Message]] = _native
+    decode: Callable[[bytes], list[FromRank]] = _native
 
 
 class Writer:
@@ -65,25 +66,52 @@ class Writer:
         self._action = handling.action() if handling.action else None
         self._models: dict[str, int] = {}
         self._conflicts: dict[Origin, str | None] = {}
+        self._meter = Meter()  # of the batch in hand
 
     def write(self, frames: list[bytes]) -> Staged:
-        staged, reports = Staged(), []
+        self._meter = meter = Meter()
+        staged, reports = Staged(meter=meter), list[Report | Readings]()
         groups: dict[Origin, dict[FrameId, Rows]] = defaultdict(dict)
         self._tell_of_models()
-        for data in frames:
-            try:
-                messages = [self._admit(message) for message in self._decode(data)]
-            except FormatError as error:
-                log.warning("a frame goes to quarantine: %s", ascii(str(error))[1:-1])
-                self._archive.quarantine(data, str(error))
-                staged.quarantined += 1
-                continue
-            for message in messages:
-                if isinstance(message, Report):
-                    reports.append(message)
-                elif message:
+        if not frames:
+            return staged
+        with meter.timing("decode"):
+            for message in (each for data in frames for each in self._open(data, staged)):
+                if isinstance(message, RowsMessage):
                     groups[message.origin][message.id] = message.rows
+                else:
+                    reports.append(message)
 
+        if groups:
+            with meter.timing("write shards"):
+                self._commit(groups, staged)
+        if reports:
+            with meter.timing("record reports"), self._archive.catalog.writing() as catalog:
+                catalog.add_reports(reports)
+        meter.count("frames", len(frames))
+        meter.count("bytes", sum(map(len, frames)))
+        meter.count("rows", staged.rows.total())
+        meter.count("shards", staged.shards)
+        meter.count("quarantined frames", staged.quarantined)
+        return staged
+
+    def _open(self, data: bytes, staged: Staged) -> list[FromRank]:
+        """What is to be stored of a frame: nothing, if it has gone to quarantine."""
+        messages = []
+        try:
+            messages = self._decode(data)
+            return list(filter(None, map(self._admit, messages)))
+        except FormatError as error:
+            log.warning("a frame goes to quarantine: %s", ascii(str(error))[1:-1])
+            rows = Counter[str]()
+            for message in messages:
+                if isinstance(message, RowsMessage):
+                    rows[self._domain or message.origin.domain] += len(message.rows)
+            self._archive.quarantine(data, quarantine.note(str(error), rows))
+            staged.quarantined += 1
+            return []
+
+    def _commit(self, groups: dict[Origin, dict[FrameId, Rows]], staged: Staged) -> None:
         shards = []
         for origin, group in groups.items():
             counts = {id: len(rows) for id, rows in group.items()}
@@ -92,18 +120,16 @@ class Writer:
             log.debug("%s: committed %d rows", entry.domain, entry.rows)
             staged.rows[entry.domain] += entry.rows
             staged.shards += 1
-        if reports:
-            with self._archive.catalog.writing() as catalog:
-                catalog.add_reports(reports)
-        return staged
 
     def _conflict(self, origin: Origin) -> str | None:
         if origin not in self._conflicts:
             self._conflicts[origin] = self._archive.register(origin)
         return self._conflicts[origin]
 
-    def _admit(self, message: Message) -> Message | None:
+    def _admit(self, message: FromRank) -> FromRank | None:
         """What is to be stored of a message, if anything. Raises `FormatError`."""
+        if isinstance(message, Readings):
+            return message
         if self._domain:
             message = replace(message, origin=replace(message.origin, domain=self._domain))
         if isinstance(message, RowsMessage) and len(message.rows):
@@ -122,7 +148,8 @@ class Writer:
         # Bare columns come from no executor of ours, so none waits for a model that fits them.
         bare = origin.schema.flat and not origin.tolerance
         try:
-            rows = self._action.apply(origin.domain, message.rows, any_columns=bare)
+            with self._meter.timing("decode: user action"):
+                rows = self._action.apply(origin.domain, message.rows, any_columns=bare)
             if bare:
                 schema = Schema.of_columns(rows.inputs.shape[1], rows.outputs.shape[1])
                 origin = replace(origin, schema=schema)

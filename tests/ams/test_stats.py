@@ -1,9 +1,6 @@
-from dataclasses import asdict
-
 import numpy as np
 
 from ams.domain.stats import ERROR_BINS, ERROR_COLUMNS, ERROR_EDGES, Stats
-from ams.transport.messages import stats_from_json
 
 WITHIN = ERROR_EDGES.index(1.0) + 1
 
@@ -17,7 +14,7 @@ def test_errors_are_counted_for_each_output_and_the_tolerance_itself_is_within()
     assert [sum(bins[:WITHIN]) for bins in stats.errors] == [2, 1]
     assert [bins[-1] for bins in stats.errors] == [0, 2]
 
-    stats.merge(stats_from_json(asdict(stats)))
+    stats.merge(Stats.from_json(stats.to_json()))
     assert [sum(bins) for bins in stats.errors] == [6, 6]
     assert [sum(bins) for bins in before] == [3, 3]  # which another thread may be reading
 

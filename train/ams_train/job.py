@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ams.domain.meter import Meter
 from ams.errors import FormatError
 from ams.files import write_whole
 from ams.model.file import encode_model, read_model
@@ -48,6 +49,7 @@ class Round:
         )
         self._random = np.random.default_rng()
         self._through: dict[str, int] = {}
+        self._meter = Meter()
 
     def train(self) -> Result:
         """Its model becomes the next round's start, whether or not it is promoted."""
@@ -68,9 +70,11 @@ class Round:
         except NoRound as problem:
             unfinished.discard()
             return self._result(str(problem))
-        division = replace(division, training=thinned(division.training))
-        with np.errstate(all="ignore"):
+        with self._meter.timing("select"):
+            division = replace(division, training=thinned(division.training))
+        with np.errstate(all="ignore"), self._meter.timing("fit"):
             model = make_surrogate(self._task, division, self._random, resumed, unfinished.keep)
+        with np.errstate(all="ignore"), self._meter.timing("calibrate"):
             outcome = validate(self._task, model, division)
         result = self._conclude(outcome, division, self._checkpoint)
         unfinished.discard()
@@ -90,18 +94,19 @@ class Round:
     def take_over(self) -> Result:
         """Calibrate and measure the model that the user's job has left."""
         division, folder = self._handed_back(), self._request.folder
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._meter.timing("calibrate"):
             model, thresholds = handover.users_model(folder, self._task, division)
             outcome = validate(self._task, model, division, thresholds)
         division = replace(division, training=thinned(division.training))
         return self._conclude(outcome, division, folder / f"calibrated-{MODEL_FILE}")
 
     def _divide(self) -> Division:
-        sources = gather(self._archive, self._origin, self._random)
+        with self._meter.timing("read"):
+            sources = gather(self._archive, self._origin, self._random)
         self._through = sources.through
         if sources.rows is None:
             raise NoRound("there are no rows")
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._meter.timing("select"):
             return divide(self._task, sources.rows, sources.new, self._random)
 
     def _handed_back(self) -> Division:
@@ -110,20 +115,25 @@ class Round:
         return division
 
     def _conclude(self, outcome: Outcome, division: Division, path: Path) -> Result:
-        write_whole(path, encode_model(outcome.model), durable=False)
-        leave_selection(self._archive, self._origin, division.kept, self._through)
+        with self._meter.timing("write"):
+            write_whole(path, encode_model(outcome.model), durable=False)
+            leave_selection(self._archive, self._origin, division.kept, self._through)
+        curve = outcome.model.card.get("curve", [])
         found = {
             "trained": True,
             "model": path if outcome.candidate else None,
             "candidate": outcome.candidate,
             "incumbent": outcome.incumbent,
             "advice": tuple(outcome.advice),
+            "curve": [list(point) for point in curve if np.isfinite(point).all()],
         }
         return self._result(outcome.problem).model_copy(update=found)
 
     def _result(self, problem: str) -> Result:
         seconds = time.perf_counter() - self._began
-        return Result(through=self._through[EntryType.CANDIDATES], seconds=seconds, problem=problem)
+        phases = {name: timer.seconds for name, timer in self._meter.timers.items()}
+        through = self._through[EntryType.CANDIDATES]
+        return Result(through=through, seconds=seconds, problem=problem, phases=phases)
 
 
 def _parent(checkpoint: Path) -> Model | None:

@@ -8,7 +8,8 @@ from typing import Any
 from ams.errors import FormatError
 from ams.rabbit.control import decode_control
 from ams.rabbit.topology import CONTROL, DATA
-from ams.transport.messages import Publication, Report, decode_from_rank
+from ams.transport.messages import Publication, Readings, Report, decode_from_rank
+from ams_deploy.display import printable
 
 KINDS = ("rows", "report", "model", "control", "unreadable")
 
@@ -30,6 +31,9 @@ def _contents(key: str, body: bytes) -> dict[str, Any]:
         publication = Publication.decode(body)
         return {"kind": "model", "domain": publication.domain, "version": publication.version}
     message = decode_from_rank(body)
+    if isinstance(message, Readings):
+        tags = [*message.meter.timers, *message.meter.counts]
+        return {"kind": "report", "rank": message.rank, "monitors": tags}
     sender = {"domain": message.origin.domain, "rank": message.rank}
     if isinstance(message, Report):
         counts = {"total_rows": message.stats.rows, "share": round(message.stats.share, 4)}
@@ -52,8 +56,7 @@ def as_text(record: dict[str, Any]) -> str:
         for name, value in record.items()
         if name != "kind"
     ]
-    line = f"{record['kind']:<10} {' '.join(words)}"
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
+    return printable(f"{record['kind']:<10} {' '.join(words)}")
 
 
 @dataclass

@@ -16,7 +16,7 @@ from ams.domain.rows import Reason, Rows, whole_call
 from ams.domain.schema import Schema
 from ams.errors import FormatError, InputError
 from ams.transport.frame import FrameId
-from ams.transport.messages import Origin, Report, RowsMessage, decode_from_rank
+from ams.transport.messages import FromRank, Origin, RowsMessage, decode_from_rank
 from ams_stage.readers.arrays import Piece
 
 _TENSORS = struct.Struct("<BHHHH3x")  # 2025: size, rank, name bytes, input and output tensors
@@ -31,11 +31,11 @@ def is_theirs(data: bytes) -> bool:
     return len(data) > 0 and data[0] in (_TENSORS.size, _POINTS.size)
 
 
-def decode_any(data: bytes) -> list[RowsMessage | Report]:
+def decode_any(data: bytes) -> list[FromRank]:
     """A native frame, or a body of theirs, whose frames have no ids and so get new ones."""
     if not is_theirs(data):
         return [decode_from_rank(data)]
-    messages: list[RowsMessage | Report] = []
+    messages: list[FromRank] = []
     for inputs, outputs, domain, _ in read_frames(data):
         try:
             schema = Schema.of_columns(inputs.shape[1], outputs.shape[1])

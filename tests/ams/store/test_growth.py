@@ -59,7 +59,7 @@ def test_a_ranks_reports_leave_no_gaps_among_its_ids(archive):
     for n in range(5):
         outbox.add(sender, numbered(n, n + 1))
         outbox.flush()
-        outbox.report(ORIGIN, Stats(rows=n))
+        outbox.report(ORIGIN, Stats(rows=n), 0.0)
     assert drain(archive.root).rows["d"] == 5 and id_records(archive) == 1
 
 

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ams.domain.meter import Meter, Timer
 from ams.domain.stats import Stats
 from ams.errors import FormatError
 from ams.transport.frame import FrameId, Kind, decode_frame, encode_frame
-from ams.transport.messages import Publication, Report, decode_from_rank
+from ams.transport.messages import Publication, Readings, Report, Stamp, decode_from_rank
 from support import message_of, numbered, rows_of
 
 MESSAGE = message_of(numbered(0, 3), id=FrameId("ab" * 16, 7))
@@ -46,6 +47,9 @@ def test_rows_arrive_bit_for_bit(count, width, input_type, output_type):
 def test_reports_and_publications_arrive():
     report = Report(MESSAGE.id, MESSAGE.origin, Stats(rows=5, models=[1, 3], total_seconds=0.5))
     assert decode_from_rank(report.encode()) == report
+    meter = Meter({"é": Timer(2, 0.5, 0.3)}, {"n": 4})
+    readings = Readings(MESSAGE.id, "run", meter, 3, Stamp("node", 5.0, 6.5))
+    assert decode_from_rank(readings.encode()) == readings
     publication = Publication(9, "d", MESSAGE.origin.schema, 4, b"model")
     assert Publication.decode(publication.encode()) == publication
 
@@ -80,3 +84,21 @@ def test_the_refusal_names_the_cause(data, problem):
 def test_a_sound_envelope_with_any_header_is_read_or_refused(key, value):
     with suppress(FormatError):
         assert len(decode_from_rank(with_header(**{key: value})).rows) == 3
+
+
+@pytest.mark.parametrize("kind", [Kind.REPORT, Kind.READINGS])
+@given(
+    key=st.sampled_from(
+        ["timers", "counts", "began", "time", "host", "checks", "errors", "models"]
+    ),
+    value=JSON,
+)
+def test_any_counts_are_refused_or_can_be_summed_and_stored(kind, key, value):
+    counts = {"timers": {}, "counts": {}, "began": 1, "time": 2, "host": ""} | {key: value}
+    with suppress(FormatError):
+        came = decode_from_rank(
+            encode_frame(kind, FRAME.id, FRAME.header, [json.dumps(counts).encode()])
+        )
+        total = came.stats if kind is Kind.REPORT else came.meter
+        total.merge(total.since(type(total)()))
+        assert json.dumps([total.to_json(), astuple(came.stamp)], allow_nan=False)

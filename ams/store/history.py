@@ -1,0 +1,142 @@
+"""What the catalog knows of runs, processes, services and rounds of training."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import sqlalchemy as sql
+
+from ams.domain.meter import Meter
+from ams.domain.stats import Stats
+from ams.domain.timeline import Timeline
+from ams.store.runs import Run, Runs
+from ams.store.tables import MONITORS, reports, rounds, services, totals
+from ams.transport.messages import Stamp
+
+KEPT_SERVICES = 256
+KEPT_ROUNDS = 200  # of each domain
+
+
+@dataclass(frozen=True)
+class Total:
+    """A domain in a run, over all its processes."""
+
+    stats: Stats
+    timeline: Timeline
+    processes: int
+
+
+@dataclass(frozen=True)
+class Process:
+    """A process's last report for a domain."""
+
+    id: str
+    domain: str
+    rank: int
+    host: str
+    began: float
+    heard: float
+    stats: Stats
+
+
+@dataclass(frozen=True)
+class Service:
+    """One life of a stager or an orchestrator. `waiting` is the last depth of a stager's queue."""
+
+    id: str
+    role: str
+    host: str
+    began: float
+    heard: float
+    stopped: bool
+    waiting: int | None
+    meter: Meter
+
+
+@dataclass(frozen=True)
+class Training:
+    """A round that has ended. Without a `version`, `problem` says why no model came of it."""
+
+    ended: float
+    version: int | None = None
+    problem: str = ""
+    failed: bool = False  # its job left no result
+    phases: dict[str, float] = field(default_factory=dict)  # in seconds
+    curve: list[list[float]] = field(default_factory=list)  # of a fit that was not promoted
+
+
+class History:
+    """Part of a transaction of the catalog."""
+
+    def __init__(self, connection: sql.Connection) -> None:
+        self._connection, self._execute = connection, connection.execute
+
+    def runs(self) -> list[Run]:
+        """The newest first."""
+        return Runs(self._connection).newest_first()
+
+    def note_run(self, id: str, stamp: Stamp, **facts: Any) -> None:
+        runs = Runs(self._connection)
+        runs.hear(id, stamp, **facts)
+        runs.save()
+        runs.forget_the_silent()
+
+    def totals(self, run: str) -> dict[str, Total]:
+        query = totals.select().where(totals.c.run == run, totals.c.domain != MONITORS)
+        return {
+            row.domain: Total(
+                Stats.from_json(row.counts), Timeline.decode(row.timeline, row.steps), row.processes
+            )
+            for row in self._execute(query)
+        }
+
+    def processes(self, run: str) -> Iterator[Process]:
+        query = reports.select().where(reports.c.run == run, reports.c.domain != MONITORS)
+        for row in self._execute(query):
+            place = row.producer, row.domain, row.rank, row.host
+            yield Process(*place, row.began, row.heard, Stats.from_json(row.counts))
+
+    def seconds_by_rank(self, run: str) -> dict[str, dict[int, float]]:
+        """For each domain, the time that each rank has spent in its calls."""
+        c, found = reports.c, dict[str, dict[int, float]]()
+        query = sql.select(c.domain, c.rank, sql.func.sum(c.seconds)).filter_by(run=run)
+        for domain, rank, seconds in self._execute(query.group_by(c.domain, c.rank)):
+            found.setdefault(domain, {})[rank] = seconds
+        return found
+
+    def monitors(self, run: str) -> Meter:
+        """Summed over the processes."""
+        query = sql.select(totals.c.counts).filter_by(run=run, domain=MONITORS)
+        data = self._execute(query).scalar()
+        return Meter.from_json(data) if data else Meter()
+
+    def monitors_by_rank(self, run: str) -> dict[int, Meter]:
+        c, found = reports.c, dict[int, Meter]()
+        query = sql.select(c.rank, c.counts).filter_by(run=run, domain=MONITORS)
+        for rank, data in self._execute(query):
+            found.setdefault(rank, Meter()).merge(Meter.from_json(data))
+        return found
+
+    def services(self) -> list[Service]:
+        """The oldest first."""
+        rows = self._execute(services.select().order_by("began"))
+        return [replace(Service(*row), meter=Meter.from_json(row.meter)) for row in rows]
+
+    def put_service(self, service: Service) -> None:
+        values = vars(service) | {"meter": service.meter.to_json()}
+        if not self._execute(services.update().filter_by(id=service.id).values(values)).rowcount:
+            self._execute(services.insert().values(values))
+            kept = sql.select(services.c.id).order_by(services.c.heard.desc()).limit(KEPT_SERVICES)
+            self._execute(services.delete().where(services.c.id.not_in(kept)))
+
+    def trainings(self, domain: str, last: int = KEPT_ROUNDS) -> list[Training]:
+        """The oldest first."""
+        query = sql.select(rounds.c.facts).filter_by(domain=domain).order_by(rounds.c.number.desc())
+        return [Training(**facts) for facts in self._execute(query.limit(last)).scalars()][::-1]
+
+    def add_training(self, domain: str, training: Training) -> None:
+        c = rounds.c
+        last = self._execute(sql.select(sql.func.max(c.number)).filter_by(domain=domain)).scalar()
+        number = (last or 0) + 1
+        self._execute(rounds.insert().values(domain=domain, number=number, facts=asdict(training)))
+        self._execute(rounds.delete().where(c.domain == domain, c.number <= number - KEPT_ROUNDS))

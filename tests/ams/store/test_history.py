@@ -1,0 +1,148 @@
+"""What the catalog keeps of runs, and that it stays bounded."""
+
+import uuid
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import sqlalchemy as sql
+
+from ams.domain.meter import Meter
+from ams.domain.stats import Stats
+from ams.domain.timeline import MAX_MARKS, MAX_STEPS, Timeline
+from ams.errors import BrokerError
+from ams.store import history, pulse, runs, tables
+from ams.store.archive import Archive
+from ams.store.database import open_database
+from ams.store.history import Training
+from ams.store.pulse import Role, pulsing
+from ams.store.upkeep import move_to_postgres
+from ams.transport.frame import FrameId
+from ams.transport.messages import Readings, Report, Stamp
+from support import numbered, origin_of, wait_for
+
+ORIGIN = origin_of(numbered(0, 1))
+NOON = 1_800_000_000.0
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def archive(request, store):
+    if request.param == "postgres":
+        move_to_postgres(store, request.getfixturevalue("postgres"))
+    return Archive(store)
+
+
+def report(process, sequence, rows, run="r", began=0, at=None, **counts):
+    stamp = Stamp("host", NOON + began, NOON + (began + sequence if at is None else at))
+    id, origin = FrameId(f"{process:032x}", sequence), replace(ORIGIN, run=run)
+    return Report(id, origin, Stats(rows=rows, **counts), process, stamp)
+
+
+def add(archive, *reports):
+    with archive.catalog.writing() as catalog:
+        catalog.add_reports(reports)
+
+
+def records(archive, table):
+    with open_database(archive.root).begin(write=False) as connection:
+        return connection.scalar(sql.select(sql.func.count()).select_from(table))
+
+
+def test_the_timeline_holds_what_each_report_adds_however_they_arrive(archive):
+    first, third = report(1, 1, 10), report(1, 3, 50, surrogate_rows=20, models=[4])
+    add(archive, first, report(2, 1, 2))
+    add(archive, third, third)
+    add(archive, report(1, 2, 20), first)
+    with archive.catalog.reading() as catalog:
+        total = catalog.history.totals("r")["d"]
+    assert (total.stats.rows, total.processes, total.timeline.swaps) == (52, 2, {4: NOON + 3})
+    assert total.timeline.edges()[0] == NOON
+    assert total.timeline.column("rows").tolist() == [6, 6, 10, 10, 10, 10, 0]
+    lately, lived = total.timeline.since(NOON + 2)
+    assert (lately.share, lived) == (0.5, 1)
+
+
+def test_a_timeline_keeps_its_size_and_its_sums_through_a_year():
+    timeline, times = Timeline(), NOON + np.geomspace(1, 3e7, 1000)
+    for version in np.random.default_rng(0).permutation(999).tolist():
+        timeline.add(Stats(rows=7, models=[version]), *times[version : version + 2].tolist())
+        timeline = Timeline.decode(*timeline.encode())
+    assert MAX_STEPS / 2 <= len(timeline.sums) <= MAX_STEPS and len(timeline.swaps) == MAX_MARKS
+    assert timeline.since(0)[0].rows == pytest.approx(7 * 999)
+    assert timeline.since(0)[1] == pytest.approx(3e7 - 1) and {0, 998} <= timeline.swaps.keys()
+    assert (
+        timeline.edges()[0] <= times[0] < timeline.edges()[1] and timeline.edges()[-1] > times[-1]
+    )
+
+
+def test_processes_that_name_no_run_are_one_run_unless_they_are_far_apart(archive):
+    add(archive, report(1, 1, 1, run=""), report(2, 1, 2, run="", began=30))
+    add(archive, report(3, 1, 4, run="", began=500))
+    add(archive, report(1, 2, 8, run="", at=100))
+    with archive.catalog.reading() as catalog:
+        assert [catalog.stats(run.id)["d"].rows for run in catalog.history.runs()] == [4, 10]
+
+
+def test_silent_runs_and_processes_are_forgotten_and_none_is_counted_twice(archive, monkeypatch):
+    monkeypatch.setattr(runs, "KEPT_RUNS", 2)
+    monkeypatch.setattr(runs, "KEPT_PROCESSES", 3)
+    add(archive, *(report(n, 1, 1, run=f"old {n}", began=n - 50) for n in range(4)))
+    add(archive, *(report(n, 1, 10, began=n) for n in range(10, 20)))
+    assert records(archive, tables.reports) == 14  # all of them may still be at work
+
+    monkeypatch.setattr(runs, "SILENT_SECONDS", -1)
+    add(archive, report(20, 1, 10, began=20))
+    kept = [records(archive, table) for table in (tables.runs, tables.reports, tables.totals)]
+    assert kept == [2, 3 + 1, 2 + 1]
+    add(archive, report(10, 2, 10, began=10, at=30))
+    add(archive, report(10, 3, 15, began=10, at=31))
+    with archive.catalog.reading() as catalog:
+        assert (catalog.stats("r")["d"].rows, catalog.stats()["d"].rows) == (115, 119)
+        assert catalog.history.totals("r")["d"].processes == 11
+
+
+def test_the_monitors_of_the_ranks_add_up_and_are_no_domain(archive):
+    for process in (1, 2):
+        meter = Meter()
+        for sequence in (1, 2):
+            meter.add_time("step\0", process * sequence)
+            meter.count("cells", 5)
+            add(archive, Readings(FrameId(f"{process:032x}", sequence), "r", meter, process))
+    with archive.catalog.reading() as catalog:
+        assert catalog.history.monitors("r") == Meter({"step\0": (4, 9, 4)}, {"cells": 20})
+        assert catalog.history.monitors_by_rank("r")[1].timers == {"step\0": (2, 3, 2)}
+        assert catalog.stats() == catalog.history.totals("r") == {}
+
+
+def test_only_the_last_rounds_and_services_are_kept(archive, monkeypatch):
+    monkeypatch.setattr(history, "KEPT_ROUNDS", 3)
+    monkeypatch.setattr(history, "KEPT_SERVICES", 2)
+    archive.register(ORIGIN)
+    with archive.catalog.writing() as catalog:
+        for n in range(5):
+            catalog.history.add_training("d", Training(NOON, n, curve=[[1, 0.5]]))
+            life = (uuid.uuid4().hex, "stager", "host", n, n, True, None, Meter())
+            catalog.history.put_service(history.Service(*life))
+        assert [each.version for each in catalog.history.trainings("d")] == [2, 3, 4]
+        assert [each.began for each in catalog.history.services()] == [3, 4]
+
+
+def test_a_service_shows_that_it_lives_and_a_lost_broker_does_not_stop_that(archive, monkeypatch):
+    def service():
+        with archive.catalog.reading() as catalog:
+            (only,) = catalog.history.services()
+        return only
+
+    def waiting():
+        if meter.counts:
+            raise BrokerError("gone")
+        return 7
+
+    monkeypatch.setattr(pulse, "PULSE_SECONDS", 0.01)
+    meter = Meter()
+    with pulsing(archive.catalog, Role.STAGER, meter, waiting):
+        wait_for(lambda: service().waiting == 7)
+        meter.count("frames")
+        wait_for(lambda: service().waiting is None and service().meter == meter)
+        assert not service().stopped
+    assert service().stopped
