@@ -11,7 +11,7 @@ import ams
 from ams_deploy.plan import describe
 from ams_deploy.workflow.planning import plan_workflow
 from ams_deploy.workflow.reading import read_workflow
-from support import ROOT, ams_command, run
+from support import AMS, ROOT, ams_command, run
 
 TOML = """
 store = "données"
@@ -77,7 +77,8 @@ def test_every_format_gives_the_same_however_it_is_saved(tmp_path, text, kind, s
         (GOOD.replace("rtol", "rtl"), "domains.eos: there is no key 'rtl'; did you mean 'rtol'"),
         (GOOD.replace("rtol = 1e-3", ""), "domains.eos: there is no tolerance"),
         (GOOD.replace("1e-3", "0"), "domains.eos: rtol or atol must be above zero"),
-        (GOOD.replace("1e-3", '"tight"'), "domains.eos.rtol: it should be a valid number"),
+        (GOOD.replace("1e-3", '"tight"'), "domains.eos.rtol: it should be a valid number.*$"),
+        (GOOD + 'name = "a/b"', r"jobs\[0\].name: .*'a/b' must have no slash"),
         (GOOD + 'domains = ["eso"]', r"jobs\[0\].domains: 'eso' has no tol.* mean 'eos'"),
         (GOOD.replace("eos", '"../x"'), r"domains.\.\./x: "),
         ('scheduler = "slrum"\n' + GOOD, "scheduler: 'slrum' is unknown; did you mean 'slurm'"),
@@ -107,6 +108,35 @@ def test_a_mistake_is_named_with_its_file_and_key(text, message):
     with pytest.raises(ams.AMSError, match=f"^flow.toml.*{message}"):
         plan(text)
     assert not Path("ams-store").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("flow.toml", f"```toml\n{GOOD}```", "line 1 is a fence from Markdown"),
+        ("flow.toml", GOOD.replace("= 1e", "=\xa01e"), "line 2 has a no-break space"),
+        ("flow.toml", GOOD + "name = \u201cx\u201d", "line 5 has curly quotation marks"),
+        ("flow.yml", "domains:\n\teos: {}", "line 2 is indented with a tab"),
+        ("flow.yaml", YAML + "mode:", "mode: it has no value"),
+        ("flow.json", "// mine\n" + JSON, "line 1 is a comment"),
+        ("flow.json", JSON.replace("]}\n", "],\n}"), "line 4 has a comma after the last item"),
+        ("flow.json", "", "holds no keys"),
+    ],
+)
+def test_a_slip_of_pasting_or_typing_is_named(name, text, message):
+    with pytest.raises(ams.AMSError, match=f"^{name}.*{message}"):
+        plan(text, name)
+
+
+def test_the_mode_and_the_scheduler_may_be_in_capitals():
+    planned = plan('mode = "Frozen"\nscheduler = " LOCAL"\n' + GOOD)
+    assert (planned.setting.mode, planned.root.backend) == ("frozen", "local")
+
+
+def test_a_path_that_the_locale_cannot_spell():
+    Path("flow.toml").write_text(TOML)
+    plain = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "store: this locale cannot" in run([*AMS, "deploy", "flow.toml"], 1, env=plain).stderr
 
 
 @pytest.mark.parametrize(

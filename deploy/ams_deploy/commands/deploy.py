@@ -36,8 +36,9 @@ def deploy(
     from ams_deploy.launcher import launch
     from ams_deploy.plan import describe
     from ams_deploy.workflow.planning import plan_workflow
-    from ams_deploy.workflow.reading import read_tables, read_workflow
+    from ams_deploy.workflow.reading import read_workflow
     from ams_deploy.workflow.schema import Workflow
+    from ams_deploy.workflow.syntax import read_tables
 
     if schema:
         print(json.dumps(Workflow.model_json_schema(), indent=2))

@@ -20,8 +20,9 @@ from ams_deploy.display import open_display
 from ams_deploy.launcher import launch
 from ams_deploy.plan import Plan, describe
 from ams_deploy.workflow.planning import check_programs, plan_workflow
-from ams_deploy.workflow.reading import check, read_tables
+from ams_deploy.workflow.reading import check
 from ams_deploy.workflow.schema import Workflow
+from ams_deploy.workflow.syntax import read_tables
 from ams_stage.action import ActionSource
 
 _PARTITIONS = ("ml", "stage")

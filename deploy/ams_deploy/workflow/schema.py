@@ -1,5 +1,6 @@
 """The keys of a workflow file. docs/clusters.md explains them."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -23,10 +24,16 @@ from ams_orchestrator.tables import (
 )
 
 
+def _file_name(name: str) -> str:
+    if re.search(r"[/\x00-\x1f]", name):
+        raise ValueError(f"it names a file, so {name!r} must have no slash or control character")
+    return name
+
+
 class SimulationTable(JobTable):
     """A simulation job."""
 
-    name: str = Field(default="", pattern=r"^[^/\x00-\x1f]{0,100}$")
+    name: Annotated[str, Field(max_length=100), AfterValidator(_file_name)] = ""
     command: Command
     domains: list[str] | None = Field(default=None, description="Default: all.")
 
@@ -96,6 +103,12 @@ class Workflow(Domains):
     jobs: list[SimulationTable] = Field(min_length=1)
     stagers: StagersTable = StagersTable()
     partitions: PartitionsTable = PartitionsTable()
+
+    @field_validator("mode", "scheduler", mode="before")
+    @classmethod
+    def _in_any_case(cls, word: object) -> object:
+        """As on the command line."""
+        return word.strip().lower() if isinstance(word, str) else word
 
     @field_validator("broker")
     @classmethod

@@ -48,7 +48,7 @@ def _encoding(path: Path) -> str:
     except UnicodeError:
         encoding, text = "cp1252", start.decode("latin-1")
     if "\0" in text[:1024]:
-        raise FormatError("it is not a frame, an HDF5 or NumPy file, or text")
+        raise FormatError("it is not a frame, an HDF5 or NumPy file, or text: it has NUL bytes")
     return encoding
 
 
