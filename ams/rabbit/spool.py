@@ -2,12 +2,15 @@
 
 import errno
 import fcntl
+import random
 import uuid
 from collections import deque
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from ams.transport.directory import write_frame
+
+MAX_LIVE_PROBES = 16  # all live ranks miss a dead folder with a chance of about exp(-16)
 
 
 class Spool:
@@ -50,16 +53,30 @@ class Spool:
             path.unlink()
 
     def adopt(self) -> None:
-        """Take over the frames of processes that have ended."""
-        for lock in self.root.glob("*/lock"):
-            if lock.parent == self._folder:
+        """Take over the frames of processes that have ended.
+
+        After an outage each rank of a run has a folder. So each looks at only a few live ones, in
+        an order of its own, and together they find the dead.
+        """
+        folders, live = [folder for folder in self.root.glob("*") if folder != self._folder], 0
+        random.SystemRandom().shuffle(folders)
+        for folder in folders:
+            try:
+                self._take_over(folder)
+            except BlockingIOError:
+                if (live := live + 1) == MAX_LIVE_PROBES:
+                    return
+            except OSError:
                 continue
-            with suppress(OSError), _locked(lock):
-                for path in sorted(lock.parent.glob("*.frame")):
+
+    def _take_over(self, folder: Path) -> None:
+        if (folder / "lock").exists():
+            with _locked(folder / "lock"):
+                for path in sorted(folder.glob("*.frame")):
                     self._own_folder()
                     moved = path.rename(self._folder / path.name)
                     self._note(moved, moved.stat().st_size)
-                _remove_if_empty(lock.parent)
+                _remove_if_empty(folder)
 
     def close(self) -> None:
         if self._lock:
