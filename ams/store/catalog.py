@@ -15,7 +15,7 @@ from ams.domain.stats import Stats
 from ams.domain.tolerance import Tolerance, tolerance_from_json
 from ams.errors import InputError, StoreError
 from ams.store import frame_ids, reports, tables
-from ams.store.database import open_database
+from ams.store.database import in_pieces, open_database
 from ams.store.history import History
 from ams.transport.frame import FrameId
 from ams.transport.messages import Origin, Readings, Report
@@ -147,9 +147,28 @@ class Transaction:
         after: int = 0,
         limit: int | None = None,
     ) -> list[Entry]:
+        """Those above a version, in order."""
         table = tables.entries
         wanted = {key: value for key, value in (("domain", domain), ("type", type)) if value}
         query = table.select().filter_by(**wanted).where(table.c.version > after)
+        return self._entries(query.order_by("domain", "type", "version").limit(limit))
+
+    def chosen(self, domain: str, type: EntryType, versions: Iterable[int]) -> list[Entry]:
+        """Those of these versions that exist, in order."""
+        query = tables.entries.select().filter_by(domain=domain, type=type).order_by("version")
+        return [
+            entry
+            for piece in in_pieces(sorted(set(versions)))
+            for entry in self._entries(query.where(tables.entries.c.version.in_(piece)))
+        ]
+
+    def sizes(self, domain: str, type: EntryType, after: int) -> dict[int, int]:
+        """The rows of each version above one, in order. Far quicker than `entries`."""
+        c = tables.entries.c
+        query = sql.select(c.version, c.rows).filter_by(domain=domain, type=type)
+        return dict(self._execute(query.where(c.version > after).order_by("version")).all())
+
+    def _entries(self, query: sql.Executable) -> list[Entry]:
         return [
             Entry(
                 r.domain,
@@ -160,7 +179,7 @@ class Transaction:
                 r.metadata,
                 r.created,
             )
-            for r in self._execute(query.order_by("domain", "type", "version").limit(limit))
+            for r in self._execute(query)
         ]
 
     def latest(self, domain: str, type: EntryType) -> Entry | None:

@@ -64,12 +64,18 @@ class Store:
         self._archive.domain(domain)
         if entry == EntryType.MODELS:
             raise InputError("models hold no rows; entry must be candidates or data")
-        shards = self.entries(domain, entry)
-        if versions is not None:
-            if missing := set(versions) - {shard.version for shard in shards}:
-                raise StoreError(f"{domain}: there are no {entry} of version {min(missing)}")
-            shards = [shard for shard in shards if shard.version in versions]
+        if versions is None:
+            return self.entries(domain, entry)
+        possible = [int(version) for version in versions if _could_be_version(version)]
+        with self._archive.catalog.reading() as catalog:
+            shards = catalog.chosen(domain, entry_type(entry), possible)
+        if missing := set(versions) - {shard.version for shard in shards}:
+            raise StoreError(f"{domain}: there are no {entry} of version {min(missing)}")
         return shards
+
+
+def _could_be_version(value: object) -> bool:
+    return isinstance(value, int | float | np.integer | np.floating) and bool(0 < value < 1 << 31)
 
 
 def _batches(shard: Entry, rows: int) -> Iterator[tuple[Array, Array]]:

@@ -19,6 +19,7 @@ from ams.store.archive import Archive
 from ams.store.catalog import Domain
 from ams.store.training import Request, Step, round_folder
 from ams.transport.interface import Control
+from ams_orchestrator.arrivals import Arrivals
 from ams_orchestrator.crew import Crew
 from ams_orchestrator.policy import Observation, Phase, Progress, effort, phase
 from ams_orchestrator.promotion import read_progress
@@ -77,6 +78,7 @@ class Orchestrator:
         self._crew = Crew(archive, scheduler, orders.budget)
         self._supervisor, self._retention = Supervisor(archive), retention_bytes()
         self._watches: dict[str, _Watch] = {}
+        self._arrivals = Arrivals()
         self._finish_began = math.inf
 
     def run(self, prompts: Prompts) -> None:
@@ -97,12 +99,12 @@ class Orchestrator:
             if ended or time.monotonic() - surveyed >= wait:
                 surveyed = time.monotonic()
                 prompts.new_data.clear()
-                if not self._survey(finishing=finishing) and finishing:
+                if not self.survey(finishing=finishing) and finishing:
                     break
             time.sleep(_POLL_SECONDS)
         self._crew.close()
 
-    def _survey(self, *, finishing: bool) -> bool:
+    def survey(self, *, finishing: bool = False) -> bool:
         """Begin the rounds that are due and have room, and say whether any is due."""
         past, rounds = defaultdict(Progress, read_progress(self._archive)), self._crew.ledger.rounds
         wanted = (Phase.DUE, Phase.BACKING_OFF) if finishing else (Phase.DUE,)
@@ -127,7 +129,8 @@ class Orchestrator:
                 selected=bool(recipe.select),
                 memory=past[domain].memory,
             )
-            retain(self._archive, domain, past[domain].through, self._retention)
+            deleted = retain(self._archive, domain, past[domain].through, self._retention)
+            self._arrivals.deleted(domain, deleted)
             self._crew.begin(request, recipe)
             self._watches[domain].at_training = self._watches[domain].latest
         return bool(due)
@@ -145,8 +148,7 @@ class Orchestrator:
     def _observe(self, past: dict[str, Progress]) -> dict[str, Observation]:
         with self._archive.catalog.reading() as catalog:
             domains, reports = catalog.domains(), defaultdict(Stats, catalog.stats())
-            rows = {name: catalog.arrivals(name, 0)[0] for name in domains}
-            misses = {name: catalog.arrivals(name, past[name].through)[1] for name in domains}
+            counts = self._arrivals.count(catalog, {name: past[name].through for name in domains})
         observations, pins = {}, self._archive.pins()
         for name, domain in domains.items():
             stats = reports[name]
@@ -158,8 +160,8 @@ class Orchestrator:
             self._relay(name)
             observations[name] = Observation(
                 tolerance,
-                rows[name],
-                misses[name],
+                counts[name].rows,
+                counts[name].new_misses,
                 stats.seconds_per_row,
                 watch.miss_share,
                 stats.audits - watch.at_training.audits,

@@ -43,16 +43,20 @@ def gather(archive: Archive, origin: Origin, random: np.random.Generator) -> Sou
     selections = [entry for entry in data if is_selection(entry)][-1:]
     if old := _read(selections, 1, random):
         through = selections[0].metadata[SELECTED_THROUGH]
-    with archive.catalog.reading() as catalog:
-        entries = catalog.entries(
-            origin.domain, EntryType.CANDIDATES, through[EntryType.CANDIDATES]
-        )
     added = [e for e in data if e.version > through[EntryType.DATA] and not is_selection(e)]
-    entries = added + entries
-    through = through | {entry.type: entry.version for entry in entries}
+    sizes = {(entry.type, entry.version): entry.rows for entry in added}
+    with archive.catalog.reading() as catalog:
+        fresh = catalog.sizes(origin.domain, EntryType.CANDIDATES, through[EntryType.CANDIDATES])
+        sizes |= {(EntryType.CANDIDATES, version): rows for version, rows in fresh.items()}
+        chosen = _spread(list(sizes), sum(sizes.values()))
+        entries = [
+            entry
+            for type in (EntryType.DATA, EntryType.CANDIDATES)
+            for entry in catalog.chosen(origin.domain, type, [v for t, v in chosen if t is type])
+        ]
+    through = through | dict(list(sizes))
 
     assert origin.tolerance
-    entries = _spread(entries)
     budget = most_rows(origin.tolerance)
     new = _read(entries, budget / max(1, sum(entry.rows for entry in entries)), random)
     return Sources(Rows.concatenate(old + new) if old or new else None, sum(map(len, new)), through)
@@ -72,15 +76,14 @@ def leave_selection(archive: Archive, origin: Origin, rows: Rows, through: dict[
         entry.path.unlink(missing_ok=True)
 
 
-def _spread(entries: list[Entry]) -> list[Entry]:
+def _spread(shards: list[tuple[EntryType, int]], rows: int) -> list[tuple[EntryType, int]]:
     """If there are too many shards: the newest, and others evenly spaced before them."""
-    rows = sum(entry.rows for entry in entries)
-    count = max(4, min(_MAX_SHARDS, len(entries) * _MAX_ROWS_READ // max(1, rows)))
-    if len(entries) <= count:
-        return entries
+    count = max(4, min(_MAX_SHARDS, len(shards) * _MAX_ROWS_READ // max(1, rows)))
+    if len(shards) <= count:
+        return shards
     newest = count // 2
-    spaced = np.linspace(0, len(entries) - newest, count - newest, endpoint=False, dtype=int)
-    return [entries[index] for index in spaced] + entries[-newest:]
+    spaced = np.linspace(0, len(shards) - newest, count - newest, endpoint=False, dtype=int)
+    return [shards[index] for index in spaced] + shards[-newest:]
 
 
 def _read(entries: list[Entry], share: float, random: np.random.Generator) -> list[Rows]:

@@ -64,6 +64,8 @@ def test_reading_names_what_is_wrong(archive):
         store.read("e")
     with pytest.raises(ams.AMSError, match="no candidates of version 4"):
         store.read("d", versions=[1, 4])
+    with pytest.raises(ams.AMSError, match=f"no candidates of version {2**70}"):
+        store.read("d", versions=[np.int64(1), 2**70])
     with pytest.raises(ams.AMSError, match="must be candidates, data, models"):
         store.read("d", "shards")
     path.write_bytes(path.read_bytes()[:1000])
