@@ -4,8 +4,13 @@ import os
 import uuid
 from pathlib import Path
 
+# For a larger write Linux takes huge pages, which a virtual machine can be slow to provide.
+_PIECE_BYTES = 1 << 18
 
-def write_whole(path: Path, data: bytes, *, durable: bool = True, mode: int = 0o666) -> None:
+
+def write_whole(
+    path: Path, data: bytes | memoryview, *, durable: bool = True, mode: int = 0o666
+) -> None:
     """Write to a hidden name, then rename.
 
     With `durable`, the file and its name are on the disk when this returns.
@@ -14,7 +19,8 @@ def write_whole(path: Path, data: bytes, *, durable: bool = True, mode: int = 0o
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            file.write(data)
+            for start in range(0, len(data), _PIECE_BYTES):
+                file.write(memoryview(data)[start : start + _PIECE_BYTES])
         if durable:
             _sync(draft)
         draft.replace(path)

@@ -114,6 +114,7 @@ def compare(broker: PrivateBroker, name: str, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--frames", choices=CASES, help="default: both sizes")
     parser.add_argument("--discard", nargs=4, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.discard:
@@ -123,7 +124,7 @@ def main() -> None:
         broker = PrivateBroker(Path(folder))
         broker.start(Wishes())
         try:
-            for name in CASES:
+            for name in [args.frames] if args.frames else CASES:
                 compare(broker, name, args.repeats)
         finally:
             broker.stop()

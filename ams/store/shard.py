@@ -42,7 +42,7 @@ class Shard:
 def write_shard(path: Path, shard: Shard) -> None:
     """Write, fsync and rename."""
     image = io.BytesIO()  # HDF5 itself can crash on a full disk
-    with h5py.File(image, "w") as file:
+    with h5py.File(image, "w", rdcc_nbytes=0) as file:  # a cache would copy each chunk once more
         file.attrs["ams_format"] = FORMAT_VERSION
         file.attrs["origin"] = shard.origin.header.decode()
         file.attrs["metadata"] = json.dumps(shard.metadata)
@@ -52,7 +52,7 @@ def write_shard(path: Path, shard: Shard) -> None:
             chunks = (rows, *values.shape[1:])
             file.create_dataset(name, data=values, chunks=chunks, fletcher32=True)
         file["frames"] = np.array([(*id, rows) for id, rows in shard.frames.items()], _FRAMES)
-    write_whole(path, image.getvalue())
+    write_whole(path, image.getbuffer())
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from ams.store.catalog import Catalog
 from ams.store.pulse import Role, pulsing
 from ams.transport.directory import DirectoryTransport
 from ams.transport.interface import Downlink
+from ams_deploy.heap import keep_freed_memory
 from ams_stage.merged import Merged
 from ams_stage.policies import POLICIES
 from ams_stage.stager import Stager, among_stagers
@@ -51,6 +52,7 @@ def run_stager(
     until_idle: bool = False,
 ) -> Staged:
     """Without a `tap`, the frames come through the store's folder."""
+    keep_freed_memory()
     with ExitStack() as stack:
         submit = stack.enter_context(POLICIES[policy](store.absolute(), handling))
         stack.enter_context(among_stagers(store))
