@@ -182,9 +182,9 @@ class Link:
             readings = self._meter.copy()
             if readings != self._sent and self.outbox.readings(readings, self._metered_from):
                 self._sent = readings
-        if self._settings.mode is not Mode.FROZEN:
-            for channel in channels:
-                self._refresh(channel)
+        if self._settings.mode is not Mode.FROZEN and (uplink := self._uplink):
+            for domain in uplink.news([channel.domain for channel in channels]):
+                self._refresh(self._channels[domain])
 
 
 def _finish_all() -> None:

@@ -1,6 +1,7 @@
 """A rank's end: frames to the data queue, and models from their streams."""
 
 import logging
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -82,9 +83,14 @@ class RabbitUplink:
         self._spool = Spool(settings.spool / settings.namespace, settings.spool_bytes)
         self._publisher = Publisher(address, topology, self._spool)
         self._subscriber = _Subscriber(address, topology)
+        self._told: dict[str, Publication | None] = {}
 
     def send(self, frame: bytes) -> None:
         self._publisher.put(DATA, frame)
+
+    def news(self, domains: Sequence[str]) -> list[str]:
+        told, self._told = self._told, dict(self._subscriber.newest)
+        return [name for name in domains if name not in told or told[name] is not self._told[name]]
 
     def latest(self, domain: str, after: int = 0) -> Publication | None:
         if domain not in self._subscriber.newest:

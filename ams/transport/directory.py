@@ -6,7 +6,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -14,6 +14,7 @@ from ams.domain.names import folder_name
 from ams.files import write_whole
 from ams.transport.frame import MAX_FRAME_BYTES
 from ams.transport.interface import Delivery
+from ams.transport.journal import Journal
 from ams.transport.messages import Publication
 
 # The simulation needs the disk for its own output, so frames leave this much of it free.
@@ -51,6 +52,7 @@ class DirectoryTransport:
     def __init__(self, store: Path) -> None:
         self._inbox = store / "exchange" / "frames"
         self._board = store / "exchange" / "published"
+        self._journal = Journal(self._board / "journal")
         self._handed_out: set[Hashable] = set()
 
     def send(self, frame: bytes) -> None:
@@ -79,8 +81,12 @@ class DirectoryTransport:
     def publish(self, publication: Publication) -> None:
         folder = self._board / folder_name(publication.domain)
         write_whole(folder / f"{publication.sequence:020}.frame", publication.encode())
+        self._journal.add(publication.domain)
         for name in _frame_names(folder)[:-1]:
             (folder / name).unlink(missing_ok=True)
+
+    def news(self, domains: Sequence[str]) -> list[str]:
+        return self._journal.news(domains)
 
     def latest(self, domain: str, after: int = 0) -> Publication | None:
         while (sequence := self.last_sequence(domain)) > after:

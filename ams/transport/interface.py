@@ -3,7 +3,7 @@
 Frames arrive at least once and in any order. Their ids make that exactly once.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from ams.transport.messages import Publication
@@ -21,6 +21,9 @@ class Uplink(Protocol):
 
     def send(self, frame: bytes) -> None:
         """Take charge of a frame, or raise `OSError`. Any thread may call this."""
+
+    def news(self, domains: Sequence[str]) -> list[str]:
+        """Those for which `latest` may have changed since the last call. It is cheap for many."""
 
     def latest(self, domain: str, after: int = 0) -> Publication | None:
         """The domain's newest publication so far, if its sequence number is above `after`."""

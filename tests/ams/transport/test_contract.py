@@ -108,3 +108,14 @@ def test_domains_are_kept_apart(transport):
     for sequence, name in enumerate(names, start=1):
         transport.publish(publication(sequence, name))
     assert [wait_for(lambda name=name: uplink.latest(name)).domain for name in names] == names
+
+
+def test_news_names_a_published_domain_at_once_and_few_others(transport):
+    names, uplink = [f"d{n}" for n in range(5)], transport.uplink()
+    assert [uplink.latest(name) for name in names] == [None] * 5
+    assert uplink.news(names) == names and len(uplink.news(names)) <= 1
+    transport.publish(publication(1, "d4"))
+    wait_for(lambda: uplink.latest("d4"))
+    news = uplink.news(names)
+    assert "d4" in news and len(news) <= 2 and "d4" not in uplink.news(names)
+    assert "late" in uplink.news([*names, "late"])
