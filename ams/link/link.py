@@ -30,6 +30,11 @@ def report_interval(ranks: int) -> float:
     return min(30.0, max(0.5, ranks / 200))
 
 
+def flush_interval(ranks: int) -> float:
+    """Likewise for about 1,000 frames of rows: a broker's limit is in messages, not in bytes."""
+    return min(30.0, ranks / 1000)
+
+
 class Link:
     """Shared by the executors and monitors of a process.
 
@@ -148,6 +153,9 @@ class Link:
 
     def _run(self) -> None:
         reported, interval = 0.0, report_interval(self._settings.ranks)
+        rank, ranks = self._settings.rank, self._settings.ranks
+        # The ranks take turns, so that fresh rows keep coming from some of them.
+        next_flush = time.monotonic() + flush_interval(ranks) * (rank % ranks) / ranks
         with quiet_floats():  # a thread inherits the traps of the one that started it
             while True:
                 try:
@@ -157,8 +165,10 @@ class Link:
                 except Empty:
                     request = None
                 due = bool(request) or time.monotonic() - reported > interval
+                if flush := bool(request) or time.monotonic() >= next_flush:
+                    next_flush = time.monotonic() + flush_interval(ranks)
                 try:
-                    self._tick(report=due)
+                    self._tick(flush=flush, report=due)
                 except Exception:  # nothing here may end the deliveries or the simulation
                     log.exception("the background thread failed, and tries again")
                 if due:
@@ -166,9 +176,10 @@ class Link:
                 if request:
                     request.set()
 
-    def _tick(self, *, report: bool) -> None:
+    def _tick(self, *, flush: bool, report: bool) -> None:
         gone = [self.abandoned.get() for _ in range(self.abandoned.qsize())]
-        self.outbox.flush()
+        if flush or gone:
+            self.outbox.flush()
         with _registry:
             for sender in gone:
                 self._channels[sender.domain].retire(sender)

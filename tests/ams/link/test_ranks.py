@@ -184,3 +184,15 @@ def test_writes_that_fail_halfway_leave_no_damaged_frame(store):
     assert drain(store).quarantined == 0 and not list(store.glob("exchange/frames/*"))
     with ams.store.archive.Archive(store).catalog.reading() as catalog:
         assert catalog.stats()["d"].dropped == 5000
+
+
+def test_one_of_very_many_ranks_keeps_its_rows_until_its_turn_or_its_end(archive, monkeypatch):
+    monkeypatch.setenv("PMI_SIZE", "100000")
+    monkeypatch.setenv("PMI_RANK", "99999")
+    with ams.Executor("d", rtol=1e-3) as executor:
+        call(executor)
+        for version in (1, 2):  # so the link's thread has had a whole tick
+            publish(archive, DOUBLE)
+            wait_for(lambda v=version: (call(executor), v in executor.stats().models)[1])
+        assert not drain(archive.root).rows
+    assert len(stored_rows(archive.root)) == executor.stats().physics_rows
