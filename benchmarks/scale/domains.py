@@ -1,0 +1,107 @@
+"""10 domains and 100 in one store, over the directory transport."""
+
+import dataclasses
+import itertools
+import statistics
+import subprocess
+import sys
+import time
+import uuid
+from functools import partial
+
+from common import (
+    Figures,
+    compare,
+    milliseconds,
+    model,
+    new_store,
+    options,
+    origin,
+    resting_orchestrator,
+    rows,
+    shard,
+)
+
+from ams.domain.stats import Stats
+from ams.link.link import Link
+from ams.link.outbox import Sender
+from ams.settings import Settings
+from ams.store.archive import Archive
+from ams.transport.frame import FrameId
+from ams.transport.messages import Report, RowsMessage
+from ams_stage.writer import Writer
+
+FRAMES, FRAME_ROWS = 10, 24  # of each domain, in a stager's batch
+TRAINING_ROWS = 3000
+IDLE_SECONDS = 2.0
+
+
+def services(archive: Archive, names: list[str]) -> Figures:
+    writer, orchestrator = Writer(archive.root), resting_orchestrator(archive)
+    ids = map(partial(FrameId, uuid.uuid4().hex), itertools.count(1))
+    batches, surveys = [], []
+    for calls in range(1, 6):
+        messages = [RowsMessage(next(ids), origin(n), rows(FRAME_ROWS)) for n in names * FRAMES]
+        messages += [Report(next(ids), origin(name), Stats(calls=calls)) for name in names]
+        batches.append(milliseconds(partial(writer.write, [each.encode() for each in messages])))
+        surveys.append(milliseconds(orchestrator.survey))
+    return {
+        "stager: a batch with rows of every domain, ms": statistics.median(batches),
+        "orchestrator: the survey after it, ms": statistics.median(surveys),
+        "orchestrator: a survey with nothing new, ms": milliseconds(orchestrator.survey, 9),
+    }
+
+
+def rank(archive: Archive, names: list[str]) -> Figures:
+    settings = dataclasses.replace(Settings.from_environment(), store=archive.root, broker="")
+    senders, delays = [Sender(name) for name in names], []
+    links, channels = zip(*(Link.attach(settings, sender) for sender in senders), strict=True)
+    links[0].keep_running()
+    links[0].hurry().wait()
+    began = time.process_time()
+    time.sleep(IDLE_SECONDS)
+    idle = (time.process_time() - began) / IDLE_SECONDS
+
+    def compute_until_offered(channel) -> None:
+        """It holds the GIL as long as it may, as a simulation in Python does."""
+        deadline = time.monotonic() + 60
+        while not channel.offer:
+            if time.monotonic() > deadline:
+                sys.exit("the model never came")
+
+    for channel in channels[:: len(names) // 5 or 1]:
+        archive.publish(channel.domain, archive.add_model(channel.domain, model(), {}))
+        delays.append(milliseconds(partial(compute_until_offered, channel)))
+    for sender in senders:
+        links[0].detach(sender)
+    return {
+        "rank: its link's thread when idle, % of a core": 100 * idle,
+        "rank: a model published, until on offer, ms": statistics.median(delays),
+    }
+
+
+def training(archive: Archive, names: list[str]) -> Figures:
+    archive.commit_shards([shard(name, n, TRAINING_ROWS) for n, name in enumerate(names)])
+    words = ["orchestrate", "--store", archive.root, "--scheduler", "local", "--cores", "2"]
+    command = [sys.executable, "-m", "ams_deploy", *words, "--until-trained"]
+    taken = milliseconds(partial(subprocess.run, command, check=True))
+    if lacking := [name for name in names if not archive.model_in_use(name)]:
+        sys.exit(f"{len(lacking)} of {len(names)} domains got no model")
+    return {"until all have a model, on two cores, s": taken / 1e3}
+
+
+def measure(part, count: int) -> Figures:
+    names = [f"domain {n}" for n in range(count)]
+    with new_store(names) as archive:
+        return part(archive, names)
+
+
+def main() -> None:
+    sizes, repeats = options(__doc__, 10)
+    # Training runs once: it is the sum of many rounds already.
+    for part, times in ((services, repeats), (rank, repeats), (training, 1)):
+        compare("Domains", sizes, [[measure(part, size) for size in sizes] for _ in range(times)])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,91 @@
+"""A store of 1,000 shards and one of 10,000, with at most 256 open files."""
+
+import itertools
+import resource
+import statistics
+import sys
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+from common import (
+    Figures,
+    compare,
+    milliseconds,
+    new_store,
+    options,
+    origin,
+    resting_orchestrator,
+    shard,
+    stored_rows,
+)
+
+import ams
+from ams.store.archive import Archive
+from ams.store.catalog import EntryType
+from ams_orchestrator.retention import retain
+from ams_train.sources import gather
+
+OPEN_FILES = 256
+SHARD_ROWS = 100
+_sequence = itertools.count(1)
+
+
+def fill(archive: Archive, shards: int) -> None:
+    for start in range(0, shards, 100):
+        count = min(100, shards - start)
+        archive.commit_shards([shard("d", next(_sequence), SHARD_ROWS) for _ in range(count)])
+
+
+def measure(archive: Archive) -> Figures:
+    """The store ends with as many shards as it began with."""
+    store, orchestrator, rows = ams.Store(archive.root), resting_orchestrator(archive), 0
+    held = stored_rows(archive)
+
+    def newest() -> None:
+        with archive.catalog.reading() as catalog:
+            catalog.latest("d", EntryType.CANDIDATES)
+
+    def read_all() -> None:
+        nonlocal rows
+        rows = sum(len(inputs) for inputs, _ in store.batches("d"))
+
+    steps = {"commit a shard": [], "orchestrator's survey": [], "retention deletes a shard": []}
+    orchestrator.survey()
+    for _ in range(20):
+        new = shard("d", next(_sequence), SHARD_ROWS)
+        limit = held * new.rows.nbytes // SHARD_ROWS
+        works = (
+            partial(archive.commit_shard, new),
+            orchestrator.survey,
+            partial(retain, archive, "d", next(_sequence), limit),
+        )
+        for times, work in zip(steps.values(), works, strict=True):
+            times.append(milliseconds(work))
+    last = [store.entries("d")[-1].version]
+    figures = {name: statistics.median(times) for name, times in steps.items()} | {
+        "find the newest shard": milliseconds(newest, 20),
+        "read one shard by its version": milliseconds(lambda: store.read("d", versions=last), 5),
+        "start of training: choose and read rows": milliseconds(
+            lambda: gather(archive, origin("d"), np.random.default_rng(0))
+        ),
+        "list every shard": milliseconds(lambda: store.entries("d"), 3),
+        "read every shard": milliseconds(read_all),
+    }
+    if rows != held:
+        sys.exit(f"read {rows} rows of {held}")
+    return {f"{name}, ms": value for name, value in figures.items()}
+
+
+def main() -> None:
+    sizes, repeats = options(__doc__, 1000)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
+    with ExitStack() as stack:
+        archives = [stack.enter_context(new_store(["d"])) for _ in sizes]
+        for archive, size in zip(archives, sizes, strict=True):
+            fill(archive, size)
+        compare("Shards", sizes, [list(map(measure, archives)) for _ in range(repeats)])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""A first round of training on a store of one million rows, and on one of ten million."""
+
+import itertools
+import json
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import numpy as np
+from common import Figures, compare, milliseconds, new_store, options, origin, shard
+
+import ams
+from ams.store.archive import Archive
+from ams.store.upkeep import remove_entries
+from ams_train.sources import gather
+
+SHARD_ROWS = 50_000
+JOB = """
+import json, sys
+from ams.store.archive import Archive
+from ams.store.training import Request, round_folder
+from ams_train.job import Round
+
+archive = Archive(sys.argv[1])
+tolerance, folder = archive.domain("d").tolerance, round_folder(archive.root)
+result = Round(archive, Request(domain="d", tolerance=tolerance, folder=folder)).train()
+status = dict(line.split(":", 1) for line in open("/proc/self/status"))
+print(json.dumps([result.trained, result.seconds, int(status["VmHWM"].split()[0]) * 1024]))
+"""
+
+
+def measure(archive: Archive) -> Figures:
+    reading = milliseconds(lambda: gather(archive, origin("d"), np.random.default_rng(0)))
+    output = subprocess.check_output([sys.executable, "-c", JOB, archive.root])
+    trained, seconds, peak = json.loads(output)
+    if not trained:
+        sys.exit("the round did not train")
+    # Without its selection, the next round is a first one again.
+    remove_entries(archive, "d", ams.Store(archive.root).entries("d", "data"))
+    return {
+        "a whole round, s": seconds,
+        "  choosing and reading its rows, s": reading / 1e3,
+        "the trainer's peak memory, MB": peak / 1e6,
+    }
+
+
+def main() -> None:
+    sizes, repeats = options(__doc__, 1_000_000)
+    sequence = itertools.count(1)
+    with ExitStack() as stack:
+        archives = [stack.enter_context(new_store(["d"])) for _ in sizes]
+        for archive, size in zip(archives, sizes, strict=True):
+            for start in range(0, size, SHARD_ROWS):
+                archive.commit_shard(shard("d", next(sequence), min(SHARD_ROWS, size - start)))
+        compare("Stored rows", sizes, [list(map(measure, archives)) for _ in range(repeats)])
+
+
+if __name__ == "__main__":
+    main()
