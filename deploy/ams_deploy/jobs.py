@@ -31,13 +31,13 @@ class Jobs:
         now = time.monotonic()
         if now >= self._cancel_at:
             self.close()
+        statuses = [job.status for job in self._jobs.values()]  # first, so every end is told
         for name, job in self._jobs.items():
             if event := job.event():
                 self.states[name] = str(event)
                 words = job.last_words(10) if event.code else ""
                 ending = f"; its output ends:\n{textwrap.indent(words, '  ')}" if words else ""
                 self._say(f"the job {name} {event}{ending}")
-        statuses = [job.status for job in self._jobs.values()]
         if all(status.state is State.ENDED for status in statuses):
             return next((status.code for status in statuses if status.code), 0)
         if any(status.state is State.RUNNING for status in statuses):
