@@ -4,9 +4,11 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 
 _may_catch = True
+_REPEAT_SECONDS = 0.2
 
 
 def leave_signals_alone() -> None:
@@ -40,3 +42,34 @@ def deliver_at_exit(deliver: Callable[[], None], *, supervised: bool) -> None:
     wanted = _may_catch and (supervised or pooled)
     if wanted and in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, terminated)
+    if (
+        pooled
+        and in_main
+        and getattr(signal.getsignal(signal.SIGTERM), "__module__", "") == __name__
+    ):
+        _insist()
+
+
+def _insist() -> None:
+    """Repeat a SIGTERM that came just before the main thread blocked, or to another thread.
+
+    Python would leave its handler pending, and a pool waits for its workers for ever.
+    """
+    arrivals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    if (theirs := signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)) != -1:
+        signal.set_wakeup_fd(theirs)
+        os.close(arrivals)
+        os.close(wakeup)
+        return
+    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+    main, handler = threading.get_ident(), signal.getsignal(signal.SIGTERM)
+
+    def watch() -> None:
+        while signal.SIGTERM not in os.read(arrivals, 64):
+            pass
+        while signal.getsignal(signal.SIGTERM) is handler:
+            signal.pthread_kill(main, signal.SIGTERM)
+            time.sleep(_REPEAT_SECONDS)
+
+    threading.Thread(target=watch, name="ams-signals", daemon=True).start()

@@ -121,6 +121,31 @@ def test_the_workers_of_a_pool_deliver_although_it_terminates_them(store):
     np.testing.assert_array_equal(np.sort(stored_rows(store).inputs[:, 0]), np.arange(400))
 
 
+def test_a_blocked_worker_ends_although_another_thread_took_the_signal(store):
+    program = """
+        import multiprocessing, pathlib, signal, threading, numpy as np, ams
+
+        def signal_once_blocked(main):
+            state = pathlib.Path(f"/proc/self/task/{main.native_id}/stat")
+            for _ in range(1000):
+                while state.read_text().rpartition(")")[2].split()[0] != "S":
+                    pass
+            signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+        def work():
+            ams.surrogate("d", rtol=1e-3)(lambda x: 2 * x)(np.ones(3))
+            threading.Thread(target=signal_once_blocked, args=[threading.main_thread()]).start()
+            threading.Event().wait()
+
+        worker = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+        worker.start()
+        worker.join()
+        print(worker.exitcode)
+    """
+    assert run(script(program)).stdout == "-15\n"
+    assert len(stored_rows(store)) == 3
+
+
 def test_under_ams_run_a_rank_delivers_and_then_dies_of_sigterm(store, monkeypatch):
     monkeypatch.setenv("AMS_RUN", "a")
     program = """
