@@ -1,4 +1,4 @@
-"""The native kernel and libams.so. Everything else about the build is in pyproject.toml."""
+"""The native kernels and libams.so. Everything else about the build is in pyproject.toml."""
 
 import os
 import re
@@ -16,6 +16,20 @@ LIBRARIES = ("libams", "libams_engine")
 
 def c_string(text: str) -> str:
     return '"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(text)) + '"'
+
+
+def vectorised(name: str, folder: Path) -> Extension:
+    return Extension(
+        name,
+        sources=sorted(str(path) for path in folder.glob("*.c")),
+        depends=sorted({str(path) for path in (*folder.glob("*.h"), *KERNEL.glob("*.h"))}),
+        include_dirs=[str(KERNEL)],
+        # No -march: the instruction set is chosen at run time. No -ffast-math: the gate relies
+        # on NaN.
+        extra_compile_args=["-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-Wall"],
+        libraries=["m"],
+        optional=True,  # without a compiler, a NumPy twin serves
+    )
 
 
 def library(name: str, *sources: str) -> Extension:
@@ -58,8 +72,8 @@ class Build(build_ext):
             paths["AMS_EDITABLE_PYTHON"] = sys.executable
             (COMPILED / "lib").mkdir(exist_ok=True)
         for extension in self.extensions:
+            extension.include_dirs.append(numpy.get_include())
             if extension.name.rpartition(".")[2] in LIBRARIES:
-                extension.include_dirs.append(numpy.get_include())
                 extension.define_macros += [(name, c_string(path)) for name, path in paths.items()]
         self.force = True  # what an earlier build left may be for another interpreter
         super().run()
@@ -74,16 +88,8 @@ class WithData(Distribution):
 
 setup(
     ext_modules=[
-        Extension(
-            "ams.inference._kernel",
-            sources=sorted(str(path) for path in KERNEL.glob("*.c")),
-            depends=sorted(str(path) for path in KERNEL.glob("*.h")),
-            # No -march: the instruction set is chosen at run time. No -ffast-math: the gate
-            # relies on NaN.
-            extra_compile_args=["-O3", "-ffp-contract=fast", "-fno-math-errno", "-Wall"],
-            libraries=["m"],
-            optional=True,  # without a compiler, the NumPy twin serves
-        ),
+        vectorised("ams.inference._kernel", KERNEL),
+        vectorised("ams_train._descent", Path("train/ams_train/csrc")),
         library("libams", "api", "load", "locate", "tensor"),
         library("libams_engine", "engine", "execute", "guest"),
     ],

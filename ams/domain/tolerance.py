@@ -83,12 +83,13 @@ class Tolerance:
         allowed: Array = np.asarray(self.atol) + np.asarray(self.rtol) * np.abs(physics)
         return allowed
 
-    def exceeded(self, prediction: Array, physics: Array) -> Array:
-        """Which values of `[rows, columns]` violate. One that is not finite always does."""
+    def judge(self, prediction: Array, physics: Array) -> tuple[Array, int]:
+        """Each value's error in tolerances, and how many rows violate, as all do with NaN."""
         with quiet_floats():
             error = np.abs(np.subtract(prediction, physics, dtype=np.float64))
-            exceeded: Array = ~((error <= self.allowed(physics)) & np.isfinite(error))
-        return exceeded
+            allowed = self.allowed(physics)
+            within = ((error <= allowed) & np.isfinite(error)).all(axis=1)
+            return np.where(error == 0, 0, error / allowed), int(np.sum(~within))
 
 
 def tolerance_from_json(data: Any, schema: Schema) -> Tolerance | None:

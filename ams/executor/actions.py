@@ -5,20 +5,16 @@ So outputs may alias inputs, a failed audit can be made good, and physics that r
 every field as it was.
 """
 
-import logging
 import math
-import operator
 import time
-from functools import cache, partial
+from functools import partial
 
 from ams.arrays import Array, Values
 from ams.domain.rows import Reason, Rows, whole_call
-from ams.errors import InputError
+from ams.executor.callback import check_callback
 from ams.executor.layout import TensorBundle
 from ams.executor.pipeline import Batch, EvalContext, Pipeline
 from ams.executor.place import HOST
-
-log = logging.getLogger(__name__)
 
 _ACCEPTED = Reason.ACCEPTED.value
 _PACKED = ("ins", "inouts", "outs")
@@ -59,7 +55,7 @@ def physics_alone(call: EvalContext) -> None:
 def predict(call: EvalContext) -> None:
     """Run the model and its gate on every row."""
     assert call.serving
-    fields, place = call.layout.fields, call.layout.place
+    fields, place, began = call.layout.fields, call.layout.place, time.perf_counter()
     call.answers, call.verdicts, call.misses = place.predict(
         call.workspace,
         call.serving.offer.backend if place is HOST else call.serving.backend_at(place),
@@ -67,6 +63,7 @@ def predict(call: EvalContext) -> None:
         fields.outputs,
         call.serving.threshold,
     )
+    call.predict_seconds = time.perf_counter() - began
 
 
 def correct(call: EvalContext) -> None:
@@ -95,17 +92,16 @@ def draw_audits(call: EvalContext) -> None:
     """Draw rows at random, whatever the gate said. Those that it accepted are the audits."""
     assert call.serving
     if audits := call.serving.audits:
-        rows = call.layout.rows
         with audits.lock:
-            call.rate = audits.auditor.rate(rows)
-            audits.auditor.saw(rows, call.misses)
-            call.drawn = call.layout.place.draw(audits.random, rows, call.rate)
+            call.rate = audits.auditor.next_rate(call.rows, call.misses)
+            call.drawn = call.layout.place.draw(audits.random, call.rows, call.rate)
 
 
 def pack(call: EvalContext) -> None:
     """Gather the misses and the audits, if there are any, into one batch."""
     wanted = call.drawn
     if call.misses:
+        call.reasons = call.layout.place.tally(call.verdicts)
         wanted = call.verdicts if wanted is None else wanted | (call.verdicts != _ACCEPTED)
     if wanted is not None and len(index := call.layout.place.rows_of(wanted)):
         call.batches.append(_gather(call, index, _PACKED))
@@ -130,13 +126,8 @@ def judge_audits(call: EvalContext) -> None:
     rows = batch.index[audited]
     predicted = [answer[rows] for answer in call.answers]
     computed = [field[audited] for field in batch.fields.outputs]
-    call.audits = len(audited)
-    call.violations = place.violations(audits.tolerance, predicted, computed)
-    with audits.lock:
-        needed = audits.auditor.weigh(call.audits, call.violations)
-    call.failed, call.telling = needed is not None, call.violations if needed is None else needed
+    call.weigh(*place.errors(call.workspace, audits.tolerance, predicted, computed))
     if call.failed:
-        call.serving.withdraw(call.audits, call.violations)
         rest = place.rows_beside(batch.index, call.layout.rows)
         if len(rest):
             call.batches.append(_gather(call, rest, _RECOMPUTED))
@@ -229,19 +220,4 @@ def _compute(call: EvalContext, fields: TensorBundle) -> None:
     if layout.guises:
         layout.place.finish()
     call.physics_seconds += time.perf_counter() - began
-    if result is not None and layout.is_stray(result, packed):
-        _warn_of_result()
-    if all(map(operator.is_, fields.inouts + fields.outs, inouts + outs)):
-        return
-    for kind, passed, returned in (("inouts", fields.inouts, inouts), ("outs", fields.outs, outs)):
-        for i, (before, after) in enumerate(zip(passed, returned, strict=False)):
-            if after is not before:
-                raise InputError(
-                    f"the physics replaced {kind}[{i}], but must write into it: "
-                    f"{kind}[{i}][...] = result"
-                )
-
-
-@cache
-def _warn_of_result() -> None:
-    log.warning("the physics returned an array, which is ignored: it must write into its outputs")
+    check_callback(result, layout.place, packed.outputs, fields.inouts + fields.outs, inouts, outs)

@@ -35,6 +35,28 @@ def _is_scalar(value: Any) -> bool:
     return number and not isinstance(value, bool | Enum) and bool(abs(value) != math.inf)
 
 
+def plain_pattern(args: Any) -> tuple[bool, ...]:
+    """Which of the arguments are NumPy arrays of rows."""
+    return tuple(type(value) is np.ndarray and value.ndim > 0 for value in args)
+
+
+def plain_fields(pattern: tuple[bool, ...], args: Any) -> list[Values]:
+    """`Arguments.fields` at less cost, for arrays and numbers in that pattern; else nothing."""
+    if len(args) != len(pattern):
+        return []
+    arrays, numbers = [], []
+    for value, is_array in zip(args, pattern, strict=True):
+        if is_array and type(value) is np.ndarray and value.ndim:
+            arrays.append(value)
+        elif not is_array and type(value) in (float, int, np.float64) and abs(value) != math.inf:
+            numbers.append(float(value))
+        else:
+            return []
+    if arrays and numbers:
+        return arrays + [HOST.constant(number, arrays[0].shape[:1]) for number in numbers]
+    return arrays
+
+
 class Arguments:
     """The arguments of one call by name, defaults included, in the order of the signature."""
 

@@ -42,10 +42,12 @@ class Auditor:
             rate = min(rate * math.exp(doubt), max(4 * rate, probe))
         return min(rate, 1.0)
 
-    def saw(self, rows: int, misses: int) -> None:
-        """Count a call."""
+    def next_rate(self, rows: int, misses: int) -> float:
+        """The rate for a call, which is then counted."""
+        rate = self.rate(rows)
         self._seen += rows
-        self._miss_share += (misses / rows - self._miss_share) * min(1, rows / 1000)
+        self._miss_share += (misses / rows - self._miss_share) * (rows / 1000 if rows < 1000 else 1)
+        return rate
 
     def weigh(self, audits: int, violations: int) -> int | None:
         """None if the model may go on after a call's audits; else as `Detector.weigh`."""

@@ -1,58 +1,87 @@
-"""Adds a finished call to an executor's counts."""
+"""Adds finished calls to an executor's counts."""
 
+import numpy as np
+
+from ams.arrays import Array
 from ams.domain.evidence import penalties
 from ams.domain.rows import Reason
 from ams.domain.stats import Stats
-from ams.executor.pipeline import EvalContext
+from ams.executor.pipeline import Outcome
+from ams.floats import quiet_floats
+
+_NOT_FINITE, _NOVEL, _UNCERTAIN = map(int, (Reason.NOT_FINITE, Reason.NOVEL, Reason.UNCERTAIN))
+# Sorting errors into bins takes longer than a small call, so they wait for up to this long.
+_SETTLE_SECONDS = 0.01
 
 
-def count_call(
-    stats: Stats, call: EvalContext, seconds: float, *, bypassed: bool, cheap: bool
-) -> int:
-    """Return the number of rows that the physics computed."""
-    rows = call.layout.rows
-    stats.calls += 1
-    stats.rows += rows
-    stats.physics_seconds += call.physics_seconds
-    stats.total_seconds += seconds
-    if call.serving is None:
+class Counter:
+    """The caller holds a lock."""
+
+    def __init__(self, stats: Stats) -> None:
+        self.stats = stats
+        self._errors: list[Array] = []
+        self._due = 0.0
+
+    def count(self, call: Outcome, began: float, ended: float) -> int:
+        """Count a call that had a model. Return the number of rows that the physics computed."""
+        assert call.serving
+        stats, rows, offer = self.stats, call.rows, call.serving.offer
+        stats.calls += 1
+        stats.rows += rows
+        stats.total_seconds += ended - began
+        stats.predict_seconds += call.predict_seconds
+        if offer.version not in stats.models:
+            stats.models.append(offer.version)
+        if call.rate and stats.max_weight * call.rate < 1:
+            stats.max_weight = 1 / call.rate
+        if self._errors and ended > self._due and call.errors is None:
+            self.settle()
+        stats.physics_seconds += call.physics_seconds
+        if not (call.misses or call.audits):
+            stats.surrogate_rows += rows
+            return 0
+
+        if call.misses:
+            stats.not_finite += call.reasons[_NOT_FINITE]
+            stats.novel += call.reasons[_NOVEL]
+            stats.uncertain += call.reasons[_UNCERTAIN]
+        if call.errors is not None:
+            stats.audits += call.audits
+            stats.violations += call.violations
+            stats.add_checks(str(offer.sequence), (call.audits, call.violations, call.failed))
+            self._errors.append(call.errors)
+            if ended > self._due or call.failed:
+                self.settle()
+                self._due = ended + _SETTLE_SECONDS
+        if call.telling:
+            stats.add_penalties(penalties(call.telling, call.rate))
+        unchecked = rows - call.misses - call.audits
+        if call.failed:  # none of this call's predictions was given out
+            stats.physics_rows += rows
+            stats.recomputed += unchecked
+            if offer.version not in stats.withdrawn:
+                stats.withdrawn.append(offer.version)
+            return rows
+
+        stats.physics_rows += rows - unchecked
+        stats.surrogate_rows += unchecked
+        if call.violations:
+            stats.violation_weight += call.violations / call.rate
+        return rows - unchecked
+
+    def count_plain(self, rows: int, seconds: float, physics_seconds: float, reason: str) -> None:
+        """Count a call that the physics answered whole. `reason` is a field of `Stats`."""
+        stats = self.stats
+        stats.calls += 1
+        stats.rows += rows
         stats.physics_rows += rows
-        if bypassed:
-            stats.bypassed += rows
-        elif cheap:
-            stats.too_cheap += rows
-        else:
-            stats.no_model += rows
-        return rows
+        stats.physics_seconds += physics_seconds
+        stats.total_seconds += seconds
+        setattr(stats, reason, getattr(stats, reason) + rows)
 
-    version = call.serving.offer.version
-    if version not in stats.models:
-        stats.models.append(version)
-    if call.misses:
-        reasons = call.layout.place.tally(call.verdicts)
-        stats.not_finite += reasons[Reason.NOT_FINITE]
-        stats.novel += reasons[Reason.NOVEL]
-        stats.uncertain += reasons[Reason.UNCERTAIN]
-    stats.audits += call.audits
-    stats.violations += call.violations
-    if call.audits:
-        stats.add_checks(
-            str(call.serving.offer.sequence), (call.audits, call.violations, call.failed)
-        )
-    if call.rate:
-        stats.max_weight = max(stats.max_weight, 1 / call.rate)
-    if call.telling:
-        stats.add_penalties(penalties(call.telling, call.rate))
-    unchecked = rows - call.misses - call.audits
-    if call.failed:  # none of this call's predictions was given out
-        stats.physics_rows += rows
-        stats.recomputed += unchecked
-        if version not in stats.withdrawn:
-            stats.withdrawn.append(version)
-        return rows
-
-    stats.physics_rows += rows - unchecked
-    stats.surrogate_rows += unchecked
-    if call.violations:
-        stats.violation_weight += call.violations / call.rate
-    return rows - unchecked
+    def settle(self) -> None:
+        """Bring the errors of the audits up to date."""
+        if self._errors:
+            errors, self._errors = self._errors, []
+            with quiet_floats():
+                self.stats.add_errors(np.concatenate(errors))

@@ -49,6 +49,8 @@ class Economy:
         self.owed -= seconds
         self.passed_over += 1
         self._time(rows, seconds)
+        if not (self.cheap or self.passed_over % _LEAST_CALLS):  # the first calls may have misled
+            self.cheap = self._is_cheap()
 
     def served(
         self, rows: int, seconds: float, computed: int, physics: float, *, with_model: bool
@@ -69,8 +71,7 @@ class Economy:
             if not calls:  # for all that is known, the model has saved nothing so far
                 self.owed = min(0.0, self.owed + self._spent / LOSS_SHARE)
         elif calls:
-            cost, each = timed / timed_rows, _CALL_SECONDS * calls / timed_rows
-            self.cheap = cost < each + _DEAR_ROW and cost < each + self._network_seconds()
+            cost, self.cheap = timed / timed_rows, self._is_cheap()
             if cost > _DEAR_ROW and timed > _DEAR_CALL * calls:
                 self.owed = self._floor
                 return
@@ -80,6 +81,11 @@ class Economy:
             self.owed = max(self._floor, self.owed + loss / LOSS_SHARE)
             if self.cheap:
                 self.owed = _LOOK_SECONDS
+
+    def _is_cheap(self) -> bool:
+        calls, rows, seconds = self._timed
+        margin = (seconds - _CALL_SECONDS * calls) / rows
+        return margin < _DEAR_ROW and margin < self._network_seconds()
 
     def _probe_due(self, rows: int, seconds: float, computed: int, physics: float) -> bool:
         """A few rows cost more each than many, so only a whole call shows what a model saves."""

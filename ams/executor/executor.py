@@ -110,11 +110,16 @@ def execute(
     row_dims: int,
 ) -> None:
     """Check the arguments of a call, and make it."""
-    if runner.economy.owed > 0 and row_dims == 1 and (rows := _plain_rows(ins, inouts, outs)):
+    if row_dims == 1 and callable(physics):
         began = time.perf_counter()
-        physics(list(ins), list(inouts), list(outs))
-        runner.count_aside(rows, time.perf_counter() - began)
-        return
+        if runner.economy.owed <= 0:
+            if runner.run_fused(physics, ins, inouts, outs, began):
+                return
+        elif rows := _plain_rows(ins, inouts, outs):
+            began = time.perf_counter()
+            physics(list(ins), list(inouts), list(outs))
+            runner.count_aside(rows, time.perf_counter() - began)
+            return
     if runner.team is None:
         runner.run(physics, _lay_out(runner.domain, physics, ins, inouts, outs, row_dims))
         return

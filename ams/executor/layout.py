@@ -9,7 +9,7 @@ import numpy as np
 from ams.arrays import Values, dtype_name
 from ams.domain.schema import Field, Schema
 from ams.errors import InputError
-from ams.executor.guises import Guise, adopt, has_dlpack
+from ams.executor.guises import Guise, adopt
 from ams.executor.place import HOST
 
 
@@ -146,18 +146,6 @@ class LayoutTransform:
     def dress(self, fields: TensorBundle) -> TensorBundle:
         """Rows of the fields, each as the kind of array that the caller gave."""
         return fields.like(list(map(Guise.dress, self.guises, fields.all)))
-
-    def is_stray(self, result: object, fields: TensorBundle) -> bool:
-        """Whether the physics returned an array that is no part of its outputs."""
-        if not (isinstance(result, np.ndarray) or has_dlpack(result)):
-            return False
-        try:
-            guise = adopt(result)
-        except InputError:
-            return True
-        return guise.place is not self.place or not any(
-            self.place.overlap(guise.values, field) for field in fields.outputs
-        )
 
     def write_back(self, results: list[Values]) -> None:
         """Copy `[N, ...]` results into the caller's outputs, where they are not already."""

@@ -19,7 +19,7 @@ _UINT8, _FLOAT32, _FLOAT64 = np.dtype(np.uint8), np.dtype(np.float32), np.dtype(
 class Place(Protocol):
     """The host, whose fields are NumPy arrays, or a device, whose fields are tensors.
 
-    Only `fetch` and `matrix` bring anything but a count to the host.
+    Only `fetch`, `matrix` and `errors` bring anything but a count to the host.
     """
 
     def backend(self, offer: Offer) -> Backend:
@@ -47,10 +47,14 @@ class Place(Protocol):
     def buffer(self, workspace: Workspace, key: Key, rows: int, like: Values) -> Values:
         """Room for some rows of a field."""
 
-    def violations(
-        self, tolerance: Tolerance, predicted: Sequence[Values], computed: Sequence[Values]
-    ) -> int:
-        """How many rows of these fields are outside the tolerance."""
+    def errors(
+        self,
+        workspace: Workspace,
+        tolerance: Tolerance,
+        predicted: Sequence[Values],
+        computed: Sequence[Values],
+    ) -> tuple[Array, int]:
+        """On the host, each value's error in tolerances; and how many rows violate."""
 
     def tally(self, verdicts: Values) -> list[int]:
         """How many rows have each verdict."""
@@ -129,11 +133,14 @@ class _Host:
     def buffer(self, workspace: Workspace, key: Key, rows: int, like: Array) -> Values:
         return workspace.array(key, (rows, *like.shape[1:]), like.dtype)
 
-    def violations(
-        self, tolerance: Tolerance, predicted: Sequence[Array], computed: Sequence[Array]
-    ) -> int:
-        exceeded = tolerance.exceeded(arrays.join(predicted), arrays.join(computed))
-        return int(exceeded.any(axis=1).sum())
+    def errors(
+        self,
+        workspace: Workspace,
+        tolerance: Tolerance,
+        predicted: Sequence[Array],
+        computed: Sequence[Array],
+    ) -> tuple[Array, int]:
+        return tolerance.judge(arrays.join(predicted), arrays.join(computed))
 
     def tally(self, verdicts: Array) -> list[int]:
         counts: list[int] = np.bincount(verdicts, minlength=4).tolist()
@@ -158,7 +165,7 @@ class _Host:
         return np.empty(shape, dtype)
 
     def constant(self, value: float, shape: tuple[int, ...]) -> Array:
-        return np.broadcast_to(value, shape)
+        return np.ndarray(shape, _FLOAT64, np.float64(value).tobytes(), 0, (0,) * len(shape))
 
     def snapshot(self, field: Array) -> bytes:
         return field.tobytes()

@@ -6,6 +6,8 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ import numpy as np
 from ams.arrays import Values, dtype_name
 from ams.domain.stats import Stats
 from ams.errors import InputError
-from ams.executor.arguments import Arguments
+from ams.executor.arguments import Arguments, plain_fields, plain_pattern
 from ams.executor.context import Context, attributes_read
 from ams.executor.layout import LayoutTransform, TensorBundle
 from ams.executor.place import HOST, Place
@@ -52,6 +54,7 @@ class Routine:
         self._impurity = ""
         self._plain = False  # whether the function's own result is what the wrapper would give
         self._warned = False
+        self._pattern: tuple[bool, ...] = ()  # of a call that had no argument but its fields
         self._forms: dict[tuple[Any, ...], Form] = {}  # by the dtypes and kinds of the inputs
 
     def stats(self) -> Stats:
@@ -66,6 +69,10 @@ class Routine:
                     result = self._function(*args, **kwargs)
                     runner.count_aside(len(value), time.perf_counter() - began)
                     return result
+        if runner and self._pattern and not (kwargs or self._impurity):
+            answer = self._answer_as_before(runner, args, began)
+            if answer is not None:
+                return answer
         arguments = Arguments(self._signature, args, kwargs)
         if not arguments.arrays:
             self._warn("no argument is an array of rows")
@@ -90,6 +97,8 @@ class Routine:
                 "an argument of its own)"
             )
         elif not self._impurity:
+            if self._row_dims == 1 and len(args) == len(fields) and not arguments.others:
+                self._pattern = plain_pattern(args)
             try:
                 return self._answer(runner, arguments, inputs, began)
             except _WroteToArgument as error:
@@ -117,19 +126,40 @@ class Routine:
             self._warned = True
             log.warning("%s: the physics answers, since %s", self._terms.domain, reason)
 
+    def _answer_as_before(self, runner: Runner, args: Any, began: float) -> Any:
+        """A fused call for arguments like those of an earlier one, or else None."""
+        ins = plain_fields(self._pattern, args)
+        form = ins and self._forms.get((*[field.dtype for field in ins], ()))
+        if not form or form.makers:
+            return None
+        outs = form.allocate((len(ins[0]),), HOST)
+        physics = partial(self._physics, partial(Arguments, self._signature, args, {}), form, HOST)
+        with suppress(_FormChanged, _WroteToArgument):  # the long way meets them again
+            if runner.run_fused(physics, ins, (), outs, began):
+                return form.wrap(outs)
+        return None
+
+    def _physics(
+        self,
+        arguments: Callable[[], Arguments],
+        form: Form,
+        place: Place,
+        ins: list[Values],
+        _: list[Values],
+        outs: list[Values],
+    ) -> None:
+        found, arrays = self._evaluate(arguments(), ins, place)
+        if found != form and found.widened(form) != form:
+            raise _FormChanged
+        _fill(outs, arrays)
+
     def _answer(
         self, runner: Runner, arguments: Arguments, inputs: LayoutTransform, began: float
     ) -> Any:
         place = inputs.place
         key = (*[field.dtype for field in inputs.fields.ins], arguments.kinds())
         if form := self._forms.get(key) or _stored_form(runner, inputs):
-
-            def physics(ins: list[Values], _: list[Values], outs: list[Values]) -> None:
-                found, arrays = self._evaluate(arguments, ins, place)
-                if found != form and found.widened(form) != form:
-                    raise _FormChanged
-                _fill(outs, arrays)
-
+            physics = partial(self._physics, lambda: arguments, form, place)
             layout = self._lay_out(arguments, inputs.given.ins, form, inputs)
             try:
                 runner.run(physics, layout, self._digest, began=began)

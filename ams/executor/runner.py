@@ -1,5 +1,6 @@
 """The state that an executor keeps from call to call."""
 
+import atexit
 import logging
 import os
 import threading
@@ -14,10 +15,11 @@ from ams.domain.stats import Stats
 from ams.errors import InputError
 from ams.executor.actions import DefaultPolicy, help_team
 from ams.executor.choice import ModelChoice
-from ams.executor.counting import count_call
+from ams.executor.counting import Counter
 from ams.executor.economy import Economy, network_seconds
+from ams.executor.fused import Fusion
 from ams.executor.layout import LayoutTransform
-from ams.executor.pipeline import EvalContext, Physics, Policy
+from ams.executor.pipeline import EvalContext, Outcome, Physics, Policy
 from ams.executor.place import HOST
 from ams.executor.terms import Terms, in_domain
 from ams.inference.backend import chosen_kernel
@@ -47,12 +49,15 @@ class Runner:
         team: Team | None = None,
     ) -> None:
         configure_logging()
-        chosen_kernel()
+        native = chosen_kernel() != "numpy"
         terms = replace(terms, tolerance=stated_tolerance(terms.domain) or terms.tolerance)
         self._terms, self._settings = terms, settings
         self.domain, self.team = terms.domain, team
         # Only where the user has left it to AMS how rows are answered, and no rank waits for this.
         self._thrifty = settings.mode is Mode.LEARN and not (policy or team)
+        self._memory_log = open_memory_log()
+        self._fusable = native and not (policy or team or terms.correct or self._memory_log)
+        self._fusion: Fusion | None = None
         policy = policy or DefaultPolicy()
         self._without_model = policy.make_pipeline(with_model=False)
         self._with_model = policy.make_pipeline(with_model=True)
@@ -69,7 +74,6 @@ class Runner:
         self._signature: object = None
         self._compared: tuple[Schema | None, bool] = (None, False)
         self._closed = False
-        self._memory_log = open_memory_log()
         self._idle: list[Workspace] = []
         weakref.finalize(self, _release, self._idle)  # at exit too
         self._start_afresh()
@@ -81,12 +85,38 @@ class Runner:
         self._idle.clear()
         self.economy = Economy(partial(_network_seconds, self._sender))
         self._sender.stats = Stats()
+        self._counter = Counter(self._sender.stats)
         self._choice.start_afresh()
 
     @property
     def stored_schema(self) -> Schema | None:
         """The domain's fields as the store knows them."""
         return self._channel.schema
+
+    def run_fused(
+        self, physics: Physics, ins: object, inouts: object, outs: object, began: float
+    ) -> bool:
+        """Make an ordinary call of known fields with a native model, or else return False."""
+        fusion, economy = self._fusion, self.economy
+        if not fusion or economy.owed > 0 or economy.cheap or economy.probing:
+            return False
+        channel = self._channel
+        if (channel.schema is not self._compared[0] or self._compared[1]) and self._is_foreign():
+            return False
+        serving = self._choice.swap(channel.offer)
+        if not serving or not isinstance(kernel := serving.offer.backend, fusion.kernel_type):
+            return False
+        if not (call := fusion.fuse(fusion.shapes, ins, inouts, outs)):
+            return False
+        if self._link:
+            self._link.keep_running()
+        workspace = self._take_workspace(call.rows)
+        try:
+            outcome = fusion.run(call, physics, serving, kernel, workspace, self._collecting)
+        finally:
+            self._idle.append(workspace)
+        self._conclude(outcome, began, self._thrifty)
+        return True
 
     def run(
         self,
@@ -104,6 +134,10 @@ class Runner:
             self._bind(layout, context)
         if not (layout.rows or self.team):
             return
+        fields, ordinary = layout.fields, already_spent is None and not layout.guises
+        if ordinary and self.run_fused(physics, fields.ins, fields.inouts, fields.outs, began):
+            layout.write_back(fields.outputs)
+            return
         if self._link:
             self._link.keep_running()
 
@@ -112,14 +146,17 @@ class Runner:
         plain = bypassed or aside or economy.cheap
         if already_spent is None and not (plain or economy.probing):
             serving = self._choice.swap(self._channel.offer)
-        try:
-            workspace = self._idle.pop()
-        except IndexError:
-            workspace = Workspace(self.domain, self._memory_log)
-        workspace.begin(layout.rows)
-        collecting = self._collecting and not plain
-        now = time.time_ns()
-        call = EvalContext(physics, layout, workspace, serving, collecting, now, self.team)
+        workspace = self._take_workspace(layout.rows)
+        call = EvalContext(
+            layout.rows,
+            serving,
+            physics=physics,
+            layout=layout,
+            workspace=workspace,
+            collecting=self._collecting and not plain,
+            began=time.time_ns(),
+            team=self.team,
+        )
         try:
             if self.team:
                 call.serving = serving = self._choice.agree(self.team, call)
@@ -133,59 +170,71 @@ class Runner:
         if aside:
             self.count_aside(layout.rows, call.physics_seconds)
         else:
-            self._conclude(call, began, bypassed=bypassed)
+            # A device's time is not the host's: its work may be queued.
+            thrifty = self._thrifty and not bypassed and layout.place is HOST
+            self._conclude(call, began, thrifty, "bypassed" if bypassed else "no_model")
 
-    def _conclude(self, call: EvalContext, began: float, *, bypassed: bool) -> None:
-        """Hand over what was collected, and count the call."""
-        economy, stats, rows = self.economy, self._sender.stats, call.layout.rows
-        if self._link:
+    def _take_workspace(self, rows: int) -> Workspace:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = Workspace(self.domain, self._memory_log)
+        workspace.begin(rows)
+        return workspace
+
+    def _conclude(self, call: Outcome, began: float, thrifty: bool, reason: str = "") -> None:
+        """Hand over what was collected, and count the call. `reason` is for having no model."""
+        economy, rows = self.economy, call.rows
+        ended = computed_at = time.perf_counter()
+        if call.collected and self._link:
             for collected in call.collected:
                 if economy.passed_over:
                     collected.provenance["probability"] /= 1 + economy.passed_over
                 self._link.outbox.add(self._sender, collected)
-        seconds, was_cheap = time.perf_counter() - began, economy.cheap
+            ended = time.perf_counter()
         with self._lock:
-            computed = count_call(stats, call, seconds, bypassed=bypassed, cheap=was_cheap)
-            # A device's time is not the host's: its work may be queued.
-            if self._thrifty and not bypassed and call.layout.place is HOST:
+            self._counter.stats.collect_seconds += ended - computed_at
+            if call.serving:
+                computed = self._counter.count(call, began, ended)
+            else:
+                computed = rows
+                reason = "too_cheap" if economy.cheap and reason == "no_model" else reason
+                self._counter.count_plain(rows, ended - began, call.physics_seconds, reason)
+            if thrifty:
                 served = call.serving is not None
-                economy.served(rows, seconds, computed, call.physics_seconds, with_model=served)
+                economy.served(
+                    rows, ended - began, computed, call.physics_seconds, with_model=served
+                )
         if call.failed and self._link:
             self._link.hurry()
 
     def count_aside(self, rows: int, seconds: float) -> None:
         """Count a call that the economy sent straight to the physics."""
-        economy, stats = self.economy, self._sender.stats
+        economy = self.economy
         with self._lock:
             economy.stood_aside(rows, seconds)
-            stats.calls += 1
-            stats.rows += rows
-            stats.physics_rows += rows
-            stats.physics_seconds += seconds
-            stats.total_seconds += seconds
-            if economy.cheap:
-                stats.too_cheap += rows
-            else:
-                stats.passed_over += rows
+            reason = "too_cheap" if economy.cheap else "passed_over"
+            self._counter.count_plain(rows, seconds, seconds, reason)
 
     def count_bypass(self, rows: int, seconds: float) -> None:
         """Count a call that went straight to the physics."""
-        call = Stats(1, rows, physics_rows=rows, bypassed=rows)
-        call.physics_seconds = call.total_seconds = seconds
         if self._link:
             self._link.keep_running()
         with self._lock:
-            self._sender.stats.merge(call)
+            self._counter.count_plain(rows, seconds, seconds, "bypassed")
 
     def stats(self) -> Stats:
         copy = Stats()
         with self._lock:
+            self._counter.settle()
             copy.merge(self._sender.stats)
         return copy
 
     def close(self) -> None:
         with self._lock:
             closed, self._closed, self.economy.owed = self._closed, True, 0
+            self._fusion = None
+            self._counter.settle()
         _release(self._idle)
         if self.team and not closed:
             self.team.close()
@@ -206,6 +255,7 @@ class Runner:
                 raise in_domain(domain, error) from None
             if self._sender.origin is None:
                 self._sender.origin = Origin(domain, schema, tolerance, settings.run)
+                self._fusion = Fusion(schema) if self._fusable else None
             self._signature = layout.signature()
 
     def _check_fields(self, schema: Schema) -> None:
@@ -248,9 +298,15 @@ def _release(workspaces: list[Workspace]) -> None:
             workspaces.pop().release_all()
 
 
+def _settle_all() -> None:
+    for runner in list(_runners):
+        runner.stats()
+
+
 def _after_fork() -> None:
     for runner in _runners:
         runner._start_afresh()
 
 
+atexit.register(_settle_all)  # before the links deliver, which have registered earlier
 os.register_at_fork(after_in_child=_after_fork)

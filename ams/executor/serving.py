@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from random import Random
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -42,6 +43,11 @@ class Audits:
     auditor: Auditor
     random: np.random.Generator
     lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __post_init__(self) -> None:
+        """The same, as a fused call takes them."""
+        self.bounds = np.array([self.tolerance.rtol, self.tolerance.atol]).tobytes()
+        self.seeds = Random(int(self.random.integers(1 << 63)))
 
 
 @dataclass(frozen=True)

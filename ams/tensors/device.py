@@ -75,15 +75,21 @@ class Device:
         made: Tensor = workspace.array(key, shape, like.dtype, Resource.DEVICE, self._device)
         return made
 
-    def violations(
-        self, tolerance: Tolerance, predicted: Sequence[Tensor], computed: Sequence[Tensor]
-    ) -> int:
+    def errors(
+        self,
+        workspace: Workspace,
+        tolerance: Tolerance,
+        predicted: Sequence[Tensor],
+        computed: Sequence[Tensor],
+    ) -> tuple[Array, int]:
         with quiet_floats():
             physics = join(computed, self._wide)
             error = (join(predicted, self._wide) - physics).abs()
             rtol, atol = physics.new_tensor([tolerance.rtol, tolerance.atol])
-            within = (error <= atol + rtol * physics.abs()) & error.isfinite()
-        return int((~within).any(1).sum())
+            allowed = atol + rtol * physics.abs()
+            within = (error <= allowed) & error.isfinite()
+            ratios = torch.where(error == 0, error, error / allowed)
+        return self.fetch(workspace, ratios), int((~within).any(1).sum())
 
     def tally(self, verdicts: Tensor) -> list[int]:
         return [int(count) for count in torch.bincount(verdicts, minlength=4).tolist()]

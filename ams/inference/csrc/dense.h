@@ -1,50 +1,22 @@
-/* One layer on one tile. The including file defines TARGET, LANES and DEPTH. */
+/* One layer, on a tile or on a single row. The including file also defines DEPTH.
+
+   A row meets the same operations in the same order either way, so its answer does not depend on
+   its place in the call. */
 #include <math.h>
 #include <string.h>
 
 #include "network.h"
+#include "vectors.h"
 
-typedef float Floats __attribute__((vector_size(4 * LANES), may_alias));
-typedef int32_t Ints __attribute__((vector_size(4 * LANES), may_alias));
-
-#define INLINE static inline __attribute__((always_inline)) TARGET
-#define VECTORS (TILE / LANES) /* in one feature of a tile */
-
-INLINE Floats splat(float value) { return value - (Floats){0}; }
-
-INLINE Floats choose(Ints mask, Floats yes, Floats no)
-{
-    return (Floats)((mask & (Ints)yes) | (~mask & (Ints)no));
-}
-
-/* exp(x) to about one part in 10^7. The argument is clamped so that no result is subnormal,
-   which would be slow; NaN stays NaN. */
-INLINE Floats exponential(Floats x)
-{
-    const float rounder = 12582912.0f; /* 1.5 * 2^23: adding it leaves an integer in the low bits */
-    x = choose(x > 60.0f, splat(60.0f), x);
-    x = choose(x < -60.0f, splat(-60.0f), x);
-    Floats shifted = x * 1.44269504f + rounder;
-    Floats twos = shifted - rounder;
-    Floats r = x - twos * 0.693359375f + twos * 2.12194440e-4f;
-    Floats series = r * (1.0f / 720) + 1.0f / 120;
-    series = series * r + 1.0f / 24;
-    series = series * r + 1.0f / 6;
-    series = series * r + 0.5f;
-    series = series * r + 1.0f;
-    series = series * r + 1.0f;
-    Ints exponent = (((Ints)shifted & 0xff) + 127) & 0xff;
-    return series * (Floats)(exponent << 23);
-}
-
-INLINE Floats sigmoid(Floats x) { return 1.0f / (1.0f + exponential(-x)); }
+/* Rows go through the network TILE at a time, one in each lane of DEPTH vectors. */
+#define TILE (LANES * DEPTH)
 
 /* Near zero the usual formula cancels, so a series takes over. */
 INLINE Floats hyperbolic_tangent(Floats x)
 {
     Floats square = x * x;
     Floats series = ((square * (-17.0f / 315) + 2.0f / 15) * square - 1.0f / 3) * square + 1.0f;
-    return choose(square < 0.03f, x * series, 2.0f * sigmoid(2.0f * x) - 1.0f);
+    return choose(square < 0.03f, x * series, 2.0f / one_plus_decay(2.0f * x) - 1.0f);
 }
 
 static TARGET __attribute__((noinline)) Floats activate_rare(const Layer *layer, Floats x)
@@ -67,18 +39,20 @@ static TARGET __attribute__((noinline)) Floats activate_rare(const Layer *layer,
     }
 }
 
-INLINE void activate(const Layer *layer, Floats *values, int used)
+/* On the first `used` vectors of `count` groups, which lie `pitch` vectors apart. */
+static TARGET __attribute__((noinline)) void activate(const Layer *layer, Floats *values,
+                                                      int count, int pitch, int used)
 {
-#define EACH(expression)                                            \
-    for (int j = 0; j < layer->n_out; j++)                          \
-        for (int v = 0; v < used; v++) {                            \
-            Floats x = values[j * VECTORS + v];                     \
-            values[j * VECTORS + v] = (expression);                 \
-        }                                                           \
+#define EACH(expression)                           \
+    for (int j = 0; j < count; j++)                \
+        for (int v = 0; v < used; v++) {           \
+            Floats x = values[j * pitch + v];      \
+            values[j * pitch + v] = (expression);  \
+        }                                          \
     break
     switch (layer->activation) {
     case NONE: break;
-    case SILU: EACH(x / (1.0f + exponential(-x)));
+    case SILU: EACH(silu(x));
     case LEAKY_RELU: EACH(choose(x < 0.0f, x * layer->parameter, x));
     case TANH: EACH(hyperbolic_tangent(x));
     default: EACH(activate_rare(layer, x));
@@ -86,32 +60,74 @@ INLINE void activate(const Layer *layer, Floats *values, int used)
 #undef EACH
 }
 
-/* PANEL outputs for `depth` vectors of rows, with every sum held in a register. Each row sees
-   the same operations at any depth, so its answer does not depend on its place in the call. */
-INLINE void multiply(const float *panel, int n_in, const Floats *in, Floats *out, const int depth)
+/* `width` outputs for `depth` vectors of rows, with every sum held in a register. */
+INLINE void multiply(const Layer *layer, const float *panel, const Floats *in, Floats *out,
+                     const int width, const int depth)
 {
     Floats sums[PANEL][DEPTH];
-    for (int j = 0; j < PANEL; j++)
+    for (int j = 0; j < width; j++)
         for (int v = 0; v < depth; v++) sums[j][v] = splat(panel[j]);
-    for (int k = 0; k < n_in; k++) {
+    for (const Floats *end = in + layer->n_in * DEPTH; in != end; in += DEPTH) {
         panel += PANEL;
-        for (int j = 0; j < PANEL; j++)
-            for (int v = 0; v < depth; v++) sums[j][v] += panel[j] * in[k * VECTORS + v];
+        for (int j = 0; j < width; j++)
+            for (int v = 0; v < depth; v++) sums[j][v] += panel[j] * in[v];
     }
-    for (int j = 0; j < PANEL; j++)
-        for (int v = 0; v < depth; v++) out[j * VECTORS + v] = sums[j][v];
+    for (int j = 0; j < width; j++)
+        for (int v = 0; v < depth; v++) out[j * DEPTH + v] = sums[j][v];
+}
+
+INLINE void multiply_all(const Layer *layer, const Floats *in, Floats *out, const int depth)
+{
+    const float *panel = layer->panels;
+    int left = layer->n_out;
+    for (; left > 4; left -= PANEL, panel += PANEL * (layer->n_in + 1), out += PANEL * DEPTH)
+        multiply(layer, panel, in, out, PANEL, depth);
+    if (left > 2)
+        multiply(layer, panel, in, out, 4, depth);
+    else if (left > 0)
+        multiply(layer, panel, in, out, 2, depth);
 }
 
 /* `in` and `out` are [feature][TILE]; only the first `used` vectors of a feature hold rows. */
-static TARGET void apply_layer(const Layer *layer, const float *in, float *out, int used)
+static TARGET void apply_to_tile(const Layer *layer, const Floats *in, Floats *out, int used)
 {
-    const float *panel = layer->panels;
-    for (int j = 0; j < layer->n_out; j += PANEL, panel += PANEL * (layer->n_in + 1)) {
-        const Floats *from = (const Floats *)in;
-        Floats *to = (Floats *)out + j * VECTORS;
-        int v = 0;
-        for (; v + DEPTH <= used; v += DEPTH) multiply(panel, layer->n_in, from + v, to + v, DEPTH);
-        for (; v < used; v++) multiply(panel, layer->n_in, from + v, to + v, 1);
+    if (used == DEPTH) {
+        multiply_all(layer, in, out, DEPTH);
+        activate(layer, out, 1, 0, layer->n_out * DEPTH);
+        return;
     }
-    activate(layer, (Floats *)out, used);
+    int v = 0;
+    for (; DEPTH > 2 && v + 2 <= used; v += 2) multiply_all(layer, in + v, out + v, 2);
+    for (; v < used; v++) multiply_all(layer, in + v, out + v, 1);
+    activate(layer, out, layer->n_out, DEPTH, used);
+}
+
+INLINE void multiply_row(const Floats *weights, int pitch, int n_in, const float *in, Floats *out,
+                         const int count)
+{
+    Floats sums[8];
+    for (int v = 0; v < count; v++) sums[v] = weights[v];
+    for (int k = 0; k < n_in; k++) {
+        weights += pitch;
+        for (int v = 0; v < count; v++) sums[v] += weights[v] * in[k];
+    }
+    for (int v = 0; v < count; v++) out[v] = sums[v];
+}
+
+/* `in` and `out` are [feature], and the lanes hold outputs. */
+static TARGET void apply_to_row(const Layer *layer, const Floats *in, Floats *out)
+{
+    const Floats *weights = (const Floats *)layer->lines;
+    const int pitch = (int)(padded(layer->n_out, LINE) / LANES);
+    const int vectors = (layer->n_out + LANES - 1) / LANES;
+    int v = 0;
+#define AT_ONCE(count)                     \
+    for (; v + count <= vectors; v += count) \
+    multiply_row(weights + v, pitch, layer->n_in, (const float *)in, out + v, count)
+    AT_ONCE(8);
+    AT_ONCE(4);
+    AT_ONCE(2);
+    AT_ONCE(1);
+#undef AT_ONCE
+    activate(layer, out, 1, 0, vectors);
 }

@@ -1,42 +1,31 @@
 /* The Python face of the kernel; _kernel.pyi describes it. Every size is checked here. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
-#include <fenv.h>
+#include "module.h"
 
-#include "network.h"
-
-typedef struct {
-    PyObject_HEAD
-    Network network;
-    int n_layers;
-    Predict *predict;
-} Kernel;
+#include "machine.h"
 
 static Predict *find_instruction_set(const char *name)
 {
 #ifdef __x86_64__
-    int avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    int avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                 __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
-    if (avx2 && avx512 && !strcmp(name, "avx512")) return predict_avx512;
-    if (avx2 && !strcmp(name, "avx2")) return predict_avx2;
+    if (has_avx512() && !strcmp(name, "avx512")) return predict_avx512;
+    if (has_avx2() && !strcmp(name, "avx2")) return predict_avx2;
 #endif
     return strcmp(name, "portable") ? NULL : predict_portable;
 }
 
-static int refuse(const char *problem)
+int refuse(const char *problem)
 {
     PyErr_SetString(PyExc_ValueError, problem);
     return 0;
 }
 
+/* Zeros that start on a cache line. */
 static void *allocate(size_t count, size_t size)
 {
-    void *memory = PyMem_Calloc(count, size);
-    return memory ? memory : PyErr_NoMemory();
+    void *memory = aligned_alloc(64, padded(count * size + 1, 64));
+    return memory ? memset(memory, 0, count * size) : PyErr_NoMemory();
 }
 
-/* Packs (weight, bias, activation, parameter) into panels. */
+/* Packs (weight, bias, activation, parameter) into panels and into lines. */
 static int read_layer(PyObject *described, int n_in, Layer *layer)
 {
     const char *weight, *bias;
@@ -48,14 +37,16 @@ static int read_layer(PyObject *described, int n_in, Layer *layer)
         return refuse("a layer does not fit the one before it");
     layer->n_in = n_in;
     layer->n_out = (int)(bias_bytes / 4);
-    size_t panel_size = PANEL * ((size_t)n_in + 1);
+    size_t panel_size = PANEL * ((size_t)n_in + 1), pitch = padded(layer->n_out, LINE);
     layer->panels = allocate((layer->n_out / PANEL + 1) * panel_size, sizeof(float));
-    if (!layer->panels) return 0;
+    layer->lines = allocate(pitch * ((size_t)n_in + 1), sizeof(float));
+    if (!layer->panels || !layer->lines) return 0;
     for (size_t j = 0; j < (size_t)layer->n_out; j++) {
         float *slot = layer->panels + j / PANEL * panel_size + j % PANEL;
         memcpy(slot, bias + 4 * j, 4);
         for (size_t k = 0; k < (size_t)n_in; k++)
             memcpy(slot + PANEL * (k + 1), weight + 4 * (j * n_in + k), 4);
+        for (size_t k = 0; k <= (size_t)n_in; k++) layer->lines[k * pitch + j] = slot[PANEL * k];
     }
     return 1;
 }
@@ -92,7 +83,7 @@ static int read_network(Kernel *self, PyObject *args)
         width = network->layers[i].n_out;
         if (width > widest) widest = width;
     }
-    network->widest = (widest + PANEL - 1) / PANEL * PANEL;
+    network->widest = padded(widest + 1, LINE);
     if (network->layers[body - 1].n_out != network->n_out + !gated)
         return refuse("the last layer does not fit the outputs");
     return 1;
@@ -107,11 +98,29 @@ static PyObject *kernel_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
 
 static void kernel_dealloc(Kernel *self)
 {
-    for (int i = 0; i < self->n_layers; i++) PyMem_Free(self->network.layers[i].panels);
-    PyMem_Free(self->network.layers);
-    PyMem_Free(self->network.inputs);
-    PyMem_Free(self->network.outputs);
+    for (int i = 0; i < self->n_layers; i++) {
+        free(self->network.layers[i].panels);
+        free(self->network.layers[i].lines);
+    }
+    free(self->network.layers);
+    free(self->network.inputs);
+    free(self->network.outputs);
     Py_TYPE(self)->tp_free(self);
+}
+
+ptrdiff_t run_kernel(const Kernel *kernel, Call call)
+{
+    char *scratch = PyMem_Malloc(scratch_bytes(&kernel->network) + 64);
+    if (!scratch) return PyErr_NoMemory(), -1;
+    call.scratch = (float *)(scratch + (-(uintptr_t)scratch & 63));
+    ptrdiff_t misses;
+    Py_BEGIN_ALLOW_THREADS
+    FloatState state = mask_traps();
+    misses = kernel->predict(&kernel->network, &call);
+    restore_traps(state);
+    Py_END_ALLOW_THREADS
+    PyMem_Free(scratch);
+    return misses;
 }
 
 /* The buffers that a call holds, to release at its end. */
@@ -155,30 +164,22 @@ static PyObject *kernel_predict(Kernel *self, PyObject *args)
     Py_ssize_t rows = verdicts.len, fields = PyList_GET_SIZE(inputs) + PyList_GET_SIZE(outputs);
     Borrowed borrowed = {PyMem_Malloc(fields * sizeof(Py_buffer)), 0};
     Column *columns = PyMem_Malloc((network->n_in + network->n_out) * sizeof(Column));
-    char *scratch = PyMem_Malloc(scratch_bytes(network) + 64);
-    if (!borrowed.views || !columns || !scratch) {
+    if (!borrowed.views || !columns) {
         PyErr_NoMemory();
     } else if (scores.len != rows * (Py_ssize_t)sizeof(float)) {
         refuse("verdicts and scores differ in length");
     } else if (find_columns(inputs, PyBUF_RECORDS_RO, rows, network->n_in, columns, &borrowed) &&
                find_columns(outputs, PyBUF_RECORDS, rows, network->n_out, columns + network->n_in,
                             &borrowed)) {
-        ptrdiff_t misses;
-        Py_BEGIN_ALLOW_THREADS
-        fenv_t environment; /* the host may have turned on floating-point traps */
-        feholdexcept(&environment);
         Call call = {rows, columns, columns + network->n_in, (float)threshold, verdicts.buf,
-                     scores.buf, (float *)(scratch + (-(uintptr_t)scratch & 63))};
-        misses = self->predict(network, &call);
-        fesetenv(&environment);
-        Py_END_ALLOW_THREADS
-        result = PyLong_FromSsize_t(misses);
+                     scores.buf, NULL};
+        ptrdiff_t misses = run_kernel(self, call);
+        if (misses >= 0) result = PyLong_FromSsize_t(misses);
     }
 
     while (borrowed.held) PyBuffer_Release(&borrowed.views[--borrowed.held]);
     PyMem_Free(borrowed.views);
     PyMem_Free(columns);
-    PyMem_Free(scratch);
     PyBuffer_Release(&verdicts);
     PyBuffer_Release(&scores);
     return result;
@@ -195,7 +196,7 @@ static PyMethodDef kernel_methods[] = {
     {NULL, NULL, 0, NULL},
 };
 
-static PyTypeObject KernelType = {
+PyTypeObject KernelType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "ams.inference._kernel.Kernel",
     .tp_basicsize = sizeof(Kernel),
@@ -217,6 +218,7 @@ static PyModuleDef definition = {
 PyMODINIT_FUNC PyInit__kernel(void)
 {
     PyObject *module = PyModule_Create(&definition);
-    if (module && PyModule_AddType(module, &KernelType) < 0) Py_CLEAR(module);
+    if (module && (PyModule_AddType(module, &KernelType) < 0 || add_fused_call(module) < 0))
+        Py_CLEAR(module);
     return module;
 }

@@ -4,11 +4,13 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
-/* Rows go through the network TILE at a time, one row in each SIMD lane. */
-#define TILE 64
-/* Layers are padded to whole panels of PANEL outputs, which are computed together. */
-#define PANEL 4
+/* No instruction set has more rows in a tile, or more floats in a vector. */
+#define MAX_TILE 64
+#define LINE 16
+/* On a tile, this many outputs of a layer are computed together. */
+#define PANEL 6
 
 /* These three enums repeat ams.model.network and ams.domain.rows. */
 enum { NONE, SILU, LEAKY_RELU, TANH, SIGMOID, GELU, GELU_TANH, SOFTPLUS, ELU };
@@ -19,6 +21,7 @@ typedef struct {
     int n_in, n_out, activation;
     float parameter;
     float *panels; /* for each panel: PANEL biases, then PANEL weights for each input */
+    float *lines;  /* for single rows: the biases, then each input's weights, padded to LINE */
 } Layer;
 
 typedef struct {
@@ -32,7 +35,7 @@ typedef struct {
 typedef struct {
     int n_in, n_out;
     int n_body, n_critic; /* `layers` is the body, then the critic and the whitening, if any */
-    int widest;           /* padded to whole panels */
+    size_t widest;        /* with room for whole panels, padded to LINE */
     Layer *layers;
     InputColumn *inputs;
     OutputColumn *outputs;
@@ -46,6 +49,27 @@ typedef struct {
     int single; /* float32, not float64 */
 } Column;
 
+static inline char *cell(const Column *column, ptrdiff_t row)
+{
+    return column->first + row * column->stride;
+}
+
+static inline double read_cell(const Column *column, ptrdiff_t row)
+{
+    float single;
+    double value;
+    if (column->single) return memcpy(&single, cell(column, row), sizeof single), single;
+    return memcpy(&value, cell(column, row), sizeof value), value;
+}
+
+static inline void write_cell(const Column *column, ptrdiff_t row, double value)
+{
+    if (column->single)
+        memcpy(cell(column, row), &(float){(float)value}, sizeof(float));
+    else
+        memcpy(cell(column, row), &value, sizeof value);
+}
+
 typedef struct {
     ptrdiff_t rows;
     const Column *inputs, *outputs;
@@ -55,9 +79,11 @@ typedef struct {
     float *scratch; /* scratch_bytes(network), aligned to 64 bytes */
 } Call;
 
+static inline size_t padded(size_t count, size_t step) { return (count + step - 1) / step * step; }
+
 static inline size_t scratch_bytes(const Network *network)
 {
-    return sizeof(float) * TILE * 3 * (size_t)network->widest;
+    return sizeof(float) * MAX_TILE * 3 * network->widest;
 }
 
 /* Each fills in verdicts, scores and outputs, and returns how many rows it did not accept. */

@@ -1,161 +1,147 @@
 /* Predict-and-gate, tile by tile. The including file also defines PREDICT, the entry's name. */
-#include <float.h>
+#include "columns.h"
 
-#include "dense.h"
+/* Up to this many rows go through the network one by one. */
+#define FEW (LANES / 4)
 
-INLINE void load(const Column *column, ptrdiff_t start, int count, double *values)
-{
-    const char *at = column->first + start * column->stride;
-    if (column->single)
-        for (int r = 0; r < count; r++) {
-            float value;
-            memcpy(&value, at + r * column->stride, sizeof value);
-            values[r] = value;
-        }
-    else
-        for (int r = 0; r < count; r++) memcpy(&values[r], at + r * column->stride, sizeof(double));
-}
-
-INLINE void store(const Column *column, ptrdiff_t start, int count, const double *values)
-{
-    char *at = column->first + start * column->stride;
-    if (column->single)
-        for (int r = 0; r < count; r++) {
-            float value = (float)values[r];
-            memcpy(at + r * column->stride, &value, sizeof value);
-        }
-    else
-        for (int r = 0; r < count; r++) memcpy(at + r * column->stride, &values[r], sizeof(double));
-}
-
-INLINE void warp(double kind, double unit, int count, double *values)
-{
-    if (kind == WARP_LOG)
-        for (int r = 0; r < count; r++) values[r] = log(values[r] / unit);
-    else if (kind == WARP_ASINH)
-        for (int r = 0; r < count; r++) values[r] = asinh(values[r] / unit);
-}
-
-INLINE void unwarp(double kind, double unit, int count, double *values)
-{
-    if (kind == WARP_LOG)
-        for (int r = 0; r < count; r++) values[r] = exp(values[r]) * unit;
-    else if (kind == WARP_ASINH)
-        for (int r = 0; r < count; r++) values[r] = sinh(values[r]) * unit;
-}
-
-/* What is known against each row of a tile. */
+/* Three buffers, each with room for the widest layer on a tile. */
 typedef struct {
-    int32_t bad_input[TILE], novel[TILE], bad_output[TILE];
-} Doubts;
+    Floats *first, *second, *results;
+} Room;
 
-INLINE void read_inputs(const Network *network, const Call *call, ptrdiff_t start, int count,
-                        float *features, Doubts *doubts)
+/* `used` vectors of rows, or with 0 a single row. */
+INLINE void apply(const Layer *layer, const Floats *in, Floats *out, int used)
 {
-    double values[TILE];
-    for (int c = 0; c < network->n_in; c++, features += TILE) {
-        const InputColumn column = network->inputs[c];
-        const double gain = 1 / column.scale;
-        load(&call->inputs[c], start, count, values);
-        for (int r = 0; r < count; r++) {
-            doubts->bad_input[r] |= !(fabs(values[r]) <= DBL_MAX);
-            doubts->novel[r] |= (values[r] < column.low) | (values[r] > column.high);
-        }
-        warp(column.warp, column.unit, count, values);
-        for (int r = 0; r < count; r++) {
-            features[r] = (float)((values[r] - column.shift) * gain);
-            doubts->bad_output[r] |= !(fabsf(features[r]) <= FLT_MAX);
-        }
-        for (int r = count; r % LANES; r++) features[r] = 0;
-    }
-}
-
-INLINE void write_outputs(const Network *network, const Call *call, ptrdiff_t start, int count,
-                          const float *results, Doubts *doubts)
-{
-    double values[TILE], base[TILE];
-    for (int c = 0; c < network->n_out; c++, results += TILE) {
-        const OutputColumn column = network->outputs[c];
-        const double largest = call->outputs[c].single ? FLT_MAX : DBL_MAX;
-        for (int r = 0; r < count; r++) values[r] = results[r] * column.scale + column.shift;
-        if (column.base >= 0) {
-            load(&call->inputs[(int)column.base], start, count, base);
-            warp(column.warp, column.unit, count, base);
-            for (int r = 0; r < count; r++) values[r] += base[r];
-        }
-        unwarp(column.warp, column.unit, count, values);
-        if (column.whole != 0)
-            for (int r = 0; r < count; r++) values[r] = rint(values[r]);
-        for (int r = 0; r < count; r++) doubts->bad_output[r] |= !(fabs(values[r]) <= largest);
-        store(&call->outputs[c], start, count, values);
-    }
+    if (used)
+        apply_to_tile(layer, in, out, used);
+    else
+        apply_to_row(layer, in, out);
 }
 
 /* Runs layers from `in`, writing to `a` and `b` in turn. Returns the one with the result. */
-INLINE float *apply_layers(const Layer *layers, int count, float *in, float *a, float *b, int used)
+INLINE Floats *apply_all(const Layer *layers, int count, Floats *in, Floats *a, Floats *b, int used)
 {
     for (int i = 0; i < count; i++) {
-        float *out = i % 2 ? b : a;
-        apply_layer(&layers[i], in, out, used);
+        Floats *out = i % 2 ? b : a;
+        apply(&layers[i], in, out, used);
         in = out;
     }
     return in;
 }
 
-INLINE void score_with_gate(const Network *network, float *hidden, float *a, float *b, int count,
-                            int used, float *scores, Doubts *doubts)
+INLINE Floats feature(const Floats *values, int j, int v, int used)
 {
-    const Layer *critic = network->layers + network->n_body;
-    const Layer *whitening = critic + network->n_critic;
-    memcpy(scores, apply_layers(critic, network->n_critic, hidden, a, b, used),
-           count * sizeof(float));
-    apply_layer(whitening, hidden, a, used);
-    for (int v = 0; v < used; v++) {
-        Floats leverage = {0};
-        for (int j = 0; j < whitening->n_out; j++) {
-            Floats component = ((const Floats *)a)[j * VECTORS + v];
-            leverage += component * component;
+    return used ? values[j * DEPTH + v] : splat(((const float *)values)[j]);
+}
+
+/* From the features in `room.first` to `room.results`, the raw scores and the leverages. */
+INLINE void evaluate(const Network *network, Room room, int used, Floats *scores, Floats *leverages)
+{
+    const int last = network->n_body - 1, vectors = used ? used : 1;
+    Floats *hidden = apply_all(network->layers, last, room.first, room.second, room.first, used);
+    if (network->n_critic) {
+        const Layer *critic = network->layers + network->n_body;
+        const Layer *whitening = critic + network->n_critic;
+        Floats *spare = hidden == room.first ? room.second : room.first;
+        Floats *judged = apply_all(critic, network->n_critic, hidden, spare, room.results, used);
+        for (int v = 0; v < vectors; v++) scores[v] = feature(judged, 0, v, used);
+        apply(whitening, hidden, spare, used);
+        for (int v = 0; v < vectors; v++) {
+            Floats sum = {0};
+            for (int j = 0; j < whitening->n_out; j++)
+                sum += feature(spare, j, v, used) * feature(spare, j, v, used);
+            leverages[v] = sum;
         }
-        for (int lane = 0, r = v * LANES; lane < LANES && r < count; lane++, r++)
-            if (!(leverage[lane] <= 1)) {
-                scores[r] += network->gain * logf(leverage[lane]);
-                doubts->novel[r] |= leverage[lane] > network->limit;
-            }
     }
+    apply(&network->layers[last], hidden, room.results, used);
+    for (int v = 0; v < vectors && !network->n_critic; v++)
+        scores[v] = feature(room.results, network->n_out, v, used);
+}
+
+/* The same, with the lanes across a layer's outputs, so that a row does not pay for a vector. */
+INLINE void evaluate_few(const Network *network, Room room, int count, float *scores,
+                         float *leverages)
+{
+    const size_t size = network->widest / LANES;
+    const Room small = {room.second, room.second + size, room.second + 2 * size};
+    for (int r = 0; r < count; r++) {
+        Floats score = {0}, leverage = {0};
+        for (int c = 0; c < network->n_in; c++)
+            ((float *)small.first)[c] = ((const float *)room.first)[c * TILE + r];
+        evaluate(network, small, 0, &score, &leverage);
+        for (int c = 0; c < network->n_out; c++)
+            ((float *)room.results)[c * TILE + r] = ((const float *)small.results)[c];
+        scores[r] = score[0];
+        leverages[r] = leverage[0];
+    }
+}
+
+INLINE int all_refused(const Doubts *doubts, int count)
+{
+    for (int r = 0; r < count; r++)
+        if (!(doubts->bad_input[r / HALF][r % HALF] | doubts->novel[r / HALF][r % HALF])) return 0;
+    return 1;
+}
+
+INLINE ptrdiff_t judge(const Network *network, const Call *call, Span span, Doubts *doubts,
+                       float *scores, const float *leverages)
+{
+    int64_t *novel = (int64_t *)doubts->novel;
+    const int64_t *bad_input = (const int64_t *)doubts->bad_input;
+    const int64_t *bad_output = (const int64_t *)doubts->bad_output;
+    for (int r = 0; r < span.count && network->n_critic; r++)
+        if (!(leverages[r] <= 1)) {
+            scores[r] += network->gain * logf(leverages[r]);
+            novel[r] |= leverages[r] > network->limit;
+        }
+
+    const float threshold = call->threshold;
+    uint8_t *restrict verdicts = call->verdicts + span.start;
+    float *restrict kept = call->scores + span.start;
+    int misses = 0;
+    for (int r = 0; r < span.count; r++) {
+        int verdict = scores[r] < threshold ? ACCEPTED : UNCERTAIN;
+        verdict = (bad_output[r] != 0) | !(fabsf(scores[r]) <= FLT_MAX) ? NOT_FINITE : verdict;
+        verdict = novel[r] ? NOVEL : verdict;
+        verdict = bad_input[r] ? NOT_FINITE : verdict;
+        verdicts[r] = (uint8_t)verdict;
+        kept[r] = scores[r];
+        misses += verdict != ACCEPTED;
+    }
+    return misses;
+}
+
+INLINE ptrdiff_t predict_span(const Network *network, const Call *call, Room room, ptrdiff_t start,
+                              const int count)
+{
+    const int used = count > FEW ? (count + LANES - 1) / LANES : 0;
+    const Span span = {start, count, used ? 2 * used : 1};
+    Floats scores[DEPTH], leverages[DEPTH];
+    Doubts doubts;
+    for (int h = 0; h < HALVES; h++)
+        doubts.bad_input[h] = doubts.novel[h] = doubts.bad_output[h] = (Masks){0};
+    for (int v = 0; v < DEPTH; v++) scores[v] = splat(INFINITY), leverages[v] = splat(0);
+
+    read_inputs(network, call, span, (HalfFloats *)room.first, &doubts);
+    if (!all_refused(&doubts, count)) {
+        if (used)
+            evaluate(network, room, used, scores, leverages);
+        else
+            evaluate_few(network, room, count, (float *)scores, (float *)leverages);
+        write_outputs(network, call, span, (const HalfFloats *)room.results, &doubts);
+    }
+    return judge(network, call, span, &doubts, (float *)scores, (const float *)leverages);
 }
 
 TARGET ptrdiff_t PREDICT(const Network *network, const Call *call)
 {
-    float *first = call->scratch, *second = first + TILE * network->widest;
-    float *results = second + TILE * network->widest;
-    ptrdiff_t misses = 0;
-
-    for (ptrdiff_t start = 0; start < call->rows; start += TILE) {
-        const int count = call->rows - start < TILE ? (int)(call->rows - start) : TILE;
-        const int used = (count + LANES - 1) / LANES, last = network->n_body - 1;
-        float *scores = call->scores + start;
-        Doubts doubts;
-        memset(&doubts, 0, sizeof doubts);
-
-        read_inputs(network, call, start, count, first, &doubts);
-        float *hidden = apply_layers(network->layers, last, first, second, first, used);
-        apply_layer(&network->layers[last], hidden, results, used);
-        write_outputs(network, call, start, count, results, &doubts);
-        if (network->n_critic) {
-            float *spare = hidden == first ? second : first;
-            score_with_gate(network, hidden, spare, results, count, used, scores, &doubts);
-        } else {
-            memcpy(scores, results + TILE * network->n_out, count * sizeof(float));
-        }
-
-        for (int r = 0; r < count; r++) {
-            int verdict = scores[r] < call->threshold ? ACCEPTED : UNCERTAIN;
-            if (doubts.bad_output[r] | !(fabsf(scores[r]) <= FLT_MAX)) verdict = NOT_FINITE;
-            if (doubts.novel[r]) verdict = NOVEL;
-            if (doubts.bad_input[r]) verdict = NOT_FINITE;
-            call->verdicts[start + r] = (uint8_t)verdict;
-            misses += verdict != ACCEPTED;
-        }
-    }
+    Floats *scratch = (Floats *)call->scratch;
+    const size_t size = DEPTH * network->widest;
+    const Room room = {scratch, scratch + size, scratch + 2 * size};
+    ptrdiff_t misses = 0, start = 0;
+    for (; start + TILE <= call->rows; start += TILE)
+        misses += predict_span(network, call, room, start, TILE);
+    if (start < call->rows)
+        misses += predict_span(network, call, room, start, (int)(call->rows - start));
     return misses;
 }

@@ -85,7 +85,7 @@ def test_the_rate_falls_with_trust_and_rises_with_doubt():
     assert auditor.rate(5) == 1
     auditor.weigh(5, 0)
     assert auditor.rate(100) == 0.25
-    auditor.saw(10**6, 0)
+    auditor.next_rate(10**6, 0)
     assert auditor.rate(100) == MIN_RATE
     auditor.weigh(1, 1)
     assert auditor.rate(100) > 10 * MIN_RATE

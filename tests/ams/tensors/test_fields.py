@@ -169,7 +169,8 @@ def test_only_collected_rows_cross_to_the_host_and_through_pinned_memory(
     handed = [record for record in handed if record["event"] == "tensor"]
     assert {record["resource"] for record in handed} == {"device", "pinned"}
     crossed = sum(record["bytes"] for record in handed if record["resource"] == "pinned")
-    assert crossed == len(rows) * (8 + 8 + 1 + 1)  # with the reason, and whether it was drawn
+    # With the reason, whether it was drawn, and an audit's error.
+    assert crossed == len(rows) * (8 + 8 + 1 + 1) + 8 * stats.audits
 
 
 def test_a_models_tensors_go_with_the_executor_and_not_with_the_background_thread(
@@ -314,7 +315,7 @@ def test_the_physics_answers_what_a_surrogate_could_not(anywhere):
 
 def test_ranks_balance_tensors_on_the_host_and_on_a_device():
     program = f"""
-        import torch, ams
+        import torch, ams, ams.executor.guises
         from mpi4py import MPI
 
         rank, seen = MPI.COMM_WORLD.rank, []

@@ -1,0 +1,53 @@
+"""Notices physics that does not write into the arrays that it was given."""
+
+import logging
+import operator
+from functools import cache
+
+import numpy as np
+
+from ams.arrays import Values
+from ams.errors import InputError
+from ams.executor.guises import adopt, has_dlpack
+from ams.executor.place import Place
+
+log = logging.getLogger(__name__)
+
+
+def check_callback(
+    result: object,
+    place: Place,
+    outputs: list[Values],
+    passed: list[Values],
+    inouts: list[Values],
+    outs: list[Values],
+) -> None:
+    """`passed` is what `inouts + outs` held before the physics ran: `outputs`, as it sees them."""
+    if result is not None and _is_stray(result, place, outputs):
+        _warn_of_result()
+    if all(map(operator.is_, passed, inouts + outs)):
+        return
+    before = iter(passed)
+    for kind, fields in (("inouts", inouts), ("outs", outs)):
+        for i, after in enumerate(fields):
+            if after is not next(before, after):
+                raise InputError(
+                    f"the physics replaced {kind}[{i}], but must write into it: "
+                    f"{kind}[{i}][...] = result"
+                )
+
+
+def _is_stray(result: object, place: Place, outputs: list[Values]) -> bool:
+    """Whether it is an array that is no part of the outputs."""
+    if not (isinstance(result, np.ndarray) or has_dlpack(result)):
+        return False
+    try:
+        guise = adopt(result)
+    except InputError:
+        return True
+    return guise.place is not place or not any(place.overlap(guise.values, x) for x in outputs)
+
+
+@cache
+def _warn_of_result() -> None:
+    log.warning("the physics returned an array, which is ignored: it must write into its outputs")

@@ -1,0 +1,22 @@
+/* What the files of the Python module share. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "network.h"
+
+typedef struct {
+    PyObject_HEAD
+    Network network;
+    int n_layers;
+    Predict *predict;
+} Kernel;
+
+extern PyTypeObject KernelType;
+
+/* Raises ValueError and returns 0. */
+int refuse(const char *problem);
+
+/* Brings the scratch memory and releases the GIL. Returns the misses, or -1 with an exception. */
+ptrdiff_t run_kernel(const Kernel *kernel, Call call);
+
+int add_fused_call(PyObject *module);
