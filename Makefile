@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE := $(wildcard ams/inference/csrc/* $(addprefix ams/compiled/,csrc/* include/* fortran/*))
+NATIVE := $(wildcard ams/inference/csrc/* train/ams_train/csrc/* $(addprefix ams/compiled/,csrc/* include/* fortran/*))
 
 .PHONY: install demo test lint bench
 

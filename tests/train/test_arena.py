@@ -1,11 +1,12 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from ams_train.arena import Arena, Plan
-from ams_train.soap import State, arena_bytes, descend, random_layers
+from ams_train.soap import arena_bytes, descend, random_layers
 from pools import Pool, fresh_allocators  # noqa: F401
 
 WIDTHS = [2, 7, 5, 1]
@@ -14,22 +15,22 @@ WIDTHS = [2, 7, 5, 1]
 def train(**options):
     random = np.random.default_rng(0)
     x = random.normal(size=(500, 2))
-    table = np.column_stack([x, np.sin(x.sum(1))]).astype(np.float32)
+    table = np.column_stack([x, np.sin(x.sum(1)), np.ones(500)]).astype(np.float32)
     layers = random_layers(WIDTHS, random)
-    return descend(layers, table, lambda output, y: output - y, 100, 0.02, random, **options)
+    return descend(layers, table, 100, 0.02, random, **options)
 
 
 def test_variables_share_offsets_and_no_two_claims_overlap():
-    plan = Plan([(3, 5), (1, 17), (4,)])
+    plan = Plan([(3, 5), (1, 17), (4, 1)])
     arena = Arena(plan, ["weights", "gradients"])
     for name, flat in arena.flat.items():
-        assert not flat.any() and flat.data_ptr() % 64 == 0
-        offsets = [(part.data_ptr() - flat.data_ptr()) // 4 for part in arena.parts[name]]
-        assert offsets == [claim.offset for claim in plan.claims] == [0, 16, 48]
+        assert not flat.any() and flat.ctypes.data % 64 == 0
+        offsets = [(part.ctypes.data - flat.ctypes.data) // 4 for part in arena.parts[name]]
+        assert offsets == [claim.offset for claim in plan.claims] == [0, 48, 80]
     for number, part in enumerate(arena.parts["gradients"], start=1):
-        part.fill_(number)
-    arena.flat["weights"].sub_(arena.flat["gradients"])
-    assert [part.unique().tolist() for part in arena.parts["weights"]] == [[-1], [-2], [-3]]
+        part.fill(number)
+    arena.flat["weights"] -= arena.flat["gradients"]
+    assert [np.unique(part).tolist() for part in arena.parts["weights"]] == [[-1], [-2], [-3]]
 
 
 def test_a_descent_allocates_what_was_planned_and_gives_it_back(monkeypatch):
@@ -45,10 +46,11 @@ def test_a_resumed_descent_ends_where_an_unbroken_one_does():
     states = []
 
     def keep(state):
-        states.append(State(state.step, {name: x.copy() for name, x in state.buffers.items()}))
+        states.append(replace(state, buffers={k: x.copy() for k, x in state.buffers.items()}))
 
     whole = train(keep=keep)
-    resumed = train(resumed=states[2], keep=keep)
-    assert [state.step for state in states] == [0, 32, 64, 96, 64, 96]
+    steps = [state.step for state in states]
+    resumed = train(resumed=states[9], keep=keep)
+    assert [state.step for state in states] == steps + steps[9:] and steps[9] > 30
     for ours, theirs in zip(resumed, whole, strict=True):
         assert ours.weight == pytest.approx(theirs.weight, abs=0, rel=0)

@@ -46,8 +46,8 @@ def share(outcome, inputs, outputs):
     assert model.threshold is not None, outcome.problem
     answers = evaluate(model, inputs, model.threshold)
     accepted = answers.verdicts == Reason.ACCEPTED
-    exceeded = model.tolerance.exceeded(answers.predictions, outputs.reshape(len(inputs), -1))
-    assert exceeded.any(axis=1)[accepted].sum() <= 0.01 * accepted.sum()
+    exact = outputs.reshape(len(inputs), -1)[accepted]
+    assert model.tolerance.judge(answers.predictions[accepted], exact)[1] <= 0.01 * accepted.sum()
     return accepted.mean()
 
 

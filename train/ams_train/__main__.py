@@ -1,6 +1,5 @@
 """The jobs that the orchestrator submits: `python -m ams_train STEP STORE FOLDER`."""
 
-import importlib
 import sys
 import time
 from pathlib import Path
@@ -17,9 +16,8 @@ _POLL_SECONDS = 0.02
 def serve(archive: Archive, folder: Path) -> None:
     """Answer the requests that appear in `folder`, until none has come for a while.
 
-    Importing torch takes longer than a round, so one job serves many.
+    Starting Python and its libraries takes longer than a round, so one job serves many.
     """
-    importlib.import_module("ams_train.surrogate")
     served, deadline = None, time.monotonic() + WORKER_IDLE_SECONDS
     while time.monotonic() < deadline:
         if (request := Request.read(folder / REQUEST_FILE)) and request != served:

@@ -42,7 +42,7 @@ class Checkpoint:
         if time.monotonic() < self._due:
             return
         facts = {name: getattr(progress, name) for name in _FACTS}
-        facts |= {"step": progress.state.step, "round": self._round}
+        facts |= {"step": progress.state.step, "error": progress.state.error, "round": self._round}
         tensors = progress.state.buffers | {
             "inputs": progress.transforms.inputs.view(np.uint8),
             "outputs": progress.transforms.outputs.view(np.uint8),
@@ -70,7 +70,7 @@ class Checkpoint:
             return None
         inputs, outputs = tensors.pop("inputs"), tensors.pop("outputs")
         transforms = Transforms(inputs.view(INPUT_COLUMN), outputs.view(OUTPUT_COLUMN))
-        state = State(facts["step"], tensors)
+        state = State(facts["step"], tensors, facts["error"])
         return Progress(transforms, state=state, **{name: facts[name] for name in _FACTS})
 
     def discard(self) -> None:

@@ -14,7 +14,7 @@ from ams_train.soap import arena_bytes
 from ams_train.sources import most_rows
 
 _MIB = 1 << 20
-_LOADED_BYTES: int = psutil.Process().memory_info().rss  # torch's builds differ greatly in this
+_LOADED_BYTES: int = psutil.Process().memory_info().rss  # of Python and the libraries
 # The code that a first round pages in, a shard while it is read, and the order of the batches.
 _FIXED_BYTES = 160 * _MIB
 # How many copies exist at once. benchmarks/training_memory.py checks the sum against real peaks.

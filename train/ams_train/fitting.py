@@ -2,20 +2,20 @@
 
 import itertools
 import logging
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
 
 from ams.arrays import Array
 from ams.domain.rows import Rows
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
-from ams.inference.reference import features, forward
+from ams.inference.reference import features
 from ams.model.network import Layer, Model
-from ams_train.soap import State, descend, random_layers
+from ams_train.soap import State, descend, random_layers, worst_errors
 from ams_train.transforms import Transforms, choose_transforms, sensitivity
 
 log = logging.getLogger("ams.train")
@@ -23,11 +23,12 @@ log = logging.getLogger("ams.train")
 _DEPTH = 3
 _WIDTHS = (32, 48, 64, 96, 128)
 _COLD_STEPS, _COLD_RATE = 1500, 0.015
-_WARM_STEPS, _WARM_RATE = 1000, 0.002
+_WARM_STEPS, _WARM_RATE = 3000, 0.002
 _MAX_WORK = 5 * 64**2  # effort times width squared: a slow round leaves the model out of date
 _POOR = 0.05  # of the rows, beyond half the tolerance: then the network underfits
 _GROWTH_GAIN = 0.3  # the share of the misses that the next width takes away
 _MULTIPLICATION_SECONDS = 4e-11  # in the kernel, with its addition
+_CURVE_POINTS = 40
 _RECENT_SHARE = 0.3  # of each batch comes from the newest tenth of the rows
 
 
@@ -36,6 +37,7 @@ class Fit:
     transforms: Transforms
     layers: list[Layer]
     underfit: bool  # even after a second round, and a wider network would pay
+    curve: list[tuple[int, float]]  # steps, and the median error in tolerances
 
 
 @dataclass(frozen=True)
@@ -49,26 +51,6 @@ class Progress:
     refining: bool
     state: State
     held_from: int = 0  # the rows that it has not trained on, as in `Split`
-
-
-class _RobustLoss:
-    """Square loss up to about the tolerance, or to the present error if that is larger.
-
-    Beyond that the pull of a row fades, so rows at a jump, which no smooth network fits, cannot
-    drag the rest away.
-    """
-
-    def __init__(self, n_out: int) -> None:
-        self._n_out, self._knee, self._calls = n_out, 1.0, 0
-
-    def __call__(self, output: Tensor, rest: Tensor) -> Tensor:
-        weights = rest[self._n_out :]
-        errors = output.sub_(rest[: self._n_out]).mul_(weights)
-        if self._calls % 16 == 0:
-            self._knee = max(0.7, 3 * float(errors.abs().amax(dim=0).median()))
-        self._calls += 1
-        errors.div_(self._knee).clamp_(-1e6, 1e6)
-        return errors.div_(errors.square().add_(1).pow_(0.75)).mul_(weights)
 
 
 def fit(
@@ -110,17 +92,21 @@ def fit(
     ).astype(np.float32)
     table = table[np.isfinite(table).all(axis=1)]
     effort = min(effort, max(1, _MAX_WORK / widths[1] ** 2))
-    loss, odds = _RobustLoss(schema.n_outputs), _odds(len(table))
+    recent = max(1, len(table) // 10), _RECENT_SHARE
+    errors: list[tuple[int, float]] = []
 
     def run(start: list[Layer], *, refining: bool) -> list[Layer]:
+        before = errors[-1][0] + 1 if errors else 0
+
         def show(state: State) -> None:
+            errors.append((before + state.step, state.error))
             if keep:
                 keep(Progress(transforms, widths, effort, warm, refining, state))
 
         steps, rate = (_WARM_STEPS, _WARM_RATE) if refining else (_COLD_STEPS, _COLD_RATE)
         state = resumed.state if resumed and resumed.refining == refining else None
         steps = round(steps * effort)
-        return descend(start, table, loss, steps, rate, random, odds, resumed=state, keep=show)
+        return descend(start, table, steps, rate, random, recent=recent, resumed=state, keep=show)
 
     past_cold = warm or bool(resumed and resumed.refining)
     if not past_cold:
@@ -128,7 +114,9 @@ def fit(
     if past_cold or _poor_share(layers, table) > _POOR:
         layers = run(layers, refining=True)
     poor = _poor_share(layers, table) if warm else 0.0
-    return Fit(transforms, layers, poor > _POOR and growth_pays(widths, poor, seconds_per_row))
+    underfit = poor > _POOR and growth_pays(widths, poor, seconds_per_row)
+    curve = errors[:: -(len(errors) // _CURVE_POINTS + 1)][::-1]
+    return Fit(transforms, layers, underfit, [x for x in curve if math.isfinite(x[1])])
 
 
 def widest_next(schema: Schema, parent: Model | None) -> list[int]:
@@ -157,17 +145,7 @@ def _wider(width: int) -> int:
 
 
 def _poor_share(layers: list[Layer], table: Array) -> float:
-    n_in = layers[0].weight.shape[1]
-    targets, weights = np.split(table[:, n_in:], 2, axis=1)
-    errors = np.abs(forward(layers, table[:, :n_in]) - targets) * weights
-    return float(np.mean(errors.max(axis=1) > 0.5))
-
-
-def _odds(rows: int) -> Array:
-    odds = np.full(rows, (1 - _RECENT_SHARE) / rows)
-    newest = max(1, rows // 10)
-    odds[:newest] += _RECENT_SHARE / newest
-    return odds
+    return float(np.mean(worst_errors(layers, table[:: len(table) // 4000 + 1]) > 0.5))
 
 
 def _next_width(schema: Schema, parent: Model | None, rows: int) -> int:

@@ -1,7 +1,6 @@
 """Fits the error predictor and the novelty guard of a trained network."""
 
 import numpy as np
-from torch import Tensor
 
 from ams.arrays import Array
 from ams.inference.reference import forward
@@ -10,16 +9,12 @@ from ams_train.soap import descend, random_layers
 
 _QUANTILE = 0.9
 # Widths and steps. Where the network fits nearly every row there is little for a critic to learn.
-_SMALL_CRITIC, _LARGE_CRITIC = ((16, 16), 300), ((32, 16), 800)
+_SMALL_CRITIC, _LARGE_CRITIC = ((16, 16), 500), ((32, 16), 1500)
 _CRITIC_RATE = 0.01
 _ERROR_RANGE = (0.03, 10.0)  # in tolerances; outside it the decision is plain anyway
 _EIGENVALUE_FLOOR = 1e-8  # of the largest; below it, float32 rounding would count as novelty
 _LEVERAGE_QUANTILE = 0.98  # of the training rows has a leverage of 1 or less
 _GAIN = 0.5
-
-
-def _pinball(output: Tensor, target: Tensor) -> Tensor:
-    return output.sub_(target).mul_(8).sigmoid_().sub_(_QUANTILE)
 
 
 def fit_gate(hidden: Array, errors: Array, limit: float, random: np.random.Generator) -> Gate:
@@ -30,7 +25,7 @@ def fit_gate(hidden: Array, errors: Array, limit: float, random: np.random.Gener
     critic = random_layers([hidden.shape[1], *widths, 1], random)
     critic[-1].bias[:] = np.quantile(targets, _QUANTILE)
     table = np.column_stack([hidden, targets]).astype(np.float32)
-    critic = descend(critic, table, _pinball, steps, _CRITIC_RATE, random)
+    critic = descend(critic, table, steps, _CRITIC_RATE, random, quantile=_QUANTILE)
     return Gate(tuple(critic), whitening, limit, _GAIN)
 
 

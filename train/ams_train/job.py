@@ -17,15 +17,18 @@ from ams.store.catalog import EntryType
 from ams.store.training import MODEL_FILE, Request, Result
 from ams.transport.messages import Origin
 from ams_train import handover
+from ams_train.checkpoint import Checkpoint
 from ams_train.division import Division, NoRound, Task, divide, thinned
+from ams_train.estimate import round_bytes
 from ams_train.sources import gather, leave_selection
+from ams_train.surrogate import make_surrogate
 from ams_train.validation import Outcome, validate
 
 log = logging.getLogger("ams.train")
 
 
 class Round:
-    """One request. Only `train` needs torch."""
+    """One request."""
 
     def __init__(self, archive: Archive, request: Request) -> None:
         self._archive, self._request, self._began = archive, request, time.perf_counter()
@@ -53,13 +56,6 @@ class Round:
 
     def train(self) -> Result:
         """Its model becomes the next round's start, whether or not it is promoted."""
-        import torch
-
-        from ams_train.checkpoint import Checkpoint
-        from ams_train.estimate import round_bytes
-        from ams_train.surrogate import make_surrogate
-
-        torch.set_num_threads(1)  # the matrices are small, and the other cores are the simulation's
         schema, tolerance = self._task.schema, self._task.tolerance
         path = self._checkpoint.with_name("unfinished.safetensors")
         unfinished = Checkpoint(path, schema, tolerance, self._task.parent)

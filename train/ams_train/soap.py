@@ -1,8 +1,4 @@
-"""A small MLP trained by SOAP: Adam in the eigenbasis of Shampoo's factors (Vyas et al., 2024).
-
-The networks are so small that autograd's overhead would exceed their arithmetic, so the
-backward pass is written out.
-"""
+"""A descent from start to end: its batches, its rates and its bases."""
 
 import itertools
 import math
@@ -10,28 +6,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from ams.arrays import Array
+from ams.inference.reference import forward
 from ams.model.network import Activation, Layer
-from ams_train.arena import Arena, Plan
+from ams_train.steps import ELEMENTWISE, MEMORY, MOMENTUM, SQUARE, Loss, Variables, advance, plans
 
 BATCH = 256
-_MOMENTUM = 0.97
-_MEMORY = 0.97  # of the second moments and of the factors
-_REBASE_STEPS = 12
 _WARM_UP_STEPS = 30
-_BATCHES_AT_ONCE = 32
+# The bases are renewed after this share of the steps so far, but within these limits.
+_REBASE_SHARE, _REBASE_STEPS = 0.2, (4, 32)
+_LEAST_KNEE = 0.7
 
-# A buffer for each. The gradients and `rotated` are made anew in every step.
-_ELEMENTWISE = ("weights", "first", "second", "gradients", "rotated")
-_SQUARE = ("factors", "bases")  # a left and a right matrix for each layer
-_LASTING = (*_ELEMENTWISE[:3], *_SQUARE)
-
-# From the network's output and the batch's other columns, both [columns, BATCH], to the
-# gradient of the loss with respect to that output.
-Gradient = Callable[[Tensor, Tensor], Tensor]
+_LASTING = (*ELEMENTWISE[:3], *SQUARE)
 
 
 def random_layers(widths: Sequence[int], random: np.random.Generator) -> list[Layer]:
@@ -52,130 +39,97 @@ class State:
 
     step: int
     buffers: dict[str, Array]
-
-
-def _plans(widths: Sequence[int]) -> tuple[Plan, Plan]:
-    """A layer is one matrix, whose last column is the bias."""
-    shapes = [(n_out, n_in + 1) for n_in, n_out in itertools.pairwise(widths)]
-    return Plan(shapes), Plan((side, side) for shape in shapes for side in shape)
+    error: float  # the median of the last batch, in tolerances
 
 
 def arena_bytes(widths: Sequence[int]) -> int:
     """What a descent allocates for a network's parameters and its optimiser."""
-    elementwise, square = _plans(widths)
-    return elementwise.nbytes * len(_ELEMENTWISE) + square.nbytes * len(_SQUARE)
+    elementwise, square = plans(widths)
+    return elementwise.nbytes * len(ELEMENTWISE) + square.nbytes * len(SQUARE)
 
 
-class _Soap:
-    """Keeps both moments in the rotated space."""
-
-    def __init__(self, layers: Sequence[Layer], resumed: State | None) -> None:
-        plans = _plans([layers[0].weight.shape[1], *(layer.bias.size for layer in layers)])
-        elementwise, square = Arena(plans[0], _ELEMENTWISE), Arena(plans[1], _SQUARE)
-        self._flat, self.parts = elementwise.flat | square.flat, elementwise.parts
-        self._factors, self._bases = (
-            list(zip(square.parts[name][::2], square.parts[name][1::2], strict=True))
-            for name in _SQUARE
-        )
-        self._buffers = {name: self._flat[name].numpy() for name in _LASTING}
-        self._steps = resumed.step if resumed else 0
-        if resumed:
-            for name, buffer in self._buffers.items():
-                buffer[:] = resumed.buffers[name]
-            return
-        for basis in square.parts["bases"]:
-            basis.fill_diagonal_(1)
-        for matrix, layer in zip(self.parts["weights"], layers, strict=True):
-            matrix.copy_(torch.from_numpy(np.column_stack([layer.weight, layer.bias])))
-
-    @property
-    def state(self) -> State:
-        return State(self._steps, self._buffers)
-
-    def step(self, rate: float) -> None:
-        flat, gradients, rotated = self._flat, self.parts["gradients"], self.parts["rotated"]
-        if self._steps % 2 == 0:
-            for gradient, (left, right) in zip(gradients, self._factors, strict=True):
-                left.addmm_(gradient, gradient.T, beta=_MEMORY)
-                right.addmm_(gradient.T, gradient, beta=_MEMORY)
-        if self._steps % _REBASE_STEPS == 0 or self._steps in (2, 6):
-            self._rebase()
-        self._steps += 1
-
-        for gradient, out, (u, v) in zip(gradients, rotated, self._bases, strict=True):
-            torch.mm(torch.mm(u.T, gradient), v, out=out)
-        first, second, direction = flat["first"], flat["second"], flat["rotated"]
-        first.lerp_(direction, 1 - _MOMENTUM)
-        second.mul_(_MEMORY).addcmul_(direction, direction, value=1 - _MEMORY)
-        torch.div(first, torch.sqrt(second, out=direction).add_(1e-12), out=direction)
-        for out, update, (u, v) in zip(gradients, rotated, self._bases, strict=True):
-            torch.mm(torch.mm(u, update), v.T, out=out)
-        rate *= math.sqrt(1 - _MEMORY**self._steps) / (1 - _MOMENTUM**self._steps)
-        flat["weights"].add_(flat["gradients"], alpha=-rate)
-
-    def _rebase(self) -> None:
-        layers = zip(self._factors, self._bases, self.parts["first"], strict=True)
-        for factors, (old_u, old_v), first in layers:
-            u, v = (_eigenvectors(factor) for factor in factors)
-            first.copy_((u.T @ old_u) @ first @ (old_v.T @ v))
-            old_u.copy_(u)
-            old_v.copy_(v)
+def worst_errors(layers: Sequence[Layer], table: Array) -> Array:
+    """For each row of a table with scales, its largest error in tolerances."""
+    n_in = layers[0].weight.shape[1]
+    targets, scales = np.split(table[:, n_in:], 2, axis=1)
+    errors: Array = (np.abs(forward(layers, table[:, :n_in]) - targets) * scales).max(axis=1)
+    return errors
 
 
-def _eigenvectors(factor: Tensor) -> Tensor:
-    # The small eigenvalues matter most, and float32 would lose them.
-    vectors: Tensor = torch.linalg.eigh(factor.double())[1].float()
-    return vectors
-
-
-@torch.inference_mode()
 def descend(
     layers: Sequence[Layer],
     table: Array,
-    gradient: Gradient,
     steps: int,
     rate: float,
     random: np.random.Generator,
-    odds: Array | None = None,
     *,
+    quantile: float = 0.0,
+    recent: tuple[int, float] = (0, 0.0),
     resumed: State | None = None,
     keep: Callable[[State], None] | None = None,
 ) -> list[Layer]:
-    """Train SiLU layers with a linear last one.
+    """Train SiLU layers with a linear last one, on a float32 table as `Loss` describes it.
 
-    `table` is float32 `[rows, columns]`: the network's inputs, then what `gradient` needs.
-    `odds` are the rows' chances of being in a batch. `keep` is shown the state every few steps,
-    and a descent with the same shapes and `steps` goes on from it as `resumed`.
+    `recent` is a number of leading rows, and the share of each batch that is drawn from them
+    alone. `keep` is shown the state every few steps, and a descent with the same shapes and
+    `steps` goes on from it as `resumed`.
     """
-    optimiser = _Soap(layers, resumed)
-    weights, gradients = optimiser.parts["weights"], optimiser.parts["gradients"]
+    variables = Variables([layers[0].weight.shape[1], *(layer.bias.size for layer in layers)])
+    lasting, weights = {name: variables.flat[name] for name in _LASTING}, variables.parts["weights"]
+    if resumed:
+        step, error = resumed.step, resumed.error
+        for name, buffer in lasting.items():
+            buffer[:] = resumed.buffers[name]
+    else:
+        sample = table[:: len(table) // BATCH + 1]
+        step, error = 0, 0.0 if quantile else float(np.median(worst_errors(layers, sample)))
+        for basis in variables.parts["bases"]:
+            np.fill_diagonal(basis, 1)
+        for matrix, layer in zip(weights, layers, strict=True):
+            matrix[:-1], matrix[-1] = layer.weight.T, layer.bias
 
-    # Each layer's input has a last row of ones, which multiplies the bias.
-    padded = [torch.ones(matrix.shape[1], BATCH) for matrix in weights]
-    values, transposed = [x[:-1] for x in padded], [x.T for x in padded]
-    backward = [matrix[:, :-1].T for matrix in weights]
-    n_in, depth, data = len(values[0]), len(layers), torch.from_numpy(table)
-    order = torch.from_numpy(random.choice(len(table), (steps, BATCH), p=odds))
-    for step in range(optimiser.state.step, steps):
-        if step % _BATCHES_AT_ONCE == 0:
-            if keep:
-                keep(optimiser.state)
-            batches = data[order[step : step + _BATCHES_AT_ONCE]].transpose(1, 2).contiguous()
-        batch = batches[step % _BATCHES_AT_ONCE]
-        values[0].copy_(batch[:n_in])
-        sums = []
-        for i in range(depth):
-            sums.append(torch.mm(weights[i], padded[i]))
-            if i + 1 < depth:
-                torch.ops.aten.silu.out(sums[i], out=values[i + 1])
-        delta = gradient(sums[-1], batch[n_in:])
-        for i in reversed(range(depth)):
-            torch.mm(delta, transposed[i], out=gradients[i])
-            if i:
-                delta = torch.ops.aten.silu_backward.default(backward[i] @ delta, sums[i - 1])
-        optimiser.step(rate * min(1, (step + 1) / _WARM_UP_STEPS) * (1 - step / steps))
+    table, rates, seed = (
+        np.ascontiguousarray(table),
+        _rates(steps, rate),
+        int(random.integers(1 << 63)),
+    )
+    reach = np.full(BATCH, len(table))
+    reach[: round(recent[1] * BATCH)] = recent[0]
+    while step < steps:
+        if keep:
+            keep(State(step, lasting, error))
+        if step:
+            _rebase(variables)
+        least, most = _REBASE_STEPS
+        count = min(most, max(least, int(_REBASE_SHARE * step)), steps - step) if step else 1
+        order = (np.random.default_rng([seed, step]).random((count, BATCH)) * reach).astype(
+            np.int64
+        )
+        # The square loss reaches to about the tolerance, or to the present error if that is larger.
+        loss = Loss(max(_LEAST_KNEE, 3 * error), quantile)
+        worst = advance(variables, table, order, rates[step : step + count], step, loss)
+        step, error = step + count, float(np.partition(worst, BATCH // 2)[BATCH // 2])
 
     return [
-        Layer(matrix[:, :-1].numpy().copy(), matrix[:, -1].numpy().copy(), layer.activation)
+        Layer(matrix[:-1].T.copy(), matrix[-1].copy(), layer.activation)
         for matrix, layer in zip(weights, layers, strict=True)
     ]
+
+
+def _rates(steps: int, rate: float) -> Array:
+    """A warm-up and a linear decay, with Adam's corrections for moments that start at zero."""
+    done = np.arange(1, steps + 1)
+    schedule = np.minimum(1, done / _WARM_UP_STEPS) * (1 - (done - 1) / steps)
+    rates: Array = rate * schedule * np.sqrt(1 - MEMORY**done) / (1 - MOMENTUM**done)
+    return rates.astype(np.float32)
+
+
+def _rebase(variables: Variables) -> None:
+    parts, turns = variables.parts, []
+    for factor, basis in zip(parts["factors"], parts["bases"], strict=True):
+        # The small eigenvalues matter most, and float32 would lose them.
+        new = np.linalg.eigh(factor.astype(np.float64))[1].astype(np.float32)
+        turns.append(new.T @ basis)
+        basis[:] = new
+    for first, left, right in zip(parts["first"], turns[::2], turns[1::2], strict=True):
+        first[:] = left @ first @ right.T

@@ -64,6 +64,7 @@ def make_surrogate(
         "width": layers[0].bias.size,
         "reach": margins.reach,
         "underfit": fitted.underfit,
+        "curve": [[step, float(f"{error:.3g}")] for step, error in fitted.curve],
     }
     gate = fit_gate(hidden[usable], errors[usable], margins.limit, random)
     return replace(model, gate=gate, card=card)

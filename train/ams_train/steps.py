@@ -1,0 +1,120 @@
+"""Steps of SOAP on a small SiLU network, in C or else in NumPy, which is also the oracle.
+
+SOAP is Adam in the eigenbasis of Shampoo's factors (Vyas et al., 2024). The networks are so small
+that the overhead of a framework would exceed their arithmetic.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ams.arrays import Array
+from ams.inference.backend import chosen_kernel
+from ams_train.arena import Arena, Plan
+
+try:
+    from ams_train._descent import advance as _advance_in_c
+except ImportError:  # installed without a C compiler
+    _NATIVE = False
+else:
+    _NATIVE = True
+
+MOMENTUM = 0.97
+MEMORY = 0.97  # of the second moments and of the factors
+
+# A buffer for each. The gradients and `rotated` are made anew in every step.
+ELEMENTWISE = ("weights", "first", "second", "gradients", "rotated")
+SQUARE = ("factors", "bases")  # a left and a right matrix for each layer
+
+
+@dataclass(frozen=True)
+class Loss:
+    """The pinball loss, smoothed, if there is a `quantile`: a table is then inputs and targets.
+
+    Else a table also has each target's scale, and the loss is square up to a scaled error of
+    `knee`. Beyond that the pull of a row fades, so rows at a jump, which no smooth network fits,
+    cannot drag the rest away.
+    """
+
+    knee: float = 1.0
+    quantile: float = 0.0
+
+
+def plans(widths: Sequence[int]) -> tuple[Plan, Plan]:
+    """A layer is one matrix, with a row for each input and a last one for the bias."""
+    shapes = [(n_in + 1, n_out) for n_in, n_out in itertools.pairwise(widths)]
+    return Plan(shapes), Plan((side, side) for shape in shapes for side in shape)
+
+
+class Variables:
+    """The network and its optimiser, whose moments are in the rotated space."""
+
+    def __init__(self, widths: list[int]) -> None:
+        elementwise, square = map(Arena, plans(widths), (ELEMENTWISE, SQUARE))
+        self.widths = widths
+        self.flat, self.parts = elementwise.flat | square.flat, elementwise.parts | square.parts
+
+
+def advance(
+    variables: Variables, table: Array, order: Array, rates: Array, first_step: int, loss: Loss
+) -> Array:
+    """A step for each row of `order`, which indexes the table, in the bases as they are.
+
+    Return the largest scaled error in each row of the last batch, or zeros for a quantile.
+    """
+    worst, kernel = np.zeros(order.shape[1], np.float32), chosen_kernel()
+    if _NATIVE and kernel != "numpy":
+        buffers = [variables.flat[name] for name in ELEMENTWISE + SQUARE]
+        numbers = first_step, MOMENTUM, MEMORY, loss.knee, loss.quantile
+        _advance_in_c(kernel, variables.widths, *buffers, worst, table, order, rates, *numbers)  # type: ignore[arg-type,call-arg]
+        return worst
+    for step, (rows, rate) in enumerate(zip(order, rates, strict=True), first_step):
+        _differentiate(variables, table[rows], loss, worst)
+        _update(variables, step, rate)
+    return worst
+
+
+def _sigmoid(x: Array) -> Array:
+    result: Array = 0.5 + 0.5 * np.tanh(0.5 * x)
+    return result
+
+
+def _differentiate(variables: Variables, batch: Array, loss: Loss, worst: Array) -> None:
+    weights, gradients = variables.parts["weights"], variables.parts["gradients"]
+    n_in, n_out = variables.widths[0], variables.widths[-1]
+    inputs, slopes = [batch[:, :n_in]], []
+    for matrix in weights[:-1]:
+        sums = inputs[-1] @ matrix[:-1] + matrix[-1]
+        share = _sigmoid(sums)
+        inputs.append(sums * share)
+        slopes.append(share + inputs[-1] * (1 - share))
+    errors = inputs[-1] @ weights[-1][:-1] + weights[-1][-1] - batch[:, n_in : n_in + n_out]
+    if loss.quantile:
+        delta = _sigmoid(8 * errors) - loss.quantile
+    else:
+        scales = batch[:, n_in + n_out :]
+        worst[:] = np.abs(errors * scales).max(axis=1)
+        errors = np.clip(errors * scales / loss.knee, -1e6, 1e6)
+        delta = errors * scales / (errors * errors + 1) ** 0.75
+    for i in reversed(range(len(weights))):
+        gradients[i][:-1], gradients[i][-1] = inputs[i].T @ delta, delta.sum(axis=0)
+        if i:
+            delta = (delta @ weights[i][:-1].T) * slopes[i - 1]
+
+
+def _update(variables: Variables, step: int, rate: float) -> None:
+    parts, flat = variables.parts, variables.flat
+    factors, us, vs = parts["factors"], parts["bases"][::2], parts["bases"][1::2]
+    for i, gradient in enumerate(parts["gradients"]):
+        if step % 2 == 0:
+            factors[2 * i][:] = MEMORY * factors[2 * i] + gradient @ gradient.T
+            factors[2 * i + 1][:] = MEMORY * factors[2 * i + 1] + gradient.T @ gradient
+        parts["rotated"][i][:] = us[i].T @ gradient @ vs[i]
+    first, second, way = flat["first"], flat["second"], flat["rotated"]
+    first += (1 - MOMENTUM) * (way - first)
+    second[:] = MEMORY * second + (1 - MEMORY) * way * way
+    way[:] = -rate * first / (np.sqrt(second) + 1e-12)
+    for matrix, u, rotated, v in zip(parts["weights"], us, parts["rotated"], vs, strict=True):
+        matrix += u @ rotated @ v.T
