@@ -29,6 +29,7 @@ from ams_orchestrator.schedulers.interface import Scheduler
 from ams_orchestrator.steps import steps_of
 from ams_orchestrator.supervision import Supervisor
 from ams_orchestrator.tables import DomainTable
+from ams_orchestrator.timings import meter
 
 log = logging.getLogger("ams.orchestrator")
 
@@ -93,7 +94,8 @@ class Orchestrator:
             while not prompts.job_messages.empty():
                 if self._orders.admit(prompts.job_messages.get(), self._crew.ledger.received):
                     self._crew.save()
-            ended, finishing = self._crew.tend(), prompts.finish.is_set()
+            with meter.timing("tend jobs"):
+                ended, finishing = self._crew.tend(), prompts.finish.is_set()
             prompted = finishing or not self._control or prompts.new_data.is_set()
             wait = _SURVEY_SECONDS if prompted else _UNPROMPTED_SECONDS
             if ended or time.monotonic() - surveyed >= wait:
@@ -104,6 +106,7 @@ class Orchestrator:
             time.sleep(_POLL_SECONDS)
         self._crew.close()
 
+    @meter.timing("survey")
     def survey(self, *, finishing: bool = False) -> bool:
         """Begin the rounds that are due and have room, and say whether any is due."""
         past, rounds = defaultdict(Progress, read_progress(self._archive)), self._crew.ledger.rounds
