@@ -3,6 +3,7 @@
 import hashlib
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -57,6 +58,26 @@ class Added:
     known: int = 0
 
 
+class _Earlier:
+    """The sources of a domain's entries, by path and by digest. Each entry is listed only once."""
+
+    def __init__(self) -> None:
+        self._last = 0
+        self._sources: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
+
+    def catch_up(self, archive: Archive, domain: str, type: EntryType) -> None:
+        with archive.catalog.reading() as catalog:
+            entries = catalog.entries(domain, type, self._last)
+        for entry in entries:
+            self._last = entry.version
+            if source := entry.metadata.get(SOURCE):
+                for key in ("file", "sha256"):
+                    self._sources[key, source[key]].append(source)
+
+    def like(self, source: dict[str, Any]) -> list[dict[str, Any]]:
+        return [earlier for item in source.items() for earlier in self._sources.get(item, ())]
+
+
 @dataclass(frozen=True)
 class Importer:
     """`domain` overrides the files' own. With `once`, no row of a file is stored a second time."""
@@ -68,6 +89,7 @@ class Importer:
     once: bool = True
     # The rows of all files count as one call, so training holds out a random part of each.
     call: int = field(default_factory=time.time_ns)
+    _earlier: dict[tuple[str, EntryType], _Earlier] = field(default_factory=dict)
 
     def add(self, path: Path, type: EntryType, metadata: dict[str, Any]) -> Added:
         """Store rows, or a native model, which is not put into use."""
@@ -136,12 +158,11 @@ class Importer:
 
     def _known(self, spill: _Spill, type: EntryType, source: dict[str, Any]) -> int:
         """How many leading rows came before: from a copy of the file, or before it grew."""
-        with self.archive.catalog.reading() as catalog:
-            entries = catalog.entries(spill.origin.domain, type)
+        sources = self._earlier.setdefault((spill.origin.domain, type), _Earlier())
+        sources.catch_up(self.archive, spill.origin.domain, type)
         marks: dict[int, set[str]] = {}
-        for earlier in filter(None, (entry.metadata.get(SOURCE) for entry in entries)):
-            if any(earlier[key] == value for key, value in source.items()):
-                marks.setdefault(earlier["through"], set()).add(earlier["rows_sha256"])
+        for earlier in sources.like(source):
+            marks.setdefault(earlier["through"], set()).add(earlier["rows_sha256"])
         known, start, seen = 0, 0, hashlib.sha256()
         for rows in spill if marks else ():
             for mark in sorted(mark for mark in marks if start < mark <= start + len(rows)):

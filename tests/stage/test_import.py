@@ -9,7 +9,7 @@ import pytest
 
 import ams
 from ams.store.archive import Archive
-from ams.store.catalog import Transaction
+from ams.store.catalog import Entry, Transaction
 from ams.views import AMSDataView
 from ams_stage import files
 from ams_stage.readers import arrays
@@ -129,3 +129,14 @@ def test_a_view_and_a_script_get_the_chosen_versions(tmp_path):
         AMSDataView(archive.root, "d", "candidates").open()
     with h5py.File("views/d.h5") as file:
         assert np.isnan(file["inputs"][:2]).all()
+
+
+def test_many_files_do_not_each_list_all_that_came_before(store, monkeypatch):
+    names, made = [f"{n}.csv" for n in range(8)], []
+    for n, name in enumerate(names):
+        table(name, slice(n, n + 1))
+    shutil.copy("0.csv", "copy.csv")
+    monkeypatch.setattr("ams.store.catalog.Entry", lambda *a: made.append(a) or Entry(*a))
+    imported(*names, "copy.csv")
+    assert len(made) == 2 * len(names)  # each is added once, and listed once
+    assert len(ams.Store(store).read("d")[0]) == len(names)
