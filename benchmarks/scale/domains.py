@@ -1,4 +1,4 @@
-"""10 domains and 100 in one store, over the directory transport."""
+"""10 domains and 100 in one store: the services, a rank, a broker and training."""
 
 import dataclasses
 import itertools
@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import uuid
+from contextlib import ExitStack, closing
 from functools import partial
 
 from common import (
@@ -17,18 +18,25 @@ from common import (
     new_store,
     options,
     origin,
+    private_broker,
     resting_orchestrator,
     rows,
     shard,
+    wait_for,
 )
 
 from ams.domain.stats import Stats
 from ams.link.link import Link
 from ams.link.outbox import Sender
+from ams.rabbit.address import Address
+from ams.rabbit.control import RabbitControl
+from ams.rabbit.topology import Topology
+from ams.rabbit.uplink import RabbitUplink
 from ams.settings import Settings
 from ams.store.archive import Archive
 from ams.transport.frame import FrameId
 from ams.transport.messages import Report, RowsMessage
+from ams_deploy.broker.private import PrivateBroker
 from ams_stage.writer import Writer
 
 FRAMES, FRAME_ROWS = 10, 24  # of each domain, in a stager's batch
@@ -80,6 +88,29 @@ def rank(archive: Archive, names: list[str]) -> Figures:
     }
 
 
+def through_broker(broker: PrivateBroker, archive: Archive, names: list[str]) -> Figures:
+    credentials, namespace = str(broker.credentials), uuid.uuid4().hex
+    for name in names:
+        archive.publish(name, archive.add_model(name, model(), {}))
+    place = {"broker": credentials, "namespace": namespace, "spool": archive.root / "spool"}
+    settings = dataclasses.replace(Settings.from_environment(), store=None, **place)
+
+    def follow() -> None:
+        uplink = RabbitUplink(settings)
+        stack.callback(uplink.close, 0)
+        wait_for(lambda: all(list(map(uplink.latest, names))), 0.005)
+
+    with ExitStack() as stack:
+        control = RabbitControl(Address.of(credentials), Topology(namespace), {})
+        stack.enter_context(closing(control)).connect(must=True)
+        orchestrator = resting_orchestrator(archive, control)
+        first = milliseconds(lambda: (orchestrator.survey(), follow()))
+        return {
+            "broker: first models, until a rank has all, ms": first,
+            "broker: until a late rank has all, ms": milliseconds(follow),
+        }
+
+
 def training(archive: Archive, names: list[str]) -> Figures:
     archive.commit_shards([shard(name, n, TRAINING_ROWS) for n, name in enumerate(names)])
     words = ["orchestrate", "--store", archive.root, "--scheduler", "local", "--cores", "2"]
@@ -98,9 +129,15 @@ def measure(part, count: int) -> Figures:
 
 def main() -> None:
     sizes, repeats = options(__doc__, 10)
-    # Training runs once: it is the sum of many rounds already.
-    for part, times in ((services, repeats), (rank, repeats), (training, 1)):
+
+    def run(part, times: int) -> None:
         compare("Domains", sizes, [[measure(part, size) for size in sizes] for _ in range(times)])
+
+    run(services, repeats)
+    run(rank, repeats)
+    with private_broker() as broker:
+        run(partial(through_broker, broker), repeats)
+    run(training, 1)  # it is the sum of many rounds already
 
 
 if __name__ == "__main__":
