@@ -48,7 +48,8 @@ class Place:
 
             flux = FluxScheduler(self.uri, self.nodes)
             return _Overflowing(flux, LocalScheduler(outlive=outlive)) if self.shared else flux
-        from ams_orchestrator.schedulers.slurm import SlurmBatch, SlurmSteps
+        from ams_orchestrator.schedulers.slurm_batch import SlurmBatch
+        from ams_orchestrator.schedulers.slurm_steps import SlurmSteps
 
         if os.environ.get("SLURM_JOB_ID"):
             return SlurmSteps(self.nodes, shared=self.shared, outlive=outlive)

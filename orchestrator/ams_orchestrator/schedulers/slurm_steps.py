@@ -1,0 +1,101 @@
+"""Jobs as steps inside a Slurm allocation."""
+
+import os
+import time
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+
+from ams_orchestrator.schedulers import slurm_site
+from ams_orchestrator.schedulers.interface import (
+    Allocation,
+    JobSpec,
+    SchedulerError,
+    State,
+    Status,
+)
+from ams_orchestrator.schedulers.local import LocalScheduler
+from ams_orchestrator.schedulers.slurm import (
+    CANCEL_SECONDS,
+    POLL_SECONDS,
+    Pace,
+    job_environment,
+    shape_options,
+    srun,
+)
+from ams_orchestrator.schedulers.slurm_site import ask
+
+
+class SlurmSteps:
+    """A `Scheduler` for the enclosing allocation, or for some of its `nodes`.
+
+    With `shared`, steps run beside any others, on the same cores.
+    """
+
+    def __init__(
+        self, nodes: tuple[str, ...] = (), *, shared: bool = False, outlive: bool = False
+    ) -> None:
+        self._id, self._names, self._shared = os.environ["SLURM_JOB_ID"], nodes, shared
+        self._launchers = LocalScheduler(outlive=outlive)
+        self._started: set[str] = set()
+        self._pace = Pace()
+
+    def allocation(self) -> Allocation:
+        nodes = [n for n in slurm_site.own_nodes() if not self._names or n.name in self._names]
+        return Allocation(tuple(nodes), slurm_site.seconds_left())
+
+    def submit(self, spec: JobSpec) -> str:
+        wanted, nodes = spec.resources, slurm_site.own_nodes()
+        # With --mem=0 a step may use the job's memory, and keeps none of it from other steps.
+        options = [*shape_options(wanted), "--mem=0"]
+        if not wanted.nodes:
+            ours = [node for node in nodes if not self._names or node.name in self._names]
+            held = accumulate(sorted((node.room(wanted) for node in ours), reverse=True))
+            fewest = 1 + sum(tasks < wanted.tasks for tasks in held)
+            options.append(f"--nodes={fewest}")
+        if not wanted.gpus:
+            options.append("--gres=none")
+        if self._shared:
+            options += ["--overlap", "--cpu-bind=none"]
+        else:
+            options += ["--exact", f"--cpus-per-task={wanted.cores}"]
+        if others := [n.name for n in nodes if self._names and n.name not in self._names]:
+            options.append(f"--exclude={','.join(others)}")
+        return self._launchers.run(spec, srun(spec, *options), job_environment(spec))
+
+    def find(self, folder: Path) -> str | None:
+        return self._launchers.find(folder)
+
+    def status(self, job: str) -> Status:
+        status = self._launchers.status(job)
+        if status.state is State.RUNNING and job not in self._started:
+            with suppress(SchedulerError):
+                if self._pace.due(job) and self._step(job):
+                    self._started.add(job)
+            return status if job in self._started else Status(State.QUEUED)
+        return status
+
+    def stop(self, job: str) -> None:
+        # SIGTERM to srun itself would kill the tasks outright.
+        if not self._signal(job, "TERM"):
+            self._launchers.stop(job)
+
+    def cancel(self, job: str) -> None:
+        deadline = time.monotonic() + CANCEL_SECONDS
+        while self._signal(job, "KILL") and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS[0])
+        self._launchers.cancel(job)
+
+    def _signal(self, job: str, name: str) -> bool:
+        """Say whether there was a step to signal."""
+        if self._launchers.status(job).state is State.ENDED or not (step := self._step(job)):
+            return False
+        with suppress(SchedulerError):  # it has just ended
+            ask("scancel", f"--signal={name}", step)
+        return True
+
+    def _step(self, job: str) -> str | None:
+        listed = ask("squeue", "-h", "--steps", "-j", self._id, "-o%i %j").splitlines()
+        steps = {name: id for id, _, name in (line.partition(" ") for line in listed)}
+        step = steps.get(Path(job).name, "")
+        return step if step.rpartition(".")[2].isdecimal() else None
