@@ -3,8 +3,6 @@
 The engine describes it with NumPy arrays, whose addresses nothing on the host may read.
 """
 
-from types import SimpleNamespace
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,6 +11,7 @@ from ams.arrays import Array, dtype_name
 from ams.errors import InputError
 from ams.executor.layout import TensorBundle
 from ams.executor.pipeline import Physics
+from ams.memory.addresses import array_at
 from ams.tensors.memory import as_bytes, finish_work
 
 
@@ -67,11 +66,5 @@ def _in_order(rows: Tensor, given: Tensor, order: str) -> Tensor:
 
 def _description(rows: Tensor) -> Array:
     dtype = np.dtype(dtype_name(rows))
-    interface = {
-        "shape": tuple(rows.shape),
-        "strides": tuple(stride * dtype.itemsize for stride in rows.stride()),
-        "typestr": dtype.str,
-        "data": (rows.data_ptr(), False),
-        "version": 3,
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
+    strides = tuple(stride * dtype.itemsize for stride in rows.stride())
+    return array_at(rows.data_ptr(), tuple(rows.shape), dtype.str, strides)

@@ -7,10 +7,16 @@ import numpy as np
 from ams.arrays import Array
 
 
+def array_at(
+    address: int, shape: tuple[int, ...], typestr: str, strides: tuple[int, ...] | None = None
+) -> Array:
+    """Memory as an array that does not own it. Every view refers to this array."""
+    interface = {"shape": shape, "strides": strides, "typestr": typestr, "data": (address, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface | {"version": 3}))
+
+
 def bytes_at(address: int, nbytes: int) -> Array:
-    """Host memory as a uint8 array that does not own it. Every view refers to this array."""
-    interface = {"shape": (nbytes,), "typestr": "|u1", "data": (address, False), "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
+    return array_at(address, (nbytes,), "|u1")
 
 
 def writeable_view(array: Array) -> Array:

@@ -19,7 +19,7 @@ from ams_deploy.commands.options import (
     StoreOption,
     set_by,
 )
-from ams_orchestrator.schedulers.place import Backend, Place, detect_backend
+from ams_orchestrator.schedulers.place import Place, detect_backend
 
 
 def orchestrate(
@@ -72,7 +72,7 @@ def orchestrate(
     from ams_orchestrator.recipes import Orders
     from ams_orchestrator.steps import Budget
 
-    backend = scheduler or (Backend.FLUX if uri else detect_backend())
+    backend = scheduler or detect_backend(uri)
     engine = Place(backend, uri, tuple(node or ()), shared).open(outlive=True)
     cores = cores or max(1, max((n.cores for n in engine.allocation().nodes), default=0) // 4)
     recipes = {}

@@ -195,7 +195,8 @@ def export(
     Example: ams store export --domain eos -o eos.pt
     """
     from ams.store.archive import Archive
-    from ams_deploy.compat.export import Update, export_model, stored_model
+    from ams_deploy.compat.export import Update, export_model
+    from ams_deploy.models import stored_model
 
     model = stored_model(Archive(existing(store)), domain, version)
     notice = update and Update.of(update, output)

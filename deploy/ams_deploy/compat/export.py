@@ -4,31 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ams.compat.documents import document
-from ams.errors import InputError, StoreError
+from ams.errors import InputError
 from ams.files import write_whole
-from ams.model.file import read_model
 from ams.model.network import Model
 from ams.rabbit.address import Address
 from ams.rabbit.compat.config import BrokerConfig
 from ams.rabbit.compat.control import Route, send
-from ams.store.archive import Archive
-from ams.store.catalog import EntryType
 
 _THRESHOLDS = (1e-30, 1e30)  # their library holds it as float32
-
-
-def stored_model(archive: Archive, domain: str, version: int | None) -> Model:
-    """A native model by its version, or the one in use."""
-    archive.domain(domain)
-    if version is None and (model := archive.model_in_use(domain)):
-        return model
-    with archive.catalog.reading() as catalog:
-        paths = {entry.version: entry.path for entry in catalog.entries(domain, EntryType.MODELS)}
-    if version in paths:
-        return read_model(paths[version])
-    problem = "no model is in use" if version is None else f"there is no model {version}"
-    way = f"--version takes {', '.join(map(str, paths))}" if paths else "`ams train` makes one"
-    raise StoreError(f"{domain}: {problem}; {way}")
 
 
 def export_model(model: Model, path: Path, threshold: float, *, per_output: bool) -> None:

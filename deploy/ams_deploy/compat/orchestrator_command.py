@@ -116,7 +116,7 @@ def _serve(
             if broker.submit_queue:
                 route = Route(broker.submit_queue)
                 stack.enter_context(closing(Receiver(address, route, requests.put)))
-        backend = Backend(options.scheduler or (Backend.FLUX if options.uri else detect_backend()))
+        backend = Backend(options.scheduler or detect_backend(options.uri))
         scheduler = Place(backend, options.uri, tuple(options.node or ()), options.shared).open()
         while not stop.wait(_POLL_SECONDS):
             while not requests.empty():

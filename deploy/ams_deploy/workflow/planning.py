@@ -68,8 +68,8 @@ def _plan(workflow: Workflow) -> Plan:
     setting = Setting(workflow.store, workflow.mode, workflow.broker, workflow.namespace)
     parts, stagers = workflow.partitions, workflow.stagers
     uris = {SIMULATION: parts.simulation.uri, ML: parts.ml.uri, STAGE: parts.stage.uri}
-    in_flux = workflow.uri or any(uris.values())
-    root = Place(workflow.scheduler or (Backend.FLUX if in_flux else detect_backend()))
+    any_uri = next(filter(None, (workflow.uri, *uris.values())), None)
+    root = Place(workflow.scheduler or detect_backend(any_uri))
     root = replace(root, uri=workflow.uri or (uris[SIMULATION] if all(uris.values()) else None))
     simulations = {f"jobs[{index}]": job for index, job in enumerate(workflow.jobs)}
     trainings = training_tables(workflow)

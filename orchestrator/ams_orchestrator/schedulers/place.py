@@ -19,9 +19,9 @@ class Backend(StrEnum):
     SLURM = "slurm"
 
 
-def detect_backend() -> Backend:
-    """The innermost scheduler whose allocation this process is in."""
-    if os.environ.get("FLUX_URI"):
+def detect_backend(uri: str | None = None) -> Backend:
+    """Flux if there is a `uri`, or else the innermost scheduler whose allocation this is."""
+    if uri or os.environ.get("FLUX_URI"):
         return Backend.FLUX
     return Backend.SLURM if os.environ.get("SLURM_JOB_ID") else Backend.LOCAL
 
