@@ -77,7 +77,7 @@ def orchestrate(
     cores = cores or max(1, max((n.cores for n in engine.allocation().nodes), default=0) // 4)
     recipes = {}
     if domains:
-        from ams_deploy.workflow.planning import check_programs, training_tables
+        from ams_deploy.workflow.programs import check_programs, training_tables
         from ams_deploy.workflow.reading import read_domains
 
         tables = read_domains(domains)

@@ -10,7 +10,7 @@ from ams.files import write_private
 from ams.rabbit.compat.config import BrokerConfig, is_theirs
 from ams.store.archive import Archive
 from ams_deploy.compat.action import TheirAction
-from ams_deploy.compat.export import read_broker
+from ams_deploy.compat.broker import read_broker
 from ams_deploy.compat.flags import Parser, our_options, program, run_ours
 from ams_deploy.compat.objects import write_objects
 from ams_deploy.compat.stage_command import check_words
@@ -19,7 +19,8 @@ from ams_deploy.compat.workflow import Translation, translate
 from ams_deploy.display import open_display
 from ams_deploy.launcher import launch
 from ams_deploy.plan import Plan, describe
-from ams_deploy.workflow.planning import check_programs, plan_workflow
+from ams_deploy.workflow.planning import plan_workflow
+from ams_deploy.workflow.programs import check_programs
 from ams_deploy.workflow.reading import check
 from ams_deploy.workflow.schema import Workflow
 from ams_deploy.workflow.syntax import read_tables

@@ -20,7 +20,7 @@ from ams.rabbit.compat.control import Receiver, Route, on_terminate, send
 from ams.settings import DEFAULT_NAMESPACE
 from ams.store.archive import Archive
 from ams_deploy.commands.options import set_by
-from ams_deploy.compat.export import read_broker
+from ams_deploy.compat.broker import read_broker
 from ams_deploy.compat.flags import Parser, our_options, program, run_ours
 from ams_deploy.compat.relay import Relay
 from ams_orchestrator.schedulers.place import Backend, Place, detect_backend

@@ -19,7 +19,7 @@ from ams.settings import Settings
 from ams.store.archive import Archive
 from ams_deploy.commands.options import set_by
 from ams_deploy.compat.action import Listening, TheirAction
-from ams_deploy.compat.export import read_broker
+from ams_deploy.compat.broker import read_broker
 from ams_deploy.compat.flags import Parser, note, program
 from ams_deploy.compat.stores import open_store
 from ams_deploy.importing import Import
