@@ -113,6 +113,12 @@ def test_a_bad_path_gives_one_line(call, archive, line, message):
     assert not Path("typo").exists()
 
 
+@pytest.mark.parametrize(("program", "meant"), [("sim.py", "python sim.py"), ("sim", "./sim")])
+def test_a_program_in_this_folder_is_not_found_by_its_bare_name(program, meant):
+    Path(program).touch()
+    assert f"did you mean `{meant}`?" in run([*AMS, "run", "--", program], 127).stderr
+
+
 def test_output_that_cannot_be_written(monkeypatch):
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     reader, writer = os.pipe()

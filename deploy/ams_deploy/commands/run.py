@@ -40,7 +40,15 @@ def run(
 
     display = open_display()
     if problem := why_not_runnable(command[0], Path(), os.environ):
-        display.say(f"cannot run {command[0]}: {problem}")
+        display.say(f"cannot run {command[0]}: {problem}{_hint(command[0])}")
         raise typer.Exit(127 if problem == NOT_FOUND else 126)  # as a shell would
     setting = Setting(store.absolute(), mode, broker, namespace and check_namespace(namespace))
     raise typer.Exit(launch(plan_command(command, setting, scheduler, display.say), display))
+
+
+def _hint(program: str) -> str:
+    if not Path(program).is_file():
+        return ""
+    if program.endswith(".py"):
+        return f"; did you mean `python {program}`?"
+    return "" if os.sep in program else f"; did you mean `./{program}`?"
