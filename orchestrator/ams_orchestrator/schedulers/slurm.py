@@ -9,10 +9,7 @@ import re
 import time
 
 from ams_orchestrator.schedulers import slurm_site
-from ams_orchestrator.schedulers.interface import (
-    JobSpec,
-    Resources,
-)
+from ams_orchestrator.schedulers.interface import JobSpec, Resources
 
 POLL_SECONDS = (0.2, 10.0)  # for a new job, and at most: the controller serves a whole site
 CANCEL_SECONDS = 60

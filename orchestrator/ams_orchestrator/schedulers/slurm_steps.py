@@ -7,13 +7,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from ams_orchestrator.schedulers import slurm_site
-from ams_orchestrator.schedulers.interface import (
-    Allocation,
-    JobSpec,
-    SchedulerError,
-    State,
-    Status,
-)
+from ams_orchestrator.schedulers.interface import Allocation, JobSpec, SchedulerError, State, Status
 from ams_orchestrator.schedulers.local import LocalScheduler
 from ams_orchestrator.schedulers.slurm import (
     CANCEL_SECONDS,
