@@ -15,6 +15,8 @@ from ams_orchestrator.schedulers.shepherd import adopt_orphans
 # A SIGINT that was sent to the whole process group has reached the command already, and a
 # second one would cut its clean-up short.
 _FORWARD_SECONDS = 1.0
+# Set for the command alone, and so for all that it starts. The services share every other variable.
+_MARK = "AMS_FOREGROUND"
 
 
 def _owns_terminal() -> bool:
@@ -28,9 +30,10 @@ class Simulation:
 
     def __init__(self, command: list[str], environment: dict[str, str]) -> None:
         adopt_orphans()
-        # Descriptors that the launcher inherited, such as MPI's, are the command's too.
-        self._process = subprocess.Popen(command, env=os.environ | environment, close_fds=False)
         self._run = environment["AMS_RUN"]
+        whole = os.environ | environment | {_MARK: self._run}
+        # Descriptors that the launcher inherited, such as MPI's, are the command's too.
+        self._process = subprocess.Popen(command, env=whole, close_fds=False)
         self._plan: list[tuple[float, int]] = []
         self._interrupts = 0
 
@@ -69,7 +72,7 @@ class Simulation:
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error, OSError):
                 ours = process.pid == self._process.pid or os.getsid(process.pid) == os.getsid(0)
-                ours = ours or process.environ().get("AMS_RUN") == self._run
+                ours = ours or process.environ().get(_MARK) == self._run
                 if ours and process.status() != psutil.STATUS_ZOMBIE:
                     found.append(process)
         return found
