@@ -2,8 +2,9 @@
 
 import math
 
-# The steady audit rate. It caps the gain at 200x.
-MIN_RATE = 0.005
+# The audit rate of a model that has earned trust, and that of a long run which can afford to notice
+# a change later. They cap the gain at 200x and 800x.
+STEADY_RATE, MIN_RATE = 0.005, 0.00125
 # A sound model goes through at least this many audits, summed over the ranks, on average,
 # before one rank withdraws it.
 AUDITS_PER_FALSE_ALARM = 10_000
@@ -12,7 +13,7 @@ CONFIDENCE = 0.95
 # Violation rates to watch for, as multiples of the rate that calibration aims at.
 _ALTERNATIVES = (4, 20, 100)
 # Each gives a bound. A large one suits few violations, but holds only while the rate is above it.
-STAKES = tuple(0.9 * MIN_RATE * 4.0**power for power in range(-2, 3))
+STAKES = tuple(0.9 * MIN_RATE * 4.0**power for power in range(-1, 4))
 
 
 class Detector:

@@ -2,7 +2,7 @@
 
 import math
 
-from ams.domain.evidence import MIN_RATE, Detector
+from ams.domain.evidence import MIN_RATE, STEADY_RATE, Detector
 from ams.domain.stats import Stats
 
 MAX_RATE = 0.25
@@ -11,6 +11,8 @@ TRIAL = 1.5
 # The audits that a call gets, if it has the rows, until one is done and while there is doubt.
 PROBE_ROWS = 12
 _MAX_STRAIN = 3.0
+# A change costs a few times 1 / rate wrong answers. The run must be able to spare this many times.
+_RESERVE = 30
 
 
 class Auditor:
@@ -33,8 +35,11 @@ class Auditor:
         """The chance for each row of the next call to be drawn. Only earlier calls decide it."""
         # While the physics runs on many rows anyway, more draws cost little, and they give the
         # next model a sample to calibrate on sooner.
-        rate = max(MIN_RATE, self._trial / (self._seen + rows), self._miss_share / 4)
-        rate = min(rate * self._strain(), MAX_RATE)
+        record = self._record
+        spare = self._aim * record.surrogate_rows - record.violation_weight
+        steady = _RESERVE / spare if spare * STEADY_RATE > _RESERVE else STEADY_RATE
+        rate = max(MIN_RATE, steady, self._trial / (self._seen + rows), self._miss_share / 4)
+        rate = min(rate * self._strain() if spare < 0 else rate, MAX_RATE)
         probe = PROBE_ROWS / rows
         if not self._audited:
             rate = max(rate, probe)

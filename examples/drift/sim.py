@@ -22,7 +22,7 @@ Array = NDArray[np.float64]
 BOLTZMANN = 8.617333e-5  # eV/K
 SAHA = 2.414683e21  # (2 pi m k / h^2)^(3/2), in m^-3 K^-3/2
 BOHR = 5.291772e-11  # m
-EXCITED_LEVELS = range(2, 13)
+EXCITED_LEVELS = range(2, 53)
 # For each element, each stage's ionisation energy in eV and the weight of its ground state.
 ELEMENTS = (
     ((13.598, 2),),
@@ -80,7 +80,7 @@ def ionisation(temperature: Array, nuclei: Array, helium: Array, carbon: Array) 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Ionisation in gas that heats up steadily.")
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--steps", type=int, default=1900)
     parser.add_argument("--cells", type=int, default=256)
     parser.add_argument("--save", help="write the mean outputs and a sample of answers (.npz)")
     args = parser.parse_args()

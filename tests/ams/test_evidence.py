@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ams.domain.evidence import MIN_RATE, Detector, penalties, violations_at_most
+from ams.domain.evidence import MIN_RATE, STEADY_RATE, Detector, penalties, violations_at_most
 
 
 @pytest.mark.parametrize("violating", [[0, 3, 0], [40, 1, 1], [1, 1, 60], [25, 25, 25]])
@@ -23,8 +23,8 @@ def test_the_bound_holds_at_every_call_at_once(violating):
 
 
 def test_the_bound_is_near_the_truth_once_there_are_many_audits():
-    assert 20_000 < violations_at_most(penalties(100, MIN_RATE), MIN_RATE) < 30_000
-    assert violations_at_most([], MIN_RATE) < 1100 and violations_at_most([], 0.25) < 70
+    assert 20_000 < violations_at_most(penalties(100, STEADY_RATE), STEADY_RATE) < 30_000
+    assert violations_at_most([], STEADY_RATE) < 1100 and violations_at_most([], 0.25) < 70
 
 
 def test_an_alarm_says_how_few_violations_would_have_raised_it():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ams
-from ams.domain.evidence import MIN_RATE
+from ams.domain.evidence import MIN_RATE, STEADY_RATE
 from ams.domain.stats import Stats
 from ams.executor.audit import Auditor
 from support import Recorder, linear_model, save
@@ -48,7 +48,7 @@ def test_a_change_is_caught_in_calls_of_one_row_after_a_good_past(executor):
     while not executor.stats().withdrawn:
         executor.execute(changed, [x[:1]], outs=[y[:1]])
         wrong += y[0] != 7
-        assert wrong < 5 / MIN_RATE
+        assert wrong < 5 / STEADY_RATE
 
 
 def test_each_output_has_its_own_tolerance(monkeypatch):
@@ -86,9 +86,19 @@ def test_the_rate_falls_with_trust_and_rises_with_doubt():
     auditor.weigh(5, 0)
     assert auditor.rate(100) == 0.25
     auditor.next_rate(10**6, 0)
-    assert auditor.rate(100) == MIN_RATE
+    assert auditor.rate(100) == STEADY_RATE
     auditor.weigh(1, 1)
-    assert auditor.rate(100) > 10 * MIN_RATE
+    assert auditor.rate(100) > 10 * STEADY_RATE
+
+
+def test_a_long_run_is_audited_less_only_while_it_has_violations_to_spare():
+    def rate(answers, violating, risk=0.01):
+        auditor = Auditor(risk, 1, Stats(surrogate_rows=answers, violation_weight=violating))
+        auditor.weigh(100, 0)
+        return auditor.rate(10**7)
+
+    assert rate(10**6, 0) == STEADY_RATE > rate(3 * 10**6, 0) > rate(10**7, 0) == MIN_RATE
+    assert rate(10**7, 45_000) == rate(10**7, 0, risk=0.001) == STEADY_RATE
 
 
 def test_a_run_beyond_its_aim_is_watched_more_closely():
