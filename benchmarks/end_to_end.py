@@ -7,6 +7,7 @@ recomputes them here.
 
 import argparse
 import json
+import math
 import os
 import runpy
 import statistics
@@ -31,13 +32,20 @@ CASES = {
 RTOLS = {"real_gas": 1e-3, "drift": 1e-3, "combustion": 1e-2}  # as each states it
 
 
-def timed(command: list[str | Path], **variables: str) -> float:
+def timed(command: list[str | Path], **variables: str) -> tuple[float, float]:
+    """The seconds until it ends, and until it first uses a model."""
     environment = {key: value for key, value in os.environ.items() if not key.startswith("AMS_")}
-    began = time.perf_counter()
-    done = subprocess.run(command, env=environment | variables, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stdout + done.stderr)
-    return time.perf_counter() - began
+    environment |= {"AMS_LOG_LEVEL": "info"} | variables
+    began, first, said = time.perf_counter(), math.inf, ""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, env=environment, text=True, **pipes) as process:
+        for line in process.stdout:
+            said += line
+            if "using model" in line:
+                first = min(first, time.perf_counter() - began)
+    if process.returncode:
+        sys.exit(said)
+    return time.perf_counter() - began, first
 
 
 def floors(example: str) -> list[float]:
@@ -69,10 +77,24 @@ def state_errors(example: str, reference: Path, saved: Path) -> dict[str, float]
     }
 
 
+def compare_table(error: float, alone: float, steps: list[str], saved: Path) -> None:
+    """The coarsest table that 99% of rows find as accurate. Only its own build is counted."""
+    for points in np.geomspace(32, 512, 9).round().astype(int):
+        table = [sys.executable, Path(__file__).with_name("table.py"), str(points)]
+        seconds = timed([*table, *steps, "--save", saved])[0]
+        errors = sampled_errors("real_gas", saved)
+        if np.quantile(errors, 0.99) <= error:
+            break
+    print(
+        f"a table of {points}x{points}: {seconds:.1f} s, {alone / seconds:.1f}x; 99% of rows within "
+        f"{np.quantile(errors, 0.99):.1e} (AMS {error:.1e}), largest error {errors.max():.1e}"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("example", choices=CASES)
-    parser.add_argument("--steps", default="3000")
+    parser.add_argument("--steps", help="instead of the example's own")
     parser.add_argument("--repeats", type=int, default=3, help="runs under `ams run`")
     parser.add_argument("--rtols", type=float, nargs="*", default=[], help="others to run once")
     parser.add_argument("--json", type=Path, help="write each run's figures, for plot.py")
@@ -81,20 +103,21 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        simulation = [sys.executable, EXAMPLES / example / "sim.py", "--steps", args.steps]
+        steps = ["--steps", args.steps] if args.steps else []
+        simulation = [sys.executable, EXAMPLES / example / "sim.py", *steps]
         reference, saved = folder / "alone.npz", folder / "learnt.npz"
-        alone = timed([*simulation, "--save", reference])
-        print(f"{example}, {args.steps} steps: physics alone {alone:.1f} s", flush=True)
+        alone = timed([*simulation, "--save", reference])[0]
+        print(f"{example}: physics alone {alone:.1f} s", flush=True)
 
         def measure(label: str, store: str, rtol: float = RTOLS[example]) -> dict[str, Any]:
             launcher = [sys.executable, "-m", "ams_deploy", "run", "--store", folder / store, "--"]
             tolerance = {"rtol": rtol, "atol": [rtol * x for x in floors(example)], "risk": 0.01}
             stated = json.dumps({CASES[example][0]: tolerance})
-            seconds = timed([*launcher, *simulation, "--save", saved], AMS_TOLERANCES=stated)
+            seconds, first = timed([*launcher, *simulation, "--save", saved], AMS_TOLERANCES=stated)
             errors, states = sampled_errors(example, saved), state_errors(example, reference, saved)
             answered = errors[errors > 1e-9]  # one that differs at all is the surrogate's
             print(
-                f"{label}, rtol {rtol:g}: {seconds:.1f} s, {alone / seconds:.1f}x\n"
+                f"{label}, rtol {rtol:g}: {seconds:.1f} s, {alone / seconds:.1f}x, first model after {first:.1f} s\n"
                 f"  {len(answered) / len(errors):.1%} of {len(errors):,} sampled rows by the "
                 f"surrogate, {np.sum(answered > rtol) / max(1, len(answered)):.3%} of them outside "
                 f"the tolerance, largest error {errors.max():.1e}\n"
@@ -107,7 +130,11 @@ def main() -> None:
 
         records += [measure("empty store", f"store-{n}") for n in range(args.repeats)]
         gains = [record["gain"] for record in records]
-        measure("stored model", "store-0")
+        for repeat in range(args.repeats):
+            measure("stored model", f"store-{repeat}")
+        if example == "real_gas":
+            error = statistics.median(record["error"] for record in records)
+            compare_table(error, alone, steps, saved)
         records += [measure("empty store", f"store-{rtol}", rtol) for rtol in args.rtols]
     print(f"from nothing: {statistics.median(gains):.1f}x ({min(gains):.1f} to {max(gains):.1f})")
     if args.json:

@@ -29,8 +29,13 @@ SECONDS = 0.4
 
 def gated_model(widths: list[int]) -> Model:
     random = np.random.default_rng(0)
-    critic, whitening = (random_layers([widths[-2], *x], random) for x in ((16, 16, 1), widths[-2:-1]))
-    inputs, outputs = plain_columns(INPUT_COLUMN, widths[0]), plain_columns(OUTPUT_COLUMN, widths[-1])
+    critic, whitening = (
+        random_layers([widths[-2], *x], random) for x in ((16, 16, 1), widths[-2:-1])
+    )
+    inputs, outputs = (
+        plain_columns(INPUT_COLUMN, widths[0]),
+        plain_columns(OUTPUT_COLUMN, widths[-1]),
+    )
     inputs["high"][0], outputs["shift"] = 1, 10
     schema, layers = Schema.of_columns(widths[0], widths[-1]), random_layers(widths, random)
     gate = Gate(tuple(critic), whitening[0], 1e9, 0.5)
@@ -64,7 +69,9 @@ def compare(name: str, rows: int, folder: Path) -> None:
     with ams.Executor("plain", model=path, threshold=1e3) as plain:
         os.environ["AMS_STORE"] = str(folder)
         with ams.Executor("full", rtol=0.5, model=path) as full:
-            pairs = [(seconds(plain, clean, n_out), seconds(full, missing, n_out)) for _ in range(5)]
+            pairs = [
+                (seconds(plain, clean, n_out), seconds(full, missing, n_out)) for _ in range(5)
+            ]
     without, with_misses = 1e6 * np.median(pairs, axis=0)
     ratios = spread(b / a for a, b in pairs)
     print(f"{name:<15}{rows:>7}{without:>12.1f}{with_misses:>12.1f}  {ratios}", flush=True)

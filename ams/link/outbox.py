@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 import uuid
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 FRAME_BYTES = 1 << 20
 MEMORY_BYTES = 8 << 20
+_SMALL_BYTES = 4096
 
 
 class Sender:
@@ -37,24 +39,45 @@ class Sender:
 
 
 class _Pile:
-    """Rows of many calls as bytes: keeping each call's arrays would cost more than its rows."""
+    """Rows of many calls. Those of small calls are bytes, which cost less than their arrays."""
 
     def __init__(self, like: Rows) -> None:
-        self._like = like[:0]
+        self._like = Rows.concatenate([like[:0]])  # a view would keep those rows alive
+        self._parts: list[Rows] = []
         self._inputs, self._outputs, self._provenance = bytearray(), bytearray(), bytearray()
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Rows, nbytes: int) -> None:
+        if nbytes >= _SMALL_BYTES:
+            self._seal()
+            self._parts.append(rows)
+            return
         self._inputs += rows.inputs.tobytes()
         self._outputs += rows.outputs.tobytes()
         self._provenance += rows.provenance.tobytes()
 
-    def rows(self) -> Rows:
-        inputs, outputs = self._like.inputs, self._like.outputs
-        return Rows(
-            np.frombuffer(self._inputs, inputs.dtype).reshape(-1, inputs.shape[1]),
-            np.frombuffer(self._outputs, outputs.dtype).reshape(-1, outputs.shape[1]),
-            np.frombuffer(self._provenance, PROVENANCE),
-        )
+    def batches(self) -> Iterator[Rows]:
+        """In order. Parts are joined up to the size of a frame, and no larger one is copied."""
+        self._seal()
+        run: list[Rows] = []
+        size, row = 0, self._parts[0][:1].nbytes
+        for part in self._parts:
+            if run and size + row * len(part) > FRAME_BYTES:
+                yield Rows.concatenate(run) if run[1:] else run[0]
+                run, size = [], 0
+            run.append(part)
+            size += row * len(part)
+        yield Rows.concatenate(run) if run[1:] else run[0]
+
+    def _seal(self) -> None:
+        if self._provenance:
+            inputs, outputs = self._like.inputs, self._like.outputs
+            part = Rows(
+                np.frombuffer(self._inputs, inputs.dtype).reshape(-1, inputs.shape[1]),
+                np.frombuffer(self._outputs, outputs.dtype).reshape(-1, outputs.shape[1]),
+                np.frombuffer(self._provenance, PROVENANCE),
+            )
+            self._parts.append(part)
+            self._inputs, self._outputs, self._provenance = bytearray(), bytearray(), bytearray()
 
 
 class Outbox:
@@ -76,19 +99,19 @@ class Outbox:
         self._warned = False
 
     def add(self, sender: Sender, rows: Rows) -> None:
-        """Keep rows for the next flush. Past the memory limit, the caller sends them itself."""
+        """Take over rows until the next flush. Past the memory limit, the caller sends them."""
         with self._holding:
             if self._budget:
                 offered, rows = len(rows), self._budget.sample(rows, time.monotonic())
                 sender.stats.sampled_out += offered - len(rows)
                 if not len(rows):
                     return
-            size = self._bytes + rows.nbytes
+            size = self._bytes + (nbytes := rows.nbytes)
             if size <= MEMORY_BYTES:
                 key = (sender, rows.inputs.dtype, rows.outputs.dtype)
                 if (pile := self._held.get(key)) is None:
                     pile = self._held[key] = _Pile(rows)
-                pile.add(rows)
+                pile.add(rows, nbytes)
                 self._bytes = size
                 return
         self.flush()
@@ -101,7 +124,8 @@ class Outbox:
             with self._holding:
                 held, self._held, self._bytes = self._held, {}, 0
             for (sender, *_), pile in held.items():
-                self._send_rows(sender, pile.rows())
+                for rows in pile.batches():
+                    self._send_rows(sender, rows)
 
     def _send_rows(self, sender: Sender, rows: Rows) -> None:
         assert sender.origin

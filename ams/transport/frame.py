@@ -46,7 +46,7 @@ class Frame(NamedTuple):
 
 
 def encode_frame(
-    kind: Kind, id: FrameId, header: bytes, payload: Sequence[bytes], rank: int = 0
+    kind: Kind, id: FrameId, header: bytes, payload: Sequence[bytes | memoryview], rank: int = 0
 ) -> bytes:
     """Wrap a header and the pieces of a payload."""
     size = sum(map(len, payload))

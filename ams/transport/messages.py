@@ -87,7 +87,8 @@ class RowsMessage:
         rows = self.rows
         lead = _ROWS.pack(len(rows), rows.inputs.itemsize, rows.outputs.itemsize)
         arrays = (rows.inputs, rows.outputs, rows.provenance)
-        payload = [lead, *(array.tobytes() for array in arrays)]
+        payload: list[bytes | memoryview] = [lead]
+        payload += [np.ascontiguousarray(x).reshape(-1).view(np.uint8).data for x in arrays]
         return encode_frame(Kind.ROWS, self.id, self.origin.header, payload, self.rank)
 
 
