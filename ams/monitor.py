@@ -47,7 +47,7 @@ class AMSMonitor:
         return monitor
 
     def __call__(self, function: _Function) -> _Function:
-        if isinstance(function, type) or not callable(function):
+        if isinstance(function, type | staticmethod) or not callable(function):
             raise InputError(f"AMSMonitor decorates a function, but got {function!r}")
         tag = self._tag or getattr(function, "__qualname__", "a function")[-MAX_TAG_LETTERS:]
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):

@@ -79,13 +79,11 @@ class Schema:
     def n_outputs(self) -> int:
         return sum(field.width for field in self.outputs)
 
+    def input_names(self) -> list[str]:
+        return _column_names(self.inputs)
+
     def output_names(self) -> list[str]:
-        """A name for each output column."""
-        return [
-            field.name if field.width == 1 else f"{field.name}[:, {column}]"
-            for field in self.outputs
-            for column in range(field.width)
-        ]
+        return _column_names(self.outputs)
 
     def difference(self, known: "Schema") -> str | None:
         """How these fields depart from `known`, in words. Names and dtypes may differ."""
@@ -111,3 +109,11 @@ class Schema:
     def same_context(self, known: "Schema") -> bool:
         """Whether the arguments beside the fields are the ones that `known` was made with."""
         return self.flat or known.flat or self.context == known.context
+
+
+def _column_names(fields: tuple[Field, ...]) -> list[str]:
+    return [
+        field.name if field.width == 1 else f"{field.name}[:, {column}]"
+        for field in fields
+        for column in range(field.width)
+    ]

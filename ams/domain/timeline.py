@@ -27,21 +27,25 @@ class Timeline:
     width: float = 0.5
     first: int = 0
     sums: Array = field(default_factory=lambda: np.zeros((0, _COLUMNS)))
-    # When a rank first reported that it had used a version, or withdrawn it.
+    # When a rank first used a version, or withdrew it, as near as its reports tell.
     swaps: dict[int, float] = field(default_factory=dict)
     withdrawals: dict[int, float] = field(default_factory=dict)
 
     def add(self, gain: Stats, start: float, end: float) -> None:
         """Spread what a process did between two reports evenly over that time."""
-        _mark(self.swaps, gain.models, end)
-        _mark(self.withdrawals, gain.withdrawn, end)
         start = min(start, end)
+        for place, version in enumerate(gain.models):
+            _mark(self.swaps, version, start + (end - start) * place / len(gain.models))
+        for version in gain.withdrawn:
+            _mark(self.withdrawals, version, end)
         low, high = self._make_room(start, end)
         parts = np.ones(1)
         if high - low > 1:
             parts = np.diff((np.arange(low, high + 1) * self.width).clip(start, end))
             parts /= end - start
         values = np.array([*(getattr(gain, name) for name in _COUNTS), end - start], float)
+        # A report can catch a call half counted, which must not show as a share above 1.
+        values[_COUNTS.index("rows")] = gain.surrogate_rows + gain.physics_rows
         self.sums[low - self.first : high - self.first] += parts[:, None] * values
 
     def edges(self) -> Array:
@@ -88,10 +92,9 @@ class Timeline:
             self.first, self.sums = first, np.pad(self.sums, (room, (0, 0)))
 
 
-def _mark(marks: dict[int, float], versions: list[int], time: float) -> None:
+def _mark(marks: dict[int, float], version: int, time: float) -> None:
     """Beyond the limit, the mark that follows closest on another gives way, but never the last."""
-    for version in versions:
-        marks[version] = min(time, marks.get(version, time))
-        if len(marks) > MAX_MARKS:
-            order = sorted(marks, key=marks.__getitem__)[:-1]
-            del marks[min((marks[b] - marks[a], b) for a, b in pairwise(order))[1]]
+    marks[version] = min(time, marks.get(version, time))
+    if len(marks) > MAX_MARKS:
+        order = sorted(marks, key=marks.__getitem__)[:-1]
+        del marks[min((marks[b] - marks[a], b) for a, b in pairwise(order))[1]]

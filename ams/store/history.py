@@ -1,6 +1,5 @@
 """What the catalog knows of runs, processes, services and rounds of training."""
 
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -31,7 +30,6 @@ class Process:
     """A process's last report for a domain."""
 
     id: str
-    domain: str
     rank: int
     host: str
     began: float
@@ -90,11 +88,12 @@ class History:
             for row in self._execute(query)
         }
 
-    def processes(self, run: str) -> Iterator[Process]:
+    def processes(self, run: str) -> list[Process]:
         query = reports.select().where(reports.c.run == run, reports.c.domain != MONITORS)
-        for row in self._execute(query):
-            place = row.producer, row.domain, row.rank, row.host
-            yield Process(*place, row.began, row.heard, Stats.from_json(row.counts))
+        return [
+            Process(r.producer, r.rank, r.host, r.began, r.heard, Stats.from_json(r.counts))
+            for r in self._execute(query)
+        ]
 
     def seconds_by_rank(self, run: str) -> dict[str, dict[int, float]]:
         """For each domain, the time that each rank has spent in its calls."""

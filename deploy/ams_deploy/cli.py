@@ -15,6 +15,7 @@ from ams_deploy.commands import (
     orchestrate,
     run,
     services,
+    status,
     store,
     train,
 )
@@ -28,6 +29,8 @@ app = typer.Typer(
 )
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(deploy.deploy)
+app.command()(status.status)
+app.command()(status.report)
 app.command()(services.stage)
 app.command("import")(services.import_)
 app.command()(orchestrate.orchestrate)

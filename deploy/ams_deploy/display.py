@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from contextlib import suppress
+from typing import TextIO
 
 _LOG_SECONDS = (5, 60)  # between plain lines: at first, and at most
 
@@ -61,9 +62,12 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
+def is_screen(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
 def open_display() -> Display:
-    live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
-    return TerminalDisplay() if live else Display()
+    return TerminalDisplay() if is_screen(sys.stderr) else Display()
 
 
 def _write(text: str) -> None:

@@ -53,7 +53,7 @@ def summarise(archive: Archive, run: str, *, learning: bool, quarantined: list[P
         table = figures(stats)
         if learning:
             table += [("note", note) for note in _notes(domains[name], stats, past.get(name))]
-        lines += [name, *labelled(table)]
+        lines += [printable(name), *labelled(table)]
     if not totals:
         lines.append("no wrapped routine reported a call")
     if quarantined:
@@ -88,8 +88,8 @@ def figures(stats: Stats) -> list[tuple[str, str]]:
     if stats.physics_rows:
         alone = stats.rows * stats.seconds_per_row
         saved = (
-            f"{alone - stats.total_seconds:,.1f} s (an estimate: the calls took "
-            f"{stats.total_seconds:,.1f} s, and the physics alone would take {alone:,.1f} s)"
+            f"{_time(alone - stats.total_seconds)} (an estimate: the calls took "
+            f"{_time(stats.total_seconds)}, and the physics alone would take {_time(alone)})"
         )
     table = [
         ("rows", f"{stats.rows:,}"),
@@ -124,6 +124,10 @@ def _notes(domain: Domain, stats: Stats, progress: Progress | None) -> list[str]
         return [f"no model has been trained yet; the first needs {needed:,} stored rows"]
     explain = progress.problem and (stats.share < 0.5 or progress.failures)
     return [*([progress.problem] if explain else []), *progress.advice]
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:,.1f} s" if abs(seconds) < 7200 else f"{seconds / 3600:,.1f} h"
 
 
 def _versions(versions: list[int]) -> str:

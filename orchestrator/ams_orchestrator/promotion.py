@@ -29,7 +29,7 @@ def _write_progress(archive: Archive, domain: str, progress: Progress, round: Tr
     meter.count("failed jobs", round.failed)
 
 
-@meter.timing("tend jobs: promote")
+@meter.timing("promote")
 def conclude(
     archive: Archive, request: Request, result: Result, earlier_seconds: float = 0
 ) -> Entry | None:

@@ -148,7 +148,7 @@ class Writer:
         # Bare columns come from no executor of ours, so none waits for a model that fits them.
         bare = origin.schema.flat and not origin.tolerance
         try:
-            with self._meter.timing("decode: user action"):
+            with self._meter.timing("user action"):
                 rows = self._action.apply(origin.domain, message.rows, any_columns=bare)
             if bare:
                 schema = Schema.of_columns(rows.inputs.shape[1], rows.outputs.shape[1])

@@ -66,7 +66,7 @@ def _pipeline() -> Parser:
     network.add_argument("-c", "--creds", type=Path, help="a credentials file")
     network.add_argument("-u", "--update-rmq-models", action="store_true")
     network.add_argument("--until-idle", action="store_true", help="exit when nothing is waiting")
-    parser.gone("-jm", "--json-monitoring", instead="use `ams store list --json`")
+    parser.gone("-jm", "--json-monitoring", instead="use `ams status --json`")
     parser.gone("--stage-dir", instead="shards appear whole in the store that --dest names")
     parser.gone("--no-store", instead="give another store with --dest", value=False, fatal=True)
     way = "give --dest, --db-url and --application-name"

@@ -35,7 +35,8 @@ def archive(request, store):
 def report(process, sequence, rows, run="r", began=0, at=None, **counts):
     stamp = Stamp("host", NOON + began, NOON + (began + sequence if at is None else at))
     id, origin = FrameId(f"{process:032x}", sequence), replace(ORIGIN, run=run)
-    return Report(id, origin, Stats(rows=rows, **counts), process, stamp)
+    stats = Stats(rows=rows, physics_rows=rows - counts.get("surrogate_rows", 0), **counts)
+    return Report(id, origin, stats, process, stamp)
 
 
 def add(archive, *reports):
@@ -55,7 +56,7 @@ def test_the_timeline_holds_what_each_report_adds_however_they_arrive(archive):
     add(archive, report(1, 2, 20), first)
     with archive.catalog.reading() as catalog:
         total = catalog.history.totals("r")["d"]
-    assert (total.stats.rows, total.processes, total.timeline.swaps) == (52, 2, {4: NOON + 3})
+    assert (total.stats.rows, total.processes, total.timeline.swaps) == (52, 2, {4: NOON + 1})
     assert total.timeline.edges()[0] == NOON
     assert total.timeline.column("rows").tolist() == [6, 6, 10, 10, 10, 10, 0]
     lately, lived = total.timeline.since(NOON + 2)
@@ -65,7 +66,9 @@ def test_the_timeline_holds_what_each_report_adds_however_they_arrive(archive):
 def test_a_timeline_keeps_its_size_and_its_sums_through_a_year():
     timeline, times = Timeline(), NOON + np.geomspace(1, 3e7, 1000)
     for version in np.random.default_rng(0).permutation(999).tolist():
-        timeline.add(Stats(rows=7, models=[version]), *times[version : version + 2].tolist())
+        timeline.add(
+            Stats(physics_rows=7, models=[version]), *times[version : version + 2].tolist()
+        )
         timeline = Timeline.decode(*timeline.encode())
     assert MAX_STEPS / 2 <= len(timeline.sums) <= MAX_STEPS and len(timeline.swaps) == MAX_MARKS
     assert timeline.since(0)[0].rows == pytest.approx(7 * 999)
@@ -73,6 +76,13 @@ def test_a_timeline_keeps_its_size_and_its_sums_through_a_year():
     assert (
         timeline.edges()[0] <= times[0] < timeline.edges()[1] and timeline.edges()[-1] > times[-1]
     )
+
+
+def test_a_call_that_is_counted_across_two_reports_gives_no_share_above_one():
+    timeline = Timeline()
+    timeline.add(Stats(rows=200, surrogate_rows=100), NOON, NOON + 1)
+    timeline.add(Stats(rows=100, surrogate_rows=200), NOON + 1, NOON + 2)
+    assert timeline.since(NOON + 1)[0].share == 1
 
 
 def test_processes_that_name_no_run_are_one_run_unless_they_are_far_apart(archive):

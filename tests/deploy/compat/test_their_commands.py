@@ -120,7 +120,7 @@ def test_models_of_both_kinds():
         ("AMSStore query -p root", "-p has no meaning here; give --url and --name"),
         ("AMSStore query -u nosuch://me:s3cret@/db -n app", "cannot use the database"),
         ("AMSDBStage -db root", "-db has no meaning here; give --dest"),
-        ("AMSDBStage -url x.db -a app -jm log", "-jm is ignored; use `ams store list --json`"),
+        ("AMSDBStage -url x.db -a app -jm log", "-jm is ignored; use `ams status --json`"),
         ("AMSDBStage -url x.db -a app -m network", "needs --creds"),
         ("AMSTrain --store empty", "is empty; fill it"),
     ],

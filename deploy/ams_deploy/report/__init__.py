@@ -1,0 +1,1 @@
+"""`ams report`: a run as one HTML file."""

@@ -1,0 +1,88 @@
+"""A card for each model: its data, its calibration and its cost."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ams.domain.evidence import CONFIDENCE
+from ams.errors import FormatError
+from ams.model.file import read_model
+from ams.model.network import Model
+from ams.store.catalog import Entry
+from ams_deploy.status.facts import DomainFacts
+from ams_deploy.status.units import date, duration
+from ams_deploy.status.wording import Table, tolerance_words
+
+_COUNT = "{:,.0f}".format
+# For each part of a card: the keys of a model's metadata, with their labels and forms.
+_FACTS: dict[str, dict[str, tuple[str, Callable[[float], str]]]] = {
+    "Data": {
+        "training_rows": ("rows trained on", _COUNT),
+        "calibration_rows": ("rows calibrated on", _COUNT),
+        "replaced": ("replaced model", _COUNT),
+    },
+    "Calibration": {
+        "accepted": ("rows accepted", _COUNT),
+        "violations": ("of them violating", _COUNT),
+        "bound": (f"bound at {CONFIDENCE:.0%}", "{:.2%}".format),
+        "answered": ("share answered", "{:.1%}".format),
+    },
+    "Cost": {"seconds": ("training took", duration)},
+}
+_OWN_KEYS, _OWN_LETTERS = 12, 200
+
+
+@dataclass(frozen=True)
+class Card:
+    version: int
+    badges: list[str]
+    parts: dict[str, Table]
+
+
+def card(entry: Entry, domain: DomainFacts) -> Card:
+    metadata, parts = dict(entry.metadata), {title: Table() for title in _FACTS}
+    parts["Data"].append(("stored", date(entry.created)))
+    for title, facts in _FACTS.items():
+        for key, (words, form) in facts.items():
+            if type(metadata.get(key)) in (int, float) and 0 <= metadata[key] < 1e30:
+                parts[title].append((words, form(metadata.pop(key))))
+    try:
+        model = read_model(entry.path)
+        threshold = "none" if model.threshold is None else f"{model.threshold:.3g}"
+        if model.gate and model.threshold is not None and abs(model.threshold) < 10:
+            threshold = (
+                f"{math.exp(model.threshold):.0%} of the tolerance"  # of the error to expect
+            )
+        parts["Calibration"] += [
+            ("threshold", threshold),
+            ("for", tolerance_words(model.tolerance)),
+        ]
+        parts["Cost"] += _size(model)
+    except FormatError as error:
+        parts["Cost"].append(("file", str(error)))
+    if "round" not in metadata and metadata:  # a user has added it
+        parts["Metadata"] = [(_cut(key), _cut(value)) for key, value in metadata.items()][
+            :_OWN_KEYS
+        ]
+    in_use = domain.model and domain.model.version == entry.version
+    badges = {
+        "in use": in_use,
+        "pinned": in_use and domain.model and domain.model.pinned,
+        "served this run": entry.version in domain.stats.models,
+        "withdrawn": entry.version in domain.stats.withdrawn,
+    }
+    return Card(entry.version, [name for name, holds in badges.items() if holds], parts)
+
+
+def _size(model: Model) -> Table:
+    gate = (*model.gate.critic, model.gate.whitening) if model.gate else ()
+    widths = [model.schema.n_inputs, *(layer.bias.size for layer in model.layers)]
+    products = sum(layer.weight.size for layer in (*model.layers, *gate))
+    return [("layers", "-".join(map(str, widths))), ("multiply-adds a row", f"{products:,}")]
+
+
+def _cut(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _OWN_LETTERS else f"{text[:_OWN_LETTERS]}…"

@@ -1,0 +1,159 @@
+"""Puts a report together."""
+
+import re
+from dataclasses import dataclass, field
+from itertools import cycle
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from ams.domain.evidence import CONFIDENCE
+from ams.domain.meter import Meter
+from ams.store.archive import Archive
+from ams.store.catalog import EntryType
+from ams.store.history import Total, Training
+from ams_deploy.display import printable
+from ams_deploy.report import course, learning
+from ams_deploy.report.canvas import Plot, styled
+from ams_deploy.report.cards import Card, card
+from ams_deploy.report.ranks import by_rank, time_by_rank
+from ams_deploy.report.sampling import sample_inputs
+from ams_deploy.report.space import where_misses_lie
+from ams_deploy.status import units, wording
+from ams_deploy.status.facts import DomainFacts, Status
+from ams_deploy.status.limits import limits
+from ams_deploy.status.reading import read_status
+from ams_deploy.summary import violation_bound
+
+PLOTTED_DOMAINS = 12  # those with the most time in their calls
+_CODE = re.compile(r"`((?:ams[ .]|--)[^`]*|[a-z]+)`")  # as the advice quotes it
+_CARDS = 200
+_SLOWEST_RANKS = 8
+
+
+@dataclass
+class _Section:
+    """A domain's part of the page."""
+
+    name: str
+    tiles: wording.Table
+    table: wording.Table
+    plots: list[Plot] = field(default_factory=list)
+    cards: list[Card] = field(default_factory=list)
+    setbacks: list[Training] = field(default_factory=list)
+
+
+def render(archive: Archive, wanted: str | None) -> str:
+    """The page for the newest run, or for the one whose id begins with `wanted`."""
+    status, totals, ranks, meters = read_status(archive, wanted), {}, [], {}
+    if status.run:
+        with archive.catalog.reading() as catalog:
+            totals = catalog.history.totals(status.run.id)
+            processes = catalog.history.processes(status.run.id)
+            meters = catalog.history.monitors_by_rank(status.run.id)
+        ranks = by_rank(processes)
+    domains = sorted(status.domains, key=lambda domain: -domain.stats.total_seconds)
+    with styled():
+        sections = [
+            _section(archive, status, domain, totals, plotted=place < PLOTTED_DOMAINS)
+            for place, domain in enumerate(domains)
+        ]
+        time_plot = time_by_rank(ranks)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"duration": units.duration, "date": units.date, "amount": units.amount}
+    templates.filters["with_code"] = _with_code
+    return templates.get_template("page.html").render(
+        status=status,
+        headline=wording.headline(status),
+        run_table=wording.run_table(status),
+        service_table=wording.service_table(status),
+        limits=limits(status),
+        sections=sections,
+        plotted=PLOTTED_DOMAINS,
+        time_plot=time_plot,
+        ranks=len(ranks),
+        slowest=sorted(ranks, key=lambda rank: -rank.stats.total_seconds)[:_SLOWEST_RANKS],
+        spreads=_spreads(meters),
+    )
+
+
+def _section(
+    archive: Archive,
+    status: Status,
+    domain: DomainFacts,
+    totals: dict[str, Total],
+    *,
+    plotted: bool,
+) -> _Section:
+    total = totals.get(domain.name)
+    section = _Section(domain.name, _tiles(domain), wording.domain_table(domain))
+    with archive.catalog.reading() as catalog:
+        known = catalog.domains(domain.name).get(domain.name)
+        models = catalog.entries(domain.name, EntryType.MODELS)
+        shards = catalog.entries(domain.name, EntryType.CANDIDATES) if plotted and total else []
+        rounds = catalog.history.trainings(domain.name)
+    section.cards = [card(entry, domain) for entry in models[::-1][:_CARDS]]
+    section.setbacks = [each for each in rounds[::-1] if not each.version]
+    if not (known and plotted):
+        return section
+    if (run := status.run) and total and domain.stats.rows:
+        first = min(each.timeline.edges()[0] for each in totals.values())
+        schema, through = known.schema, course.Course(total.timeline, total.stats, first)
+        sample = sample_inputs(shards, schema.n_inputs, run.began, run.began + run.seconds)
+        section.plots += [
+            through.share(),
+            through.time_per_call(),
+            through.misses(),
+            course.errors(total.stats, schema.output_names()),
+            *where_misses_lie(sample, schema.input_names()),
+        ]
+    section.plots += [learning.curves(models, rounds), learning.phases(rounds)]
+    return section
+
+
+def _tiles(domain: DomainFacts) -> wording.Table:
+    stats = domain.stats
+    if not stats.rows:
+        return []
+    tiles = [(f"{stats.share:.1%}", f"of {stats.rows:,} rows by the surrogate")]
+    if stats.physics_rows and stats.total_seconds:
+        gain = stats.rows * stats.seconds_per_row / stats.total_seconds
+        tiles.append(
+            (f"{gain:,.1f}\N{MULTIPLICATION SIGN}", "the speed of the physics alone, estimated")
+        )
+    if (bound := violation_bound(stats)) is not None:
+        tiles.append(
+            (
+                f"≤ {max(bound, 1e-4):.2%}",
+                f"of the answers miss the tolerance, at {CONFIDENCE:.0%} confidence",
+            )
+        )
+    return [*tiles, (f"{len(stats.models):,}", f"model{'s' * (len(stats.models) != 1)} served")]
+
+
+def _spreads(meters: dict[int, Meter]) -> dict[str, list[tuple[float, int]]]:
+    """For each tag, the seconds of the ranks that have it, each with its number, in order."""
+    spreads: dict[str, list[tuple[float, int]]] = {}
+    for rank, meter in meters.items():
+        for tag, timer in meter.timers.items():
+            spreads.setdefault(tag, []).append((timer.seconds, rank))
+    return {tag: sorted(seconds) for tag, seconds in spreads.items()}
+
+
+def _with_code(text: str) -> Markup:
+    pieces = map(_as_text, _CODE.split(text))
+    forms = cycle((Markup("{}"), Markup("<code>{}</code>")))
+    return Markup().join(form.format(piece) for form, piece in zip(forms, pieces, strict=False))
+
+
+def _as_text(value: Any) -> Any:
+    plain = isinstance(value, str) and not isinstance(value, Markup)
+    return printable(value.replace("\n", " ")) if plain else value

@@ -1,0 +1,70 @@
+"""A `Status` for programs. docs/monitoring.md lists the keys."""
+
+from dataclasses import asdict
+from typing import Any
+
+from ams.domain.meter import Meter
+from ams.domain.stats import MISSES
+from ams_deploy.status.facts import DomainFacts, Status
+from ams_deploy.status.limits import limits
+from ams_deploy.summary import violation_bound
+
+FORMAT_VERSION = 1
+
+_PHASES = ("total", "physics", "predict", "collect", "send", "load")
+
+
+def as_json(status: Status) -> dict[str, Any]:
+    return {
+        "format": FORMAT_VERSION,
+        "store": str(status.store),
+        "time": status.time,
+        "run": status.run and asdict(status.run),
+        "runs": status.runs,
+        "domains": {domain.name: _domain(domain) for domain in status.domains},
+        "frames": {
+            "in_folder": status.in_folder,
+            "in_broker": status.in_broker,
+            "spooled": status.spooled,
+            "quarantined": status.quarantined,
+        },
+        "services": {
+            role: {"running": each.running, "stopped": each.stopped, "died": each.died}
+            | _meter(each.meter)
+            for role, each in status.services.items()
+        },
+        "monitors": _meter(status.monitors),
+        "limits": list(map(asdict, limits(status))),
+    }
+
+
+def _domain(domain: DomainFacts) -> dict[str, Any]:
+    stats, last = domain.stats, domain.last_round
+    return {
+        "ranks": len(domain.seconds_by_rank),
+        "calls": stats.calls,
+        "rows": stats.rows,
+        "surrogate_rows": stats.surrogate_rows,
+        "share": stats.share,
+        "share_lately": domain.lately.share,
+        "misses": {name: stats[name] for name in MISSES},
+        "violations": stats.violations,
+        "violation_bound": violation_bound(stats),
+        "tolerance": domain.tolerance and asdict(domain.tolerance),
+        "model": domain.model and asdict(domain.model),
+        "models_used": stats.models,
+        "withdrawn": stats.withdrawn,
+        "seconds": {name: stats[f"{name}_seconds"] for name in _PHASES},
+        "stored_rows": domain.stored_rows,
+        "quarantined_rows": domain.quarantined_rows,
+        "dropped_rows": stats.dropped,
+        "sampled_out_rows": stats.sampled_out,
+        "training": domain.under_way and asdict(domain.under_way),
+        "last_round": last
+        and {key: value for key, value in asdict(last).items() if key != "curve"},
+    }
+
+
+def _meter(meter: Meter) -> dict[str, Any]:
+    timers = {name: timer._asdict() for name, timer in meter.timers.items()}
+    return {"timers": timers, "counts": meter.counts}

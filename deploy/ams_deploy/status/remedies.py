@@ -1,0 +1,144 @@
+"""For each thing that a domain's calls spend time on: what it is, and what a user can do."""
+
+from ams.domain.evidence import MIN_RATE
+from ams.settings import Mode
+from ams.store.pulse import Role
+from ams.store.training import MIN_TRAINING_ROWS, held_out_rows
+from ams_deploy.status.facts import DomainFacts, Status
+from ams_deploy.status.units import duration
+
+_SMALL_CALL_ROWS = 500
+_LONG_WAIT_SECONDS = 10.0
+
+_FIXED = {
+    "not_finite": (
+        "rows whose inputs or predictions are not finite",
+        "Leave cells with NaN or infinite inputs out of the call.",
+    ),
+    "recomputed": (
+        "calls that were done again after a failed audit",
+        "The routine may depend on something that is not among its inputs: pass that as a field.",
+    ),
+    "bypassed": (
+        "calls whose other arguments are not those that the domain was learnt with",
+        "Pass what varies as a field, or give each setting a domain name of its own.",
+    ),
+    "too_cheap": (
+        "physics that is cheaper than a network, so AMS has stepped aside",
+        "Wrap a larger part of the step, or leave this routine unwrapped.",
+    ),
+    "passed_over": (
+        "calls passed to the physics because a model, or collecting for one, did not pay",
+        "Pass more rows in each call, or widen the tolerance so that a model answers more.",
+    ),
+    "network": (
+        "the network",
+        "`ams doctor` names any faster kernel. A wider tolerance keeps networks small.",
+    ),
+    "collecting": (
+        "collecting rows",
+        "Set AMS_COLLECT_RATE, or run with `--mode frozen` once the model is good enough.",
+    ),
+}
+
+
+def remedy(cause: str, domain: DomainFacts, status: Status) -> tuple[str, str]:
+    lately = domain.lately
+    if cause == "no_model":
+        return "rows that have no model", _for_no_model(domain, status)
+    if cause in ("novel", "uncertain"):
+        what = {
+            "novel": "unlike any that the model has learnt",
+            "uncertain": "that the model is unsure of",
+        }
+        share = getattr(lately, cause) / lately.rows
+        advice = _why_not_training(domain, status) or _for_misses(cause, domain)
+        return f"the {share:.1%} of rows {what[cause]}", advice
+    if cause == "audits":
+        rate = lately.audits / (lately.audits + lately.surrogate_rows)
+        advice = (
+            "They keep the error promise, and this is their lowest rate: nothing is to be gained."
+        )
+        if rate > 1.5 * MIN_RATE:
+            advice = (
+                f"They fall to {MIN_RATE:.1%} as a model earns trust, so a longer run has fewer. "
+                "A larger `risk` lowers them sooner."
+            )
+        return f"audits of {rate:.1%} of the accepted rows", advice
+    if cause == "overhead":
+        rows = lately.rows / lately.calls if lately.calls else 0
+        advice = "Pass contiguous arrays, and check that the ranks have cores to themselves."
+        if rows < _SMALL_CALL_ROWS:
+            advice = f"A call has {rows:,.0f} rows on average; pass more in each."
+        return "AMS's own work in each call, such as copying rows", advice
+    return _FIXED[cause]
+
+
+def _why_not_training(domain: DomainFacts, status: Status) -> str:
+    mode = status.run.mode if status.run else ""
+    if mode in (Mode.COLLECT, Mode.FROZEN):
+        train = "`ams train`" if mode == Mode.COLLECT else "a run in the mode `learn`"
+        return f"Nothing is trained in the mode `{mode}`; {train} makes a new model."
+    if not domain.tolerance:
+        return "No tolerance is stated, so nothing is trained; give the routine an `rtol`."
+    if domain.model and domain.model.pinned:
+        return "The model is pinned; `ams store pin --release` lets training go on."
+    if domain.progress and domain.progress.failures:
+        return "Mend the training, as above."
+    # A launcher starts an orchestrator itself, and again if it dies.
+    present = (
+        status.serves(Role.ORCHESTRATOR) if status.running else Role.ORCHESTRATOR in status.services
+    )
+    if not (present or mode):
+        return "No orchestrator trains for this run; start `ams orchestrate`, or use `ams run`."
+    return ""
+
+
+def _for_no_model(domain: DomainFacts, status: Status) -> str:
+    model, progress = domain.model, domain.progress
+    if model and model.calibrated and model.version not in domain.stats.withdrawn:
+        if not status.running:
+            return f"Model {model.version} is ready, and the next run starts with it."
+        if status.run and status.run.mode not in (Mode.COLLECT, Mode.FROZEN):
+            return f"Model {model.version} is ready, and the ranks take it at their next call."
+    if obstacle := _why_not_training(domain, status):
+        return obstacle
+    assert domain.tolerance
+    needed = held_out_rows(domain.tolerance.risk) + MIN_TRAINING_ROWS
+    if domain.stored_rows < needed:
+        return (
+            f"The first model needs {needed:,} stored rows, and there are {domain.stored_rows:,}; "
+            "run for longer, or add rows with `ams import`."
+        )
+    if progress and progress.problem:
+        return " ".join(map(_sentence, (progress.problem, *progress.advice)))
+    if domain.stats.withdrawn:
+        return (
+            f"Audits withdrew model {domain.stats.withdrawn[-1]}, and training replaces it. If "
+            "that goes on, the routine may depend on something that is not among its inputs."
+        )
+    if domain.under_way and status.running:
+        return f"A round of training began {duration(domain.under_way.seconds)} ago; wait for it."
+    return "There are enough rows for a model; `ams train` makes one if no run does."
+
+
+def _for_misses(cause: str, domain: DomainFacts) -> str:
+    phases = domain.last_round.phases if domain.last_round else {}
+    if (waited := phases.get("wait for the job", 0)) > _LONG_WAIT_SECONDS:
+        return f"The last round waited {duration(waited)} for its job; reserve cores for training."
+    if cause == "novel":
+        took = f", whose last round took {duration(sum(phases.values()))}" if phases else ""
+        return (
+            f"The inputs move on faster than training{took}. A store from an earlier run, or "
+            "`ams import` of rows from the range ahead, covers them in advance."
+        )
+    if domain.progress and domain.progress.advice:
+        return " ".join(map(_sentence, domain.progress.advice))
+    if domain.progress and domain.progress.setbacks > 2:
+        return "Training has stopped gaining; widen the tolerance, or raise `risk`."
+    return "Training is still gaining, so a longer run helps; so does a wider tolerance."
+
+
+def _sentence(text: str) -> str:
+    """It may begin with a user's name, which keeps its case."""
+    return text if text.endswith(".") else f"{text}."

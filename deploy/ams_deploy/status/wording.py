@@ -1,0 +1,168 @@
+"""A `Status` as tables of labels and text, for the terminal and for the report."""
+
+import textwrap
+
+from ams.domain.meter import Meter
+from ams.domain.stats import MISSES
+from ams.domain.tolerance import Tolerance
+from ams_deploy.display import printable
+from ams_deploy.status.facts import DomainFacts, ServiceFacts, State, Status
+from ams_deploy.status.limits import Limit, limits
+from ams_deploy.status.units import amount, date, duration, many
+from ams_deploy.summary import figures, labelled
+
+Table = list[tuple[str, str]]
+
+_MONITORS_SHOWN = 10
+_VALUES_SHOWN = 6
+MISS_LABELS = {name: name.replace("_", " ") for name in MISSES} | {
+    "audits": "audit",
+    "recomputed": "after a failed audit",
+}
+
+
+def as_text(status: Status, width: int) -> str:
+    sections = [(headline(status), run_table(status))]
+    sections += [(domain.name, domain_table(domain)) for domain in status.domains]
+    sections += [("services", service_table(status)), ("monitors", _monitor_table(status.monitors))]
+    lines = []
+    for title, table in sections:
+        if table:
+            lines += [printable(title), *labelled(table, width), ""]
+    return "\n".join([*lines, *limit_lines(limits(status), width)])
+
+
+def limit_lines(found: list[Limit], width: int) -> list[str]:
+    lines = ["what limits the speed-up"]
+    for number, limit in enumerate(found, start=1):
+        about = f"{limit.domain}: " if limit.domain else ""
+        for lead, text in ((f"{number:>3}. ", about + limit.problem), ("     -> ", limit.advice)):
+            words = printable(" ".join(text.split()))
+            lines += textwrap.wrap(
+                words, width, initial_indent=lead, subsequent_indent=" " * len(lead)
+            )
+    return lines
+
+
+def headline(status: Status) -> str:
+    if not (run := status.run):
+        return "no run yet"
+    took = duration(run.seconds)
+    return {
+        State.RUNNING: f"running for {duration(max(run.seconds, status.time - run.began))}",
+        State.ENDED: f"ended after {took}",
+        State.FAILED: f"failed with code {run.code} after {took}",
+        State.LOST: f"fell silent after {took}",
+        State.QUIET: f"no more reports after {took}",
+    }[run.state]
+
+
+def run_table(status: Status) -> Table:
+    table = [("store", str(status.store))]
+    if run := status.run:
+        others = len(status.runs) - 1
+        table += [
+            ("run", run.id + f" (the store keeps {many(others, 'other')})" * bool(others)),
+            ("began", date(run.began)),
+            ("command", run.command),
+            ("mode", run.mode),
+            *((f"job {name}", state) for name, state in run.jobs.items()),
+        ]
+    return [row for row in table if row[1]]
+
+
+def domain_table(domain: DomainFacts) -> Table:
+    stats, table = domain.stats, Table()
+    if stats.rows:
+        found = dict(figures(stats))
+        found["rows"] += (
+            f" in {many(stats.calls, 'call')} on {many(len(domain.seconds_by_rank), 'rank')}"
+        )
+        if domain.lately.rows:
+            found["by the surrogate"] += (
+                f"; {domain.lately.share:.1%} in the last quarter of the run"
+            )
+        missed = ", ".join(
+            f"{MISS_LABELS[name]} {stats[name]:,}"
+            for name in MISSES
+            if stats[name] or name in MISSES[:5]
+        )
+        table = list(found.items())
+        table.insert(2, ("by the physics", missed))
+    else:
+        table.append(("rows", "none in this run"))
+    lost = f"{domain.quarantined_rows:,} quarantined, {stats.dropped:,} dropped"
+    return [
+        *table,
+        ("tolerance", tolerance_words(domain.tolerance)),
+        ("model in use", _model_words(domain)),
+        ("stored rows", f"{domain.stored_rows:,}; {lost}"),
+        ("training", _training_words(domain)),
+    ]
+
+
+def tolerance_words(tolerance: Tolerance | None) -> str:
+    def values(numbers: tuple[float, ...]) -> str:
+        if len(set(numbers)) == 1:
+            return f"{numbers[0]:g}"
+        if len(numbers) > _VALUES_SHOWN:
+            return f"{min(numbers):g} to {max(numbers):g}"
+        return f"({', '.join(f'{number:g}' for number in numbers)})"
+
+    if not tolerance:
+        return "none stated"
+    return f"rtol {values(tolerance.rtol)}, atol {values(tolerance.atol)}, risk {tolerance.risk:g}"
+
+
+def _model_words(domain: DomainFacts) -> str:
+    if not (model := domain.model):
+        return "none"
+    unfit = ", but it is not calibrated for this tolerance" * (not model.calibrated)
+    return f"{model.version}{', pinned' * model.pinned}{unfit}"
+
+
+def _training_words(domain: DomainFacts) -> str:
+    parts = []
+    if now := domain.under_way:
+        parts.append(
+            f"a round began {duration(now.seconds)} ago, and is at {now.step} in {now.job}"
+        )
+    if last := domain.last_round:
+        outcome = f"gave model {last.version}" if last.version else f"gave no model: {last.problem}"
+        took = f"took {duration(sum(last.phases.values()))} and {outcome}"
+        parts.append(f"the last round {f'failed: {last.problem}' if last.failed else took}")
+    return "; ".join(parts) or "none yet"
+
+
+def service_table(status: Status) -> Table:
+    queue = f"{many(status.in_folder, 'frame')} in the store's folder"
+    if status.in_broker is not None:
+        queue += f", {status.in_broker:,} at the broker when a stager last looked"
+    return [
+        *((role, _service_words(facts)) for role, facts in status.services.items()),
+        ("queue", queue),
+        ("spool", many(status.spooled, "frame")),
+        ("quarantine", many(status.quarantined, "frame")),
+    ]
+
+
+def _service_words(facts: ServiceFacts) -> str:
+    lives = {"running": facts.running, "stopped": facts.stopped, "died": facts.died}
+    parts = [
+        [f"{count} {word}" for word, count in lives.items() if count],
+        [f"{name} {amount(count)}" for name, count in facts.meter.counts.items() if count],
+        [f"{name} {duration(timer.seconds)}" for name, timer in facts.meter.timers.items()],
+    ]
+    return "; ".join(", ".join(part) for part in parts if part)
+
+
+def _monitor_table(meter: Meter) -> Table:
+    timers = sorted(meter.timers.items(), key=lambda item: -item[1].seconds)
+    table = [
+        (tag, f"{duration(seconds)} in {many(calls, 'call')}; the longest took {duration(longest)}")
+        for tag, (calls, seconds, longest) in timers[:_MONITORS_SHOWN]
+    ]
+    table += [(tag, amount(count)) for tag, count in meter.counts.items()][:_MONITORS_SHOWN]
+    if more := len(meter.timers) + len(meter.counts) - len(table):
+        table.append(("...", f"and {more:,} more, which --json and `ams report` list"))
+    return table
