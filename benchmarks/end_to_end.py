@@ -86,8 +86,8 @@ def compare_table(error: float, alone: float, steps: list[str], saved: Path) -> 
         if np.quantile(errors, 0.99) <= error:
             break
     print(
-        f"a table of {points}x{points}: {seconds:.1f} s, {alone / seconds:.1f}x; 99% of rows within "
-        f"{np.quantile(errors, 0.99):.1e} (AMS {error:.1e}), largest error {errors.max():.1e}"
+        f"a table of {points}x{points}: {seconds:.1f} s, {alone / seconds:.1f}x; 99% of rows "
+        f"within {np.quantile(errors, 0.99):.1e} (AMS {error:.1e}), largest error {errors.max():.1e}"
     )
 
 
@@ -117,7 +117,8 @@ def main() -> None:
             errors, states = sampled_errors(example, saved), state_errors(example, reference, saved)
             answered = errors[errors > 1e-9]  # one that differs at all is the surrogate's
             print(
-                f"{label}, rtol {rtol:g}: {seconds:.1f} s, {alone / seconds:.1f}x, first model after {first:.1f} s\n"
+                f"{label}, rtol {rtol:g}: {seconds:.1f} s, {alone / seconds:.1f}x, "
+                f"first model after {first:.1f} s\n"
                 f"  {len(answered) / len(errors):.1%} of {len(errors):,} sampled rows by the "
                 f"surrogate, {np.sum(answered > rtol) / max(1, len(answered)):.3%} of them outside "
                 f"the tolerance, largest error {errors.max():.1e}\n"

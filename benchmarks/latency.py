@@ -13,7 +13,6 @@ import numpy as np
 from misses import gated_model
 from timing import spread
 
-import ams
 from ams.domain.tolerance import Tolerance
 from ams.model.file import encode_model
 from ams.store.archive import Archive
@@ -55,7 +54,8 @@ def start_up(folder: Path) -> None:
     ours, numpy, torch = np.transpose(runs)
     print(
         f"import ams and a first call: {spread(1e3 * ours, ' ms', 0)}, which is "
-        f"{spread(ours / torch, '', 3)} of import torch; NumPy takes {1e3 * np.median(numpy):.0f} ms"
+        f"{spread(ours / torch, '', 3)} of import torch; "
+        f"NumPy takes {1e3 * np.median(numpy):.0f} ms"
     )
 
 
