@@ -30,7 +30,13 @@ lint: install
 
 # Over an hour: half of it the runs with the physics alone, and most of the rest the hard cases.
 bench: install
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt onnx onnxruntime
+	$(BIN)/python benchmarks/inference.py
+	$(BIN)/python benchmarks/misses.py
+	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/latency.py
 	$(BIN)/python benchmarks/rank_memory.py
+	$(BIN)/python benchmarks/resident_memory.py
 	$(BIN)/python benchmarks/end_to_end.py real_gas --rtols 1e-2 3e-4 --json build/real_gas.json
 	$(BIN)/python benchmarks/end_to_end.py combustion --rtols 3e-2 3e-3 --json build/combustion.json
 	$(BIN)/python benchmarks/plot.py build/real_gas.json build/combustion.json -o docs/speed-up.png

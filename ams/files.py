@@ -1,7 +1,6 @@
 """Files that appear whole or not at all."""
 
 import os
-import uuid
 from pathlib import Path
 
 # For a larger write Linux takes huge pages, which a virtual machine can be slow to provide.
@@ -16,7 +15,7 @@ def write_whole(
     With `durable`, the file and its name are on the disk when this returns.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    draft = path.with_name(f".{os.urandom(16).hex()}.part")
     try:
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             for start in range(0, len(data), _PIECE_BYTES):

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import socket
 from functools import lru_cache
 from pathlib import Path
 
@@ -29,7 +28,7 @@ def _configure(level: str, folder: str, prefix: str, rank: int) -> None:
     if not (level or folder or prefix):
         return
 
-    host = socket.gethostname()
+    host = os.uname().nodename
     handler: logging.Handler = logging.StreamHandler()
     problems = []
     if folder or prefix:

@@ -2,9 +2,7 @@
 
 import logging
 import threading
-import zlib
-
-import numpy as np
+from random import Random
 
 from ams.domain.schema import Schema
 from ams.errors import InputError
@@ -37,8 +35,8 @@ class ModelChoice:
         self._lock = threading.Lock()
         self._current: tuple[Offer | None, Serving | None] = (None, None)
         self._agreed: Serving | None = None
-        seed = [zlib.crc32(self._terms.domain.encode()), self._settings.rank]
-        self._random = np.random.default_rng(seed if self._settings.mode is Mode.FROZEN else None)
+        seed = f"{self._settings.rank} {self._terms.domain}"
+        self._random = Random(seed if self._settings.mode is Mode.FROZEN else None)
 
     def check(self, layout: LayoutTransform, schema: Schema) -> None:
         """The given model must fit the fields. A torch model learns of them only here."""

@@ -35,7 +35,7 @@ class Place(Protocol):
     ) -> tuple[list[Values], Values, int]:
         """An answer like each of `outputs`, the verdicts, and the number of misses."""
 
-    def draw(self, random: np.random.Generator, rows: int, rate: float) -> Values:
+    def draw(self, random: "np.random.Generator", rows: int, rate: float) -> Values:
         """A mask in which each row has this chance."""
 
     def rows_of(self, mask: Values) -> Values:
@@ -121,7 +121,7 @@ class _Host:
             answers = list(map(_converted, answers, outputs))
         return answers, verdicts, misses
 
-    def draw(self, random: np.random.Generator, rows: int, rate: float) -> Array:
+    def draw(self, random: "np.random.Generator", rows: int, rate: float) -> Array:
         return random.random(rows) < rate
 
     def rows_of(self, mask: Array) -> Array:

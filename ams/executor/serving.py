@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from random import Random
 from typing import TYPE_CHECKING
 
@@ -41,13 +42,18 @@ class Audits:
 
     tolerance: Tolerance
     auditor: Auditor
-    random: np.random.Generator
+    seeds: Random
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def __post_init__(self) -> None:
-        """The same, as a fused call takes them."""
-        self.bounds = np.array([self.tolerance.rtol, self.tolerance.atol]).tobytes()
-        self.seeds = Random(int(self.random.integers(1 << 63)))
+    @cached_property
+    def bounds(self) -> bytes:
+        """The tolerance, as a fused call takes it."""
+        return np.array([self.tolerance.rtol, self.tolerance.atol]).tobytes()
+
+    @cached_property
+    def random(self) -> "np.random.Generator":
+        """For the pipeline. A fused call draws from a seed, and is spared the import."""
+        return np.random.default_rng(self.seeds.getrandbits(64))
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,9 @@
 import itertools
 import logging
 import math
-import socket
+import os
 import threading
 import time
-import uuid
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -85,13 +84,13 @@ class Outbox:
 
     def __init__(self, transport: Uplink, settings: Settings) -> None:
         self._transport, self._rank = transport, settings.rank
-        self._run, self._host = settings.run, socket.gethostname()
+        self._run, self._host = settings.run, os.uname().nodename
         limited = settings.collect_rate < math.inf
         self._budget = Budget(settings.collect_rate, time.monotonic()) if limited else None
-        self._producer = uuid.uuid4().hex
+        self._producer = os.urandom(16).hex()
         self._sequence = itertools.count(1)
         # Numbered apart, since each gap between frames of rows costs the catalog a record.
-        self._report_ids = map(partial(FrameId, uuid.uuid4().hex), itertools.count(1))
+        self._report_ids = map(partial(FrameId, os.urandom(16).hex()), itertools.count(1))
         self._held: dict[tuple[Sender, np.dtype[Any], np.dtype[Any]], _Pile] = {}
         self._bytes = 0
         self._holding = threading.Lock()

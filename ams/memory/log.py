@@ -4,10 +4,8 @@ import itertools
 import json
 import logging
 import os
-import socket
 import threading
 import time
-import uuid
 import weakref
 from functools import lru_cache
 from pathlib import Path
@@ -21,14 +19,14 @@ FORMAT_VERSION = 1
 _steps = itertools.count(1)
 
 
-_TOKEN = uuid.uuid4().hex[:6]  # process ids recur from run to run, and a log may hold several
+_TOKEN = os.urandom(16).hex()[:6]  # process ids recur from run to run, and a log may hold several
 
 
 class MemoryLog:
     """Each record is one write at the file's end, so processes may share it and may be killed."""
 
     def __init__(self, path: Path, rank: int) -> None:
-        self._path, self._rank, self._host = path, rank, socket.gethostname()
+        self._path, self._rank, self._host = path, rank, os.uname().nodename
         self._thread = threading.local()
         self._descriptor: int | None = None
         try:

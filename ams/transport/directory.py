@@ -5,7 +5,6 @@ import mmap
 import os
 import shutil
 import time
-import uuid
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import cast
@@ -28,7 +27,7 @@ def write_frame(folder: Path, frame: bytes) -> Path:
     disk = shutil.disk_usage(folder)
     if disk.free - len(frame) < min(_RESERVE_BYTES, _RESERVE_SHARE * disk.total):
         raise OSError(errno.ENOSPC, "the disk is nearly full", str(folder))
-    path = folder / f"{time.time_ns():020}-{uuid.uuid4().hex}.frame"
+    path = folder / f"{time.time_ns():020}-{os.urandom(16).hex()}.frame"
     write_whole(path, frame, durable=False)
     return path
 

@@ -48,7 +48,7 @@ class Crew:
             log.info("%s: taking over the job %s", domain, round.job)
 
     def warm_up(self, table: TrainingTable, memory: int | None) -> None:
-        """Have a trainer running, so that the first round need not wait for torch to load."""
+        """Have a trainer running, so that the first round need not wait for Python to start."""
         if not self.ledger.jobs:
             self._enter(trainer_spec(self._archive.root, table, memory))
             self.save()

@@ -27,9 +27,9 @@ _WARM_STEPS, _WARM_RATE = 3000, 0.002
 _MAX_WORK = 5 * 64**2  # effort times width squared: a slow round leaves the model out of date
 _POOR = 0.05  # of the rows, beyond half the tolerance: then the network underfits
 _GROWTH_GAIN = 0.3  # the share of the misses that the next width takes away
-_MULTIPLICATION_SECONDS = 4e-11  # in the kernel, with its addition
+_MULTIPLICATION_SECONDS = 3e-11  # in the kernel, with its addition
 _CURVE_POINTS = 40
-_RECENT_SHARE = 0.3  # of each batch comes from the newest tenth of the rows
+_FOCUS = 3  # a batch takes this many times their share from the rows that matter most
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,6 @@ def fit(
     ).astype(np.float32)
     table = table[np.isfinite(table).all(axis=1)]
     effort = min(effort, max(1, _MAX_WORK / widths[1] ** 2))
-    recent = max(1, len(table) // 10), _RECENT_SHARE
     errors: list[tuple[int, float]] = []
 
     def run(start: list[Layer], *, refining: bool) -> list[Layer]:
@@ -106,7 +105,8 @@ def fit(
         steps, rate = (_WARM_STEPS, _WARM_RATE) if refining else (_COLD_STEPS, _COLD_RATE)
         state = resumed.state if resumed and resumed.refining == refining else None
         steps = round(steps * effort)
-        return descend(start, table, steps, rate, random, recent=recent, resumed=state, keep=show)
+        ordered, focus = _focused(table, start if refining else None)
+        return descend(start, ordered, steps, rate, random, focus=focus, resumed=state, keep=show)
 
     past_cold = warm or bool(resumed and resumed.refining)
     if not past_cold:
@@ -146,6 +146,20 @@ def _wider(width: int) -> int:
 
 def _poor_share(layers: list[Layer], table: Array) -> float:
     return float(np.mean(worst_errors(layers, table[:: len(table) // 4000 + 1]) > 0.5))
+
+
+def _focused(table: Array, layers: list[Layer] | None) -> tuple[Array, tuple[int, float]]:
+    """Put first the newest tenth of the rows, and the twentieth that `layers` fit worst.
+
+    Those only if the rest fit: while the network underfits everywhere, favouring some rows harms.
+    """
+    chosen = np.arange(len(table)) <= len(table) // 10
+    if layers:
+        errors = worst_errors(layers, table)
+        if np.mean(errors > 0.5) < 2 * _POOR:
+            chosen |= errors > np.quantile(errors, 0.95)
+    count = int(chosen.sum())
+    return table[np.argsort(~chosen, kind="stable")], (count, min(0.5, _FOCUS * count / len(table)))
 
 
 def _next_width(schema: Schema, parent: Model | None, rows: int) -> int:

@@ -64,13 +64,13 @@ def descend(
     random: np.random.Generator,
     *,
     quantile: float = 0.0,
-    recent: tuple[int, float] = (0, 0.0),
+    focus: tuple[int, float] = (0, 0.0),
     resumed: State | None = None,
     keep: Callable[[State], None] | None = None,
 ) -> list[Layer]:
     """Train SiLU layers with a linear last one, on a float32 table as `Loss` describes it.
 
-    `recent` is a number of leading rows, and the share of each batch that is drawn from them
+    `focus` is a number of leading rows, and the share of each batch that is drawn from them
     alone. `keep` is shown the state every few steps, and a descent with the same shapes and
     `steps` goes on from it as `resumed`.
     """
@@ -94,7 +94,7 @@ def descend(
         int(random.integers(1 << 63)),
     )
     reach = np.full(BATCH, len(table))
-    reach[: round(recent[1] * BATCH)] = recent[0]
+    reach[: round(focus[1] * BATCH)] = focus[0]
     while step < steps:
         if keep:
             keep(State(step, lasting, error))
