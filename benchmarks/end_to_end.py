@@ -87,7 +87,8 @@ def compare_table(error: float, alone: float, steps: list[str], saved: Path) -> 
             break
     print(
         f"a table of {points}x{points}: {seconds:.1f} s, {alone / seconds:.1f}x; 99% of rows "
-        f"within {np.quantile(errors, 0.99):.1e} (AMS {error:.1e}), largest error {errors.max():.1e}"
+        f"within {np.quantile(errors, 0.99):.1e} (AMS {error:.1e}), "
+        f"largest error {errors.max():.1e}"
     )
 
 

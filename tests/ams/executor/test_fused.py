@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 
 import ams
 from ams.domain.rows import Reason
+from ams.domain.stats import Stats
 from ams.executor import actions
 from ams.executor.actions import DefaultPolicy
 from ams.executor.audit import Auditor
 from support import linear_model, save, stored_rows
 
-TIMES = dict.fromkeys(("physics_seconds", "predict_seconds", "collect_seconds", "total_seconds"), 0)
+TIMES = {name: 0 for name in Stats.__slots__ if name.endswith("_seconds")}
 
 
 def fields_of(rng, rows, dtypes):
