@@ -91,7 +91,7 @@ def anchors(path):
 def test_its_links_and_paths_lead_somewhere(page):
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
         file, _, anchor = link.partition("#")
-        if re.search(r"(\.png|(performance|scale|monitoring)\.md)$", file):
+        if file.endswith(("speed-up.png", "performance.md")):
             continue
         target = ROOT / page.parent / file if file else ROOT / page
         assert target.exists() and (not anchor or anchor in anchors(target)), link
