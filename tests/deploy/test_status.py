@@ -11,6 +11,7 @@ import pytest
 
 import ams
 import stories
+from ams.domain.evidence import MIN_RATE
 from ams.domain.meter import Meter
 from ams.domain.tolerance import Tolerance
 from ams.store.history import Training
@@ -146,8 +147,8 @@ NO_MODEL, NOVEL, UNSURE = (counts(10, 1, **{why: 5}) for why in ("no_model", "no
         (NOVEL, {"last_round": Training(0, phases={"wait for the job": 90})}, "learn", "reserve"),
         (UNSURE, {"progress": Progress(advice=("try atol=1",))}, "learn", "try atol=1."),
         (UNSURE, {"progress": Progress(setbacks=5)}, "learn", "stopped gaining"),
-        (counts(9950, 1, audits=50), {}, "learn", "their lowest rate"),
-        (counts(900, 1, audits=100), {}, "learn", "fall to 0.5%"),
+        (counts(round(1 / MIN_RATE), 1, audits=1), {}, "learn", "their lowest rate"),
+        (counts(900, 1, audits=100), {}, "learn", f"fall to {MIN_RATE:.2%}"),
         (counts(80, overhead=1), {}, "learn", "A call has 8 rows"),
         (counts(80, predict_seconds=1), {}, "learn", "faster kernel"),
         (counts(80, collect_seconds=1), {}, "learn", "AMS_COLLECT_RATE"),

@@ -127,7 +127,10 @@ def _tiles(domain: DomainFacts) -> wording.Table:
     if stats.physics_rows and stats.total_seconds:
         gain = stats.rows * stats.seconds_per_row / stats.total_seconds
         tiles.append(
-            (f"{gain:,.1f}\N{MULTIPLICATION SIGN}", "the speed of the physics alone, estimated")
+            (
+                f"{gain:,.1f}\N{MULTIPLICATION SIGN}",
+                "as fast in its calls as the physics, estimated",
+            )
         )
     if (bound := violation_bound(stats)) is not None:
         tiles.append(

@@ -21,7 +21,7 @@ _COUNTS = {  # in the order of drawing
 _REFUSED = (Reason.NOVEL, Reason.UNCERTAIN, Reason.NOT_FINITE)
 _HISTOGRAMS, _BINS = 4, 30
 _DRAWABLE = 1e100
-_WIDE = 300  # a positive input that spans this factor gets a log axis
+_WIDE = 30  # a positive input whose bulk spans this factor gets a log axis
 
 
 def where_misses_lie(sample: dict[Reason, Array], inputs: list[str]) -> list[Plot]:
@@ -110,7 +110,8 @@ def _values(kinds: dict[Reason, Array], column: int) -> Array:
 
 
 def _is_wide(values: Array) -> bool:
-    return bool(1 / _DRAWABLE < values.min() < values.max() / _WIDE)
+    low, high = np.quantile(values, (0.1, 0.9))
+    return bool(values.min() > 1 / _DRAWABLE and high > _WIDE * low)
 
 
 def _title_axis(axis: Axis, name: str, values: Array) -> None:

@@ -61,10 +61,9 @@ def remedy(cause: str, domain: DomainFacts, status: Status) -> tuple[str, str]:
         )
         if rate > 1.5 * MIN_RATE:
             advice = (
-                f"They fall to {MIN_RATE:.1%} as a model earns trust, so a longer run has fewer. "
-                "A larger `risk` lowers them sooner."
+                f"They fall to {MIN_RATE:.2%} as a model earns trust, so a longer run has fewer."
             )
-        return f"audits of {rate:.1%} of the accepted rows", advice
+        return f"audits of {rate:.2%} of the accepted rows", advice
     if cause == "overhead":
         rows = lately.rows / lately.calls if lately.calls else 0
         advice = "Pass contiguous arrays, and check that the ranks have cores to themselves."
@@ -111,7 +110,7 @@ def _for_no_model(domain: DomainFacts, status: Status) -> str:
             "run for longer, or add rows with `ams import`."
         )
     if progress and progress.problem:
-        return " ".join(map(_sentence, (progress.problem, *progress.advice)))
+        return "Training says: " + " ".join(map(_sentence, (progress.problem, *progress.advice)))
     if domain.stats.withdrawn:
         return (
             f"Audits withdrew model {domain.stats.withdrawn[-1]}, and training replaces it. If "
