@@ -1,8 +1,10 @@
 """`ams broker`, TLS, and `ams run --broker private`."""
 
 import json
+import resource
 import subprocess
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -17,6 +19,7 @@ from ams_deploy.broker.private import PrivateBroker
 from servers import listening, need_rabbitmq
 from support import AMS, ams_command, message_of, numbered, run, script, wait_for
 
+MOST_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
 PROGRAM = """
     import logging, sys, numpy as np, ams
     logging.basicConfig(level=logging.DEBUG)
@@ -39,7 +42,8 @@ def secure(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tls") / "my broker"
     (folder.parent / "more.conf").write_text("max_message_size = 100000000\n")
     words = ["--dir", folder, "--tls", "--config", folder.parent / "more.conf"]
-    credentials = ams_command("broker", "start", *words).stdout.strip()
+    few_files = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (512, MOST_FILES))
+    credentials = run([*AMS, "broker", "start", *words], preexec_fn=few_files).stdout.strip()
     processes = PrivateBroker(folder).processes().values()
     yield Path(credentials)
     assert "stopped" in ams_command("broker", "stop", "--dir", folder).stdout
@@ -55,6 +59,11 @@ def test_it_is_private(secure):
     logs = [secure.parent / "server.log", *secure.parent.glob("logs/*.log")]
     assert len(password) > 30 and not any(password in path.read_text() for path in logs)
     assert "is running" in ams_command("broker", "start", "--dir", secure.parent, code=1).stderr
+
+
+def test_it_may_open_more_files_than_the_shell_that_started_it(secure):
+    server = PrivateBroker(secure.parent).processes()["server"]
+    assert server.rlimit(resource.RLIMIT_NOFILE)[0] == min(MOST_FILES, 1 << 17)
 
 
 def test_rows_travel_over_tls_and_no_log_has_the_password(secure, store, monkeypatch):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import shutil
 import signal
 import subprocess
@@ -29,6 +30,7 @@ from ams_orchestrator.schedulers.local import spawn
 
 _START_SECONDS = 120
 _STOP_SECONDS = 30
+_OPEN_FILES = 1 << 17  # more than Erlang's 65,536 ports can use
 # Erlang's own port stays on loopback, and idle schedulers do not spin on the simulation's cores.
 _ERLANG_FLAGS = (
     "-kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none +sbwtdio none"
@@ -95,10 +97,10 @@ class PrivateBroker:
         environment = self._environment(found.parent)
         epmd = shutil.which("epmd", path=environment["PATH"]) or "epmd"
         processes = {}
-        for role, program in (("epmd", epmd), ("server", str(server))):
+        for role, command in (("epmd", [epmd]), ("server", _with_more_files(server))):
             outputs, whole = (self._output, self._output), os.environ | environment
             self._children.append(
-                spawn([program], outputs, whole, self.folder, outlive=self._outlive)
+                spawn(command, outputs, whole, self.folder, outlive=self._outlive)
             )
             process = psutil.Process(self._children[-1].pid)
             processes[role] = (process.pid, process.create_time())
@@ -160,6 +162,15 @@ class PrivateBroker:
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": _ERLANG_FLAGS,
             "RUNNING_UNDER_SYSTEMD": "true",  # the script then becomes the server, with one pid
         }
+
+
+def _with_more_files(program: Path) -> list[str]:
+    """A rank takes three of the broker's files, and the usual soft limit is only 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    limit = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if not 0 <= soft < limit:
+        return [str(program)]
+    return ["/bin/sh", "-c", f'ulimit -Sn {limit}; exec "$0"', str(program)]
 
 
 def _alive(process: psutil.Process) -> bool:
