@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import math
 import signal
 import statistics
 import subprocess
@@ -151,8 +152,7 @@ def compare(unit: str, sizes: tuple[int, int], pairs: list[list[Figures]]) -> No
     print(f"{unit:<52}{sizes[0]:>12,}{sizes[1]:>12,}   ratio")
     for name in pairs[0][0]:
         small, large = (statistics.median(pair[i][name] for pair in pairs) for i in (0, 1))
-        ratios = [pair[1][name] / pair[0][name] for pair in pairs]
+        ratios = [pair[1][name] / (pair[0][name] or math.nan) for pair in pairs]
+        ratio = large / (small or math.nan)  # a small size can be below the CPU clock's step
         spread = f" ({min(ratios):.2f} to {max(ratios):.2f})" if len(pairs) > 1 else ""
-        print(
-            f"  {name:<50}{small:>12,.2f}{large:>12,.2f}   {large / small:.2f}{spread}", flush=True
-        )
+        print(f"  {name:<50}{small:>12,.2f}{large:>12,.2f}   {ratio:.2f}{spread}", flush=True)

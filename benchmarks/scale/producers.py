@@ -122,6 +122,7 @@ def crowd(processes: int) -> Iterator[Callable[..., None]]:
 def measure(broker: PrivateBroker, count: int) -> Figures:
     server, namespace, figures = broker.processes()["server"], uuid.uuid4().hex, {}
     processes = math.ceil(count / IN_A_PROCESS)
+    count -= count % processes
     with ExitStack() as stack:
         archive = stack.enter_context(new_store(["d"]))
         place = ["--broker", broker.credentials, "--namespace", namespace]
