@@ -152,10 +152,7 @@ static PyObject *fused_predict(FusedCall *self, PyObject *args)
         self->answers[c] = (Column){next, single ? 4 : 8, single};
         next += (rows + SPARE_ROWS) * self->answers[c].stride;
     }
-    FloatState state = mask_traps();
-    volatile float rounded = (float)threshold;
-    restore_traps(state);
-    Call call = {rows, self->given, self->answers, rounded, self->batch.verdicts,
+    Call call = {rows, self->given, self->answers, threshold, self->batch.verdicts,
                  (float *)(notes + rows * 8), NULL};
     ptrdiff_t misses = run_kernel(kernel, call);
     if (misses < 0) return NULL;

@@ -171,7 +171,7 @@ static PyObject *kernel_predict(Kernel *self, PyObject *args)
     } else if (find_columns(inputs, PyBUF_RECORDS_RO, rows, network->n_in, columns, &borrowed) &&
                find_columns(outputs, PyBUF_RECORDS, rows, network->n_out, columns + network->n_in,
                             &borrowed)) {
-        Call call = {rows, columns, columns + network->n_in, (float)threshold, verdicts.buf,
+        Call call = {rows, columns, columns + network->n_in, threshold, verdicts.buf,
                      scores.buf, NULL};
         ptrdiff_t misses = run_kernel(self, call);
         if (misses >= 0) result = PyLong_FromSsize_t(misses);

@@ -73,7 +73,7 @@ static inline void write_cell(const Column *column, ptrdiff_t row, double value)
 typedef struct {
     ptrdiff_t rows;
     const Column *inputs, *outputs;
-    float threshold;
+    double threshold; /* rounded to a float only where that cannot trap */
     uint8_t *verdicts;
     float *scores;
     float *scratch; /* scratch_bytes(network), aligned to 64 bytes */

@@ -95,13 +95,13 @@ INLINE ptrdiff_t judge(const Network *network, const Call *call, Span span, Doub
             novel[r] |= leverages[r] > network->limit;
         }
 
-    const float threshold = call->threshold;
+    const float threshold = (float)call->threshold;
     uint8_t *restrict verdicts = call->verdicts + span.start;
     float *restrict kept = call->scores + span.start;
     int misses = 0;
     for (int r = 0; r < span.count; r++) {
         int verdict = scores[r] < threshold ? ACCEPTED : UNCERTAIN;
-        verdict = (bad_output[r] != 0) | !(fabsf(scores[r]) <= FLT_MAX) ? NOT_FINITE : verdict;
+        verdict = ((bad_output[r] != 0) | !(fabsf(scores[r]) <= FLT_MAX)) ? NOT_FINITE : verdict;
         verdict = novel[r] ? NOVEL : verdict;
         verdict = bad_input[r] ? NOT_FINITE : verdict;
         verdicts[r] = (uint8_t)verdict;
