@@ -153,7 +153,8 @@ INLINE void write_outputs(const Network *network, const Call *call, Span span,
         }
         if (column.warp != WARP_NONE) unwarp(column.warp, column.unit, span.halves, values);
         if (column.whole != 0)
-            for (int r = 0; r < span.count; r++) ((double *)values)[r] = rint(((double *)values)[r]);
+            for (int r = 0; r < span.count; r++)
+                ((double *)values)[r] = rint(((double *)values)[r]);
         for (int h = 0; h < span.halves; h++)
             doubts->bad_output[h] |= ~(magnitude(values[h]) <= largest);
         store(&call->outputs[c], span, values);

@@ -1,137 +1,10 @@
-/* The steps of an ordinary call on the caller's NumPy arrays; _kernel.pyi describes them. */
-#include "module.h"
+/* The steps of an ordinary call, and their Python face. */
+#include "fused.h"
 
-#define NPY_NO_DEPRECATED_API NPY_1_7_API_VERSION
-#include <numpy/arrayobject.h>
-
-#include "batch.h"
 #include "machine.h"
-
-/* Fields and columns run through ins, inouts and outs. Inputs are the first two kinds, and
-   outputs are the last and then the middle one. */
-typedef struct {
-    PyObject_HEAD
-    ptrdiff_t rows, tally[4];
-    int fields_before[4], columns_before[4], held; /* by kind */
-    PyArrayObject **fields;
-    Column *given, *packed;     /* for all columns */
-    Column *answers, *computed; /* for the outputs; `computed` is a part of `packed` */
-    PyObject *room, *packing;   /* keep those buffers alive */
-    Batch batch;
-} FusedCall;
-
-static PyTypeObject FusedCallType;
 
 /* Between columns of answers, or at a power of two all would fall into one set of the cache. */
 #define SPARE_ROWS 8
-
-#define N_IN(call) ((call)->columns_before[2])
-#define N_OUT(call) ((call)->columns_before[3] - (call)->columns_before[1])
-
-/* Where output column `c` is among all columns. */
-static int place_of(const FusedCall *self, int c)
-{
-    const int outs = self->columns_before[3] - self->columns_before[2];
-    return c < outs ? self->columns_before[2] + c : self->columns_before[1] + c - outs;
-}
-
-static npy_intp width_of(PyArrayObject *field)
-{
-    npy_intp width = 1;
-    for (int axis = 1; axis < PyArray_NDIM(field); axis++) width *= PyArray_DIM(field, axis);
-    return width;
-}
-
-/* Returns the place after the last column that it wrote. */
-static Column *find_columns(PyArrayObject *field, Column *column)
-{
-    for (npy_intp c = 0, width = width_of(field); c < width; c++) {
-        char *first = PyArray_BYTES(field);
-        for (npy_intp axis = PyArray_NDIM(field) - 1, rest = c; rest; axis--) {
-            first += rest % PyArray_DIM(field, axis) * PyArray_STRIDE(field, axis);
-            rest /= PyArray_DIM(field, axis);
-        }
-        *column++ = (Column){first, PyArray_STRIDE(field, 0), PyArray_TYPE(field) == NPY_FLOAT};
-    }
-    return column;
-}
-
-static int fits(PyObject *object, PyObject *shape, int written)
-{
-    PyArrayObject *field = (PyArrayObject *)object;
-    if (!PyArray_CheckExact(object) || !PyTuple_Check(shape) || !PyArray_ISNOTSWAPPED(field) ||
-        (PyArray_TYPE(field) != NPY_DOUBLE && PyArray_TYPE(field) != NPY_FLOAT) ||
-        PyArray_NDIM(field) != 1 + PyTuple_GET_SIZE(shape) ||
-        (written && !PyArray_ISWRITEABLE(field)))
-        return 0;
-    for (int axis = 1; axis < PyArray_NDIM(field); axis++)
-        if (PyArray_DIM(field, axis) != PyLong_AsSsize_t(PyTuple_GET_ITEM(shape, axis - 1)))
-            return 0;
-    return 1;
-}
-
-static PyObject *fuse(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count)
-{
-    if (count != 4 || !PyTuple_Check(args[0]) || PyTuple_GET_SIZE(args[0]) != 3)
-        return refuse("fuse takes the shapes of three kinds, and their fields"), NULL;
-    Py_ssize_t fields[4] = {0}, columns[4] = {0}, rows = 0;
-    for (int kind = 0; kind < 3; kind++) {
-        PyObject *shapes = PyTuple_GET_ITEM(args[0], kind), *given = args[kind + 1];
-        if (!(PyList_CheckExact(given) || PyTuple_CheckExact(given)) || !PyTuple_Check(shapes) ||
-            PySequence_Fast_GET_SIZE(given) != PyTuple_GET_SIZE(shapes))
-            Py_RETURN_NONE;
-        fields[kind + 1] = fields[kind] + PyTuple_GET_SIZE(shapes);
-        columns[kind + 1] = columns[kind];
-        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(shapes); i++) {
-            PyArrayObject *field = (PyArrayObject *)PySequence_Fast_GET_ITEM(given, i);
-            if (!fits((PyObject *)field, PyTuple_GET_ITEM(shapes, i), kind > 0)) Py_RETURN_NONE;
-            if (!rows) rows = PyArray_DIM(field, 0);
-            if (!rows || rows != PyArray_DIM(field, 0)) Py_RETURN_NONE;
-            columns[kind + 1] += width_of(field);
-        }
-    }
-    if (!rows || columns[3] > 1 << 20) Py_RETURN_NONE;
-
-    FusedCall *self = (FusedCall *)FusedCallType.tp_alloc(&FusedCallType, 0);
-    if (!self) return NULL;
-    self->given = PyMem_Malloc(4 * columns[3] * sizeof(Column) + fields[3] * sizeof(PyObject *));
-    if (!self->given) return Py_DECREF(self), PyErr_NoMemory();
-    self->packed = self->given + columns[3];
-    self->answers = self->packed + columns[3];
-    self->computed = self->answers + columns[3];
-    self->fields = (PyArrayObject **)(self->computed + columns[3]);
-    self->rows = rows;
-    Column *next = self->given;
-    for (int kind = 0; kind < 3; kind++) {
-        self->fields_before[kind + 1] = (int)fields[kind + 1];
-        self->columns_before[kind + 1] = (int)columns[kind + 1];
-        for (Py_ssize_t i = 0; i < fields[kind + 1] - fields[kind]; i++) {
-            PyObject *field = Py_NewRef(PySequence_Fast_GET_ITEM(args[kind + 1], i));
-            next = find_columns(self->fields[self->held++] = (PyArrayObject *)field, next);
-        }
-    }
-    return (PyObject *)self;
-}
-
-static void fused_dealloc(FusedCall *self)
-{
-    while (self->held) Py_DECREF(self->fields[--self->held]);
-    Py_XDECREF(self->room);
-    Py_XDECREF(self->packing);
-    PyMem_Free(self->given);
-    Py_TYPE(self)->tp_free(self);
-}
-
-/* The memory of one of a tuple of buffers, or NULL with an exception. */
-static char *memory_of(PyObject *buffers, Py_ssize_t i, npy_intp bytes)
-{
-    PyObject *item = i < PyTuple_GET_SIZE(buffers) ? PyTuple_GET_ITEM(buffers, i) : Py_None;
-    PyArrayObject *buffer = (PyArrayObject *)item;
-    if (PyArray_Check(item) && PyArray_ISCARRAY(buffer) && PyArray_NBYTES(buffer) >= bytes &&
-        (uintptr_t)PyArray_BYTES(buffer) % 8 == 0)
-        return PyArray_BYTES(buffer);
-    return refuse("a buffer is missing, too small or not aligned"), NULL;
-}
 
 static PyObject *fused_predict(FusedCall *self, PyObject *args)
 {
@@ -188,40 +61,12 @@ static PyObject *fused_choose_rest(FusedCall *self, PyObject *Py_UNUSED(nothing)
     return PyLong_FromSsize_t(self->batch.count);
 }
 
-/* The batch's rows of a field, as an array on buffer `i`. */
-static PyObject *packed_like(PyArrayObject *field, npy_intp rows, PyObject *buffers, int i)
-{
-    npy_intp shape[NPY_MAXDIMS];
-    memcpy(shape, PyArray_DIMS(field), PyArray_NDIM(field) * sizeof *shape);
-    shape[0] = rows;
-    char *memory = memory_of(buffers, i, rows * width_of(field) * PyArray_ITEMSIZE(field));
-    if (!memory) return NULL;
-    PyObject *array = PyArray_SimpleNewFromData(PyArray_NDIM(field), shape, PyArray_TYPE(field), memory);
-    PyObject *owner = PyTuple_GET_ITEM(buffers, i);
-    if (array && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(owner)) < 0) Py_CLEAR(array);
-    return array;
-}
-
 static PyObject *fused_pack(FusedCall *self, PyObject *buffers)
 {
     if (!has_predicted(self) || !(PyTuple_Check(buffers) || refuse("not a tuple"))) return NULL;
     Py_CLEAR(self->packing);
-    PyObject *arrays = PyList_New(self->held);
-    Column *next = self->packed;
-    for (int i = 0; arrays && i < self->held; i++) {
-        Column *first = next;
-        PyObject *array = packed_like(self->fields[i], self->batch.count, buffers, i);
-        if (!array) return Py_DECREF(arrays), NULL;
-        PyList_SET_ITEM(arrays, i, array);
-        /* Python code has run since the columns were counted, and could have reshaped a field. */
-        if (first - self->packed + width_of(self->fields[i]) > self->columns_before[3]) break;
-        next = find_columns((PyArrayObject *)array, first);
-    }
+    PyObject *arrays = lay_out_batch(self, buffers);
     if (!arrays) return NULL;
-    int same = next - self->packed == self->columns_before[3];
-    for (int c = 0; same && c < self->columns_before[3]; c++)
-        same = self->packed[c].single == self->given[c].single;
-    if (!same) return Py_DECREF(arrays), refuse("a field changed its shape during the call"), NULL;
     for (int c = 0; c < self->columns_before[3]; c++)
         gather_column(self->packed[c], self->given[c], &self->batch);
     for (int c = 0; c < N_OUT(self); c++) self->computed[c] = self->packed[place_of(self, c)];
@@ -313,9 +158,15 @@ static PyObject *fused_tally(FusedCall *self, void *Py_UNUSED(closure))
 
 #define METHOD(name, flags) {#name, (PyCFunction)fused_##name, flags, NULL}
 static PyMethodDef methods[] = {
-    METHOD(predict, METH_VARARGS),    METHOD(choose, METH_VARARGS), METHOD(choose_rest, METH_NOARGS),
-    METHOD(pack, METH_O),             METHOD(matrix, METH_O),       METHOD(judge, METH_O),
-    METHOD(provenance, METH_VARARGS), METHOD(scatter, METH_NOARGS), METHOD(write_back, METH_NOARGS),
+    METHOD(predict, METH_VARARGS),
+    METHOD(choose, METH_VARARGS),
+    METHOD(choose_rest, METH_NOARGS),
+    METHOD(pack, METH_O),
+    METHOD(matrix, METH_O),
+    METHOD(judge, METH_O),
+    METHOD(provenance, METH_VARARGS),
+    METHOD(scatter, METH_NOARGS),
+    METHOD(write_back, METH_NOARGS),
     {NULL, NULL, 0, NULL},
 };
 
@@ -325,7 +176,7 @@ static PyGetSetDef attributes[] = {
     {NULL, NULL, NULL, NULL, NULL},
 };
 
-static PyTypeObject FusedCallType = {
+PyTypeObject FusedCallType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "ams.inference._kernel.FusedCall",
     .tp_basicsize = sizeof(FusedCall),

@@ -14,6 +14,7 @@ from ams.domain.stats import Stats
 from ams.executor import actions
 from ams.executor.actions import DefaultPolicy
 from ams.executor.audit import Auditor
+from ams.inference.backend import open_backend
 from support import linear_model, save, stored_rows
 
 TIMES = {name: 0 for name in Stats.__slots__ if name.endswith("_seconds")}
@@ -96,3 +97,19 @@ def test_it_holds_on_to_no_array():
         with pytest.raises(ZeroDivisionError):
             executor.execute(lambda *_: 1 / 0, [x], outs=[y])
         assert (sys.getrefcount(x), sys.getrefcount(y)) == before
+
+
+@pytest.mark.parametrize("shape", [(), (1, 1)])
+def test_a_field_that_is_reshaped_during_the_call_is_refused(shape):
+    kernel = pytest.importorskip("ams.inference._kernel")
+    x, backend = np.ones(1), open_backend(linear_model([[1]]))
+    if not isinstance(backend, kernel.Kernel):
+        pytest.skip("only the native kernel fuses")
+    call = kernel.fuse((((),), (), ((),)), [x], [], [np.empty(1)])
+    call.choose(call.predict(backend, 0.5, (np.empty(99), np.empty(99))), 0.0, 0)
+    x.resize(shape)
+    if shape:  # which has the same columns
+        assert call.pack((np.empty(9), np.empty(9)))[0].tolist() == [[1]]
+    else:
+        with pytest.raises(ValueError, match="changed its shape"):
+            call.pack((np.empty(9), np.empty(9)))

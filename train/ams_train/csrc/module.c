@@ -5,7 +5,9 @@
 #include "descent.h"
 #include "machine.h"
 
-enum { WEIGHTS, FIRST, SECOND, GRADIENTS, ROTATED, FACTORS, BASES, WORST, TABLE, ORDER, RATES, ALL };
+enum {
+    WEIGHTS, FIRST, SECOND, GRADIENTS, ROTATED, FACTORS, BASES, WORST, TABLE, ORDER, RATES, ALL
+};
 
 static Advance *find_instruction_set(const char *name)
 {
@@ -47,7 +49,8 @@ static const char *describe(Descent *d, PyObject *widths, const Py_buffer *views
     if (views[TABLE].len % (4 * d->columns) || views[ORDER].len != 8L * d->batch * d->steps)
         return "the table or the order has the wrong size";
     for (Py_ssize_t i = 0, rows = views[TABLE].len / 4 / d->columns; i < views[ORDER].len / 8; i++)
-        if (d->order[i] < 0 || d->order[i] >= rows) return "the order names a row that is not there";
+        if (d->order[i] < 0 || d->order[i] >= rows)
+            return "the order names a row that is not there";
     return NULL;
 }
 

@@ -30,7 +30,8 @@ INLINE void block(Matrix out, float kept, Left a, Matrix b, int inner, int row, 
     const float *left = a.first + row * a.down;
     for (int k = 0; k < inner; k++, left += a.across)
         for (int i = 0; i < rows; i++)
-            for (int v = 0; v < vectors; v++) sums[i][v] += left[i * a.down] * line(b, k)[vector + v];
+            for (int v = 0; v < vectors; v++)
+                sums[i][v] += left[i * a.down] * line(b, k)[vector + v];
     for (int i = 0; i < rows; i++)
         for (int v = 0; v < vectors; v++) {
             Floats *to = &line(out, row + i)[vector + v];
