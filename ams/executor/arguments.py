@@ -44,17 +44,17 @@ def plain_fields(pattern: tuple[bool, ...], args: Any) -> list[Values]:
     """`Arguments.fields` at less cost, for arrays and numbers in that pattern; else nothing."""
     if len(args) != len(pattern):
         return []
-    arrays, numbers = [], []
+    grid: tuple[int, ...] = ()
     for value, is_array in zip(args, pattern, strict=True):
         if is_array and type(value) is np.ndarray and value.ndim:
-            arrays.append(value)
-        elif not is_array and type(value) in (float, int, np.float64) and abs(value) != math.inf:
-            numbers.append(float(value))
-        else:
+            grid = grid or (len(value),)
+        elif is_array or type(value) not in (float, int, np.float64) or abs(value) == math.inf:
             return []
-    if arrays and numbers:
-        return arrays + [HOST.constant(number, arrays[0].shape[:1]) for number in numbers]
-    return arrays
+    if all(pattern):
+        return list(args)
+    if not grid:
+        return []
+    return [x if type(x) is np.ndarray else HOST.constant(float(x), grid) for x in args]
 
 
 class Arguments:
@@ -66,11 +66,15 @@ class Arguments:
         self._values: dict[str, Any] = {}
         self._keywords: dict[str, str] = {}
         self._guises: list[Guise] = []
+        open_ended: dict[str, tuple[str, ...]] = {}
         for name, value in bound.arguments.items():
             kind = signature.parameters[name].kind
             if kind is inspect.Parameter.VAR_POSITIONAL:
                 self._values |= {f"{name}[{i}]": item for i, item in enumerate(value)}
             elif kind is inspect.Parameter.VAR_KEYWORD:
+                keys = [k for k in sorted(value) if _is_rows(value[k]) or _is_scalar(value[k])]
+                if keys:  # only their names say what these fields are
+                    open_ended[f"the names in {name}"] = tuple(keys)
                 for key in sorted(value):
                     self._values[f"{name}[{key!r}]"] = value[key]
                     self._keywords[f"{name}[{key!r}]"] = key
@@ -79,14 +83,14 @@ class Arguments:
                 if kind is inspect.Parameter.KEYWORD_ONLY:
                     self._keywords[name] = name
         self.arrays = [name for name, value in self._values.items() if _is_rows(value)]
-        self.scalars: list[str] = []
+        self.names = self.arrays  # of the fields: the arrays and the numbers
         self.others = {
             name: value for name, value in self._values.items() if name not in self.arrays
         }
         if self.others:
-            self.scalars = [name for name, value in self.others.items() if _is_scalar(value)]
-            for name in self.scalars:
-                del self.others[name]
+            self.others = {name: x for name, x in self.others.items() if not _is_scalar(x)}
+            self.names = [name for name in self._values if name not in self.others]
+        self.others |= open_ended
 
     @property
     def needs_gradients(self) -> bool:
@@ -99,7 +103,7 @@ class Arguments:
         )
 
     def fields(self, row_dims: int) -> list[Values]:
-        """The arrays, then the numbers, each broadcast over the rows."""
+        """The arrays and the broadcast numbers. An argument has one place, whichever it is."""
         arrays, place = [self._values[name] for name in self.arrays], HOST
         for array in arrays:
             if not isinstance(array, np.ndarray):
@@ -107,17 +111,26 @@ class Arguments:
                 arrays, place = [guise.values for guise in self._guises], self._guises[0].place
                 break
         grid = arrays[0].shape[:row_dims]
-        return arrays + [place.constant(_number(self._values[name]), grid) for name in self.scalars]
+        for i, name in enumerate(self.names):
+            if name not in self.arrays:
+                arrays.insert(i, place.constant(_number(self._values[name]), grid))
+        return arrays
+
+    def arrays_among(self, fields: list[Values]) -> list[Values]:
+        """The fields without those of the numbers."""
+        if len(fields) == len(self.arrays):
+            return fields
+        return [x for name, x in zip(self.names, fields, strict=True) if name in self.arrays]
 
     def kinds(self) -> tuple[object, ...]:
         """Equal for two calls if their arrays come from the same libraries and devices."""
         return tuple([(x.make, x.place) for x in self._guises]) if self._guises else ()
 
-    def call(self, function: Callable[..., Any], fields: list[Values]) -> Any:
-        """Call the function with these fields in place of its arrays."""
+    def call(self, function: Callable[..., Any], arrays: list[Values]) -> Any:
+        """Call the function with these in place of its arrays."""
         if self._guises:
-            fields = list(map(Guise.dress, self._guises, fields))
-        values = self._values | dict(zip(self.arrays, fields, strict=False))
+            arrays = list(map(Guise.dress, self._guises, arrays))
+        values = self._values | dict(zip(self.arrays, arrays, strict=True))
         keywords = {key: values.pop(name) for name, key in self._keywords.items()}
         return function(*values.values(), **keywords)
 

@@ -6,7 +6,6 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -70,9 +69,19 @@ class Routine:
                     runner.count_aside(len(value), time.perf_counter() - began)
                     return result
         if runner and self._pattern and not (kwargs or self._impurity):
-            answer = self._answer_as_before(runner, args, began)
-            if answer is not None:
-                return answer
+            # The long way draws other audits, and might not meet these faults again.
+            try:
+                if (answer := self._answer_as_before(runner, args, began)) is not None:
+                    return answer
+            except _FormChanged:
+                return self._call_the_long_way(args, kwargs, began, form_changed=True)
+            except _WroteToArgument as error:
+                self._note_write(error)
+        return self._call_the_long_way(args, kwargs, began, form_changed=False)
+
+    def _call_the_long_way(
+        self, args: Any, kwargs: Any, began: float, *, form_changed: bool
+    ) -> Any:
         arguments = Arguments(self._signature, args, kwargs)
         if not arguments.arrays:
             self._warn("no argument is an array of rows")
@@ -81,7 +90,9 @@ class Routine:
             fields = arguments.fields(self._row_dims)
         except InputError as error:
             raise in_domain(self._terms.domain, error) from None
-        inputs = self._lay_out(arguments, fields)
+        if arguments.names[0] != arguments.arrays[0]:  # so that no error blames a number
+            self._lay_out(arguments.arrays, arguments.arrays_among(fields))
+        inputs = self._lay_out(arguments.names, fields)
         context = Context(arguments.others, self._watched)
         ignored = self._bookkeeping or frozenset()
         tracked = arguments.needs_gradients
@@ -100,10 +111,9 @@ class Routine:
             if self._row_dims == 1 and len(args) == len(fields) and not arguments.others:
                 self._pattern = plain_pattern(args)
             try:
-                return self._answer(runner, arguments, inputs, began)
+                return self._answer(runner, arguments, inputs, began, form_changed)
             except _WroteToArgument as error:
-                self._impurity = str(error)
-                self._warn(f"the function writes into {error} (ams.Executor takes inouts)")
+                self._note_write(error)
 
         began = time.perf_counter()
         if hidden or self._row_dims == 1:
@@ -126,6 +136,10 @@ class Routine:
             self._warned = True
             log.warning("%s: the physics answers, since %s", self._terms.domain, reason)
 
+    def _note_write(self, error: _WroteToArgument) -> None:
+        self._impurity = str(error)
+        self._warn(f"the function writes into {error} (ams.Executor takes inouts)")
+
     def _answer_as_before(self, runner: Runner, args: Any, began: float) -> Any:
         """A fused call for arguments like those of an earlier one, or else None."""
         ins = plain_fields(self._pattern, args)
@@ -134,10 +148,7 @@ class Routine:
             return None
         outs = form.allocate((len(ins[0]),), HOST)
         physics = partial(self._physics, partial(Arguments, self._signature, args, {}), form, HOST)
-        with suppress(_FormChanged, _WroteToArgument):  # the long way meets them again
-            if runner.run_fused(physics, ins, (), outs, began):
-                return form.wrap(outs)
-        return None
+        return form.wrap(outs) if runner.run_fused(physics, ins, (), outs, began) else None
 
     def _physics(
         self,
@@ -154,15 +165,22 @@ class Routine:
         _fill(outs, arrays)
 
     def _answer(
-        self, runner: Runner, arguments: Arguments, inputs: LayoutTransform, began: float
+        self,
+        runner: Runner,
+        arguments: Arguments,
+        inputs: LayoutTransform,
+        began: float,
+        form_changed: bool,
     ) -> Any:
         place = inputs.place
         key = (*[field.dtype for field in inputs.fields.ins], arguments.kinds())
-        if form := self._forms.get(key) or _stored_form(runner, inputs):
+        if not form_changed and (form := self._forms.get(key) or _stored_form(runner, inputs)):
             physics = partial(self._physics, lambda: arguments, form, place)
-            layout = self._lay_out(arguments, inputs.given.ins, form, inputs)
+            layout = self._lay_out(arguments.names, inputs.given.ins, form, inputs)
             try:
                 runner.run(physics, layout, self._digest, began=began)
+                if inputs.rows:
+                    self._forms.setdefault(key, form)
                 return form.wrap(layout.given.outs)
             except _FormChanged:
                 pass
@@ -172,7 +190,7 @@ class Routine:
         found, arrays = self._evaluate(arguments, inputs.fields.ins, place)
         seconds = time.perf_counter() - began
         form = found.widened(self._forms.get(key))
-        layout = self._lay_out(arguments, inputs.given.ins, form, inputs)
+        layout = self._lay_out(arguments.names, inputs.given.ins, form, inputs)
         if inputs.rows:  # with no rows, functions often get the trailing axes wrong
             runner.run(lambda _, __, outs: _fill(outs, arrays), layout, self._digest, seconds)
             self._forms[key] = form
@@ -181,11 +199,12 @@ class Routine:
     def _evaluate(
         self, arguments: Arguments, ins: list[Values], place: Place
     ) -> tuple[Form, list[Values]]:
-        before = [place.snapshot(field) for field in ins[: len(arguments.arrays)]]
+        ins = arguments.arrays_among(ins)
+        before = [place.snapshot(field) for field in ins]
         result = arguments.call(self._function, ins)
         items = result if type(result) is tuple else [result]
         self._plain = self._row_dims == 1 and all(type(item) is np.ndarray for item in items)
-        states = zip(arguments.arrays, ins, before, strict=False)
+        states = zip(arguments.arrays, ins, before, strict=True)
         written = [name for name, field, snapshot in states if place.undo(field, snapshot)]
         if written:
             raise _WroteToArgument(", ".join(written))
@@ -196,10 +215,10 @@ class Routine:
 
     def _on_flat_rows(self, arguments: Arguments, inputs: LayoutTransform) -> Any:
         """The function sees a grid as rows, whoever answers."""
-        result = arguments.call(self._function, inputs.fields.ins)
+        rows = arguments.arrays_among(inputs.fields.ins)
+        result = arguments.call(self._function, rows)
         if self._impurity:
-            arrays = inputs.given.ins[: len(arguments.arrays)]
-            for given, flat in zip(arrays, inputs.fields.ins, strict=False):
+            for given, flat in zip(arguments.arrays_among(inputs.given.ins), rows, strict=True):
                 writeable = inputs.place is not HOST or given.flags.writeable
                 if writeable and not inputs.place.overlap(given, flat):
                     given[...] = flat.reshape(given.shape)
@@ -213,11 +232,10 @@ class Routine:
             raise in_domain(self._terms.domain, error) from None
 
     def _lay_out(
-        self, arguments: Arguments, ins: list[Values], form: Form | None = None, inputs: Any = None
+        self, names: list[str], ins: list[Values], form: Form | None = None, inputs: Any = None
     ) -> LayoutTransform:
-        names = arguments.arrays + arguments.scalars
         outs = form.allocate(inputs.grid, inputs.place) if form else []
-        names += [field.name for field in form.fields] if form else []
+        names = names + [field.name for field in form.fields] if form else names
         try:
             return LayoutTransform(TensorBundle(ins, [], outs), self._row_dims, names)
         except InputError as error:

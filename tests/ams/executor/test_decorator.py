@@ -8,7 +8,11 @@ import numpy as np
 import pytest
 
 import ams
-from support import linear_model, save
+from ams.domain.schema import Field, Schema
+from ams.executor.audit import Auditor
+from ams.executor.routine import Routine
+from ams.inference.backend import chosen_kernel
+from support import linear_model, publish, save
 
 X = np.array([0.25, 0.75, 0.125])
 MARK = np.array([100, 0, 100])
@@ -60,7 +64,7 @@ def test_numbers_become_inputs_however_they_are_passed():
 
 
 def test_star_arguments():
-    @marked([[1, 2, 4, 3]])
+    @marked([[1, 2, 3, 4]])
     def f(*fields, scale, **more):
         return fields[0] + 2 * fields[1] + 3 * scale + 4 * more["z"]
 
@@ -240,3 +244,68 @@ def test_an_infinite_number_is_a_setting():
     f = marked([[1]])(lambda x, cap=np.inf: np.minimum(x, cap))
     f(X)
     assert f(X).tolist() == (X + MARK).tolist() and f(X, 0.2).max() == 0.2
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_an_argument_keeps_its_column_whether_it_is_an_array_or_a_number(by_name):
+    @marked([[1, 10]])
+    def f(x, y):
+        return x + 10 * y
+
+    for x, y in [(X, X), (X, 2.0), (0.25, X), (0.75, X), (X, 0.25)]:
+        for _ in range(2):
+            result = f(y=y, x=x) if by_name else f(x, y)
+        assert result.tolist() == (x + 10 * y + 100 * np.less(x, 0.5)).tolist()
+
+
+def test_a_number_before_the_arrays_hides_no_write_and_no_mistake():
+    @marked([[0, 1]], row_dims=2)
+    def f(dt, x):
+        x += dt
+        return x
+
+    x = np.zeros((2, 3)).T
+    assert f(1.0, x).tolist() == x.tolist() == [[1, 1]] * 3
+    with pytest.raises(ams.AMSError, match="y has 2 rows, but x has 3"):
+        marked([[1, 1, 1]])(lambda dt, x, y: x)(1.0, X, X[:2])
+
+
+def test_other_keywords_are_other_inputs():
+    @marked([[1, 1]])
+    def f(x, **terms):
+        return x + terms.get("gain", 0) - terms.get("loss", 0)
+
+    f(X, gain=1)
+    assert f(X, gain=2).tolist() == (X + 2 + MARK).tolist()
+    assert f(X, loss=2).tolist() == (X - 2).tolist() and f.stats().bypassed == 3
+
+
+@pytest.mark.parametrize("fault", ["write", "width"])
+def test_a_fault_that_only_an_audit_sees_is_not_forgotten(monkeypatch, fault):
+    rates, faulty, x = iter([1.0]), False, np.zeros(3)
+    monkeypatch.setattr(Auditor, "rate", lambda *_: next(rates, 0.0))
+
+    @ams.surrogate("d", rtol=1e-3, model=save(linear_model([[1]])))
+    def f(x):
+        if faulty and fault == "write":
+            x += 1
+        return np.outer(x, [1, 1]) if faulty and fault == "width" else x.copy()
+
+    f(x)
+    faulty = True
+    if fault == "write":
+        assert f(x).tolist() == x.tolist() == [1, 1, 1]
+    else:
+        with pytest.raises(ams.AMSError, match="columns"):
+            f(x)
+
+
+def test_a_later_run_takes_the_short_way_too(archive, monkeypatch):
+    if chosen_kernel() == "numpy":
+        pytest.skip("only the native kernel has a short way")
+    fields = (Field("x", (), "float64"),), (), (Field("result", (), "float64"),)
+    publish(archive, linear_model([[2]], 1, schema=Schema(*fields)))
+    f = ams.surrogate("d", rtol=1e-3)(lambda x: 2 * x + 1)
+    f(X)
+    monkeypatch.setattr(Routine, "_answer", None)
+    assert f(X).tolist() == (2 * X + 1).tolist()
