@@ -134,13 +134,10 @@ def _plain_rows(*kinds: Sequence[Values]) -> int:
         if type(fields) not in (list, tuple):
             return 0
         for field in fields:
-            if (
-                type(field) is not np.ndarray
-                or not field.ndim
-                or (rows or len(field)) != len(field)
-            ):
+            length = len(field) if type(field) is np.ndarray and field.ndim else 0
+            if not length or (rows or length) != length:
                 return 0
-            rows = len(field)
+            rows = length
     return rows
 
 

@@ -186,7 +186,10 @@ class Runner:
         """Hand over what was collected, and count the call. `reason` is for having no model."""
         economy, rows = self.economy, call.rows
         ended = computed_at = time.perf_counter()
-        if call.collected and self._link:
+        if self._closed:  # during the call, by the physics or by another thread
+            _release(self._idle)
+            self._sender.stats.dropped += sum(map(len, call.collected))
+        elif call.collected and self._link:
             for collected in call.collected:
                 if economy.passed_over:
                     collected.provenance["probability"] /= 1 + economy.passed_over
@@ -200,7 +203,7 @@ class Runner:
                 computed = rows
                 reason = "too_cheap" if economy.cheap and reason == "no_model" else reason
                 self._counter.count_plain(rows, ended - began, call.physics_seconds, reason)
-            if thrifty:
+            if thrifty and not self._closed:
                 served = call.serving is not None
                 economy.served(
                     rows, ended - began, computed, call.physics_seconds, with_model=served

@@ -95,3 +95,14 @@ def test_an_executor_that_stands_aside_still_refuses_unequal_fields():
     assert (y == 2).all()
     with pytest.raises(ams.AMSError, match="has 5 rows"):
         executor.execute(physics, [x], outs=[y[:5]])
+    with pytest.raises(ams.AMSError, match="has 10000 rows"):
+        executor.execute(physics, [x[:0]], outs=[y])
+
+
+def test_an_executor_that_is_closed_during_a_call_stays_closed(store, monkeypatch):
+    monkeypatch.setattr(Economy, "served", lambda self, *_, **__: setattr(self, "owed", 1.0))
+    executor, x = ams.Executor("d", rtol=1e-3), np.zeros(3)
+    executor.execute(lambda *_: executor.close(), [x], outs=[x])
+    assert executor.stats().rows == executor.stats().dropped == 3
+    with pytest.raises(ams.AMSError, match="closed"):
+        executor.execute(print, [x], outs=[x])
