@@ -6,9 +6,13 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from types import FrameType
+
+from ams.link.outbox import Outbox
 
 _may_catch = True
 _REPEAT_SECONDS = 0.2
+_PUT_OFF_SECONDS = 0.002
 
 
 def leave_signals_alone() -> None:
@@ -29,7 +33,12 @@ def deliver_at_exit(deliver: Callable[[], None], *, supervised: bool) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the process is on its way out
         deliver()
 
-    def terminated(*_: object) -> None:
+    def terminated(_: int, frame: FrameType | None) -> None:
+        if _hands_over_rows(frame):  # with a lock, which the delivery would wait for in vain
+            threading.Timer(
+                _PUT_OFF_SECONDS, signal.pthread_kill, (threading.get_ident(), signal.SIGTERM)
+            ).start()
+            return
         last_words()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         os.kill(os.getpid(), signal.SIGTERM)
@@ -48,6 +57,12 @@ def deliver_at_exit(deliver: Callable[[], None], *, supervised: bool) -> None:
         and getattr(signal.getsignal(signal.SIGTERM), "__module__", "") == __name__
     ):
         _insist()
+
+
+def _hands_over_rows(frame: FrameType | None) -> bool:
+    while frame and frame.f_code is not Outbox.add.__code__:
+        frame = frame.f_back
+    return frame is not None
 
 
 def _insist() -> None:

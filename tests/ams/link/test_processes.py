@@ -170,3 +170,37 @@ def test_executors_that_are_never_closed_are_forgotten_but_counted(archive):
     assert run(script(program)).stdout == "1\n" and len(stored_rows(archive.root)) == 100
     with archive.catalog.reading() as catalog:
         assert catalog.stats()["d"].rows == 100
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="few other processors can trap")
+def test_a_threshold_beyond_float32_does_not_trap():
+    program = f"""
+        import ctypes, numpy as np, ams
+        x, y = np.array([7]), np.empty(1)
+        executor = ams.Executor("d", model={str(save(linear_model([[2]])))!r}, threshold=1e300)
+        ctypes.CDLL("libm.so.6").feenableexcept(1 | 4 | 8)
+        for field in (x, x * 1.0):
+            executor.execute(print, [field], outs=[y])
+            print(y)
+    """
+    assert run(script(program)).stdout == "[14.]\n[14.]\n"
+
+
+def test_a_worker_that_is_terminated_while_it_hands_over_rows_delivers_them(store):
+    program = """
+        import multiprocessing, signal, threading, numpy as np, ams
+        from ams.link import link, outbox
+
+        def work():
+            add, link.DELIVERY_SECONDS = outbox._Pile.add, 5
+            outbox._Pile.add = lambda *args: signal.raise_signal(signal.SIGTERM) or add(*args)
+            ams.surrogate("d", rtol=1e-3)(lambda x: 2 * x)(np.arange(10.0))
+            threading.Event().wait()
+
+        worker = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+        worker.start()
+        worker.join()
+        print(worker.exitcode)
+    """
+    assert run(script(program)).stdout == "-15\n"
+    assert len(stored_rows(store)) == 10
