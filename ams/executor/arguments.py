@@ -62,6 +62,7 @@ class Arguments:
 
     def __init__(self, signature: inspect.Signature, args: Any, kwargs: Any) -> None:
         bound = signature.bind(*args, **kwargs)
+        self._omitted = signature.parameters.keys() - bound.arguments.keys()
         bound.apply_defaults()
         self._values: dict[str, Any] = {}
         self._keywords: dict[str, str] = {}
@@ -132,6 +133,11 @@ class Arguments:
             arrays = list(map(Guise.dress, self._guises, arrays))
         values = self._values | dict(zip(self.arrays, arrays, strict=True))
         keywords = {key: values.pop(name) for name, key in self._keywords.items()}
+        # A compiled function may refuse the defaults that its signature shows.
+        omitted = self._omitted.difference(self.arrays)
+        keywords = {key: x for key, x in keywords.items() if key not in omitted}
+        while values and next(reversed(values)) in omitted:
+            values.popitem()
         return function(*values.values(), **keywords)
 
     def _adopt(self, name: str) -> Guise:

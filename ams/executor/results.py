@@ -99,7 +99,9 @@ def _adopted(item: Any) -> Guise:
         guise = adopt(item)
     if guise.place is HOST and guise.values.dtype.kind not in "fiub":
         kind = getattr(item, "dtype", type(item).__name__)
-        raise InputError(f"must be an array of real numbers, but got {kind}")
+        raise InputError(
+            f"must be an array of real numbers, but got {kind}; return several arrays as a tuple"
+        )
     return guise
 
 

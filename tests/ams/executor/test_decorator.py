@@ -309,3 +309,11 @@ def test_a_later_run_takes_the_short_way_too(archive, monkeypatch):
     f(X)
     monkeypatch.setattr(Routine, "_answer", None)
     assert f(X).tolist() == (2 * X + 1).tolist()
+
+
+def test_a_ufunc_gets_no_defaults_that_the_caller_left_out():
+    x = np.linspace(1, 2, 5)
+    for _ in range(2):
+        np.testing.assert_array_equal(
+            ams.surrogate("d", rtol=1e-3)(np.hypot)(x, 2.0), np.hypot(x, 2)
+        )
