@@ -46,3 +46,4 @@ bench: install
 	$(BIN)/python benchmarks/collecting.py
 	$(BIN)/python benchmarks/balancing.py
 	$(BIN)/python benchmarks/compiled_call.py
+	for name in producers shards stored_rows domains; do $(BIN)/python benchmarks/scale/$$name.py || exit; done

@@ -92,7 +92,7 @@ class Case:
     timed: bool = False
 
 
-_HOPELESS = {"calls": 1200, "seconds_per_row": 1e-4, "timed": True}
+_HOPELESS = {"calls": 2000, "seconds_per_row": 1e-4, "timed": True}
 
 CASES = {
     "drift": Case(uniform(4, lambda time: 2 * time), smooth, seconds_per_row=1e-3),

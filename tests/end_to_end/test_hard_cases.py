@@ -31,7 +31,7 @@ def test_unkind_functions_and_columns():
 
 def test_the_summary_says_why_there_is_no_model():
     cases = {"noise": "has noise", "hidden input": "has noise", "beyond precision": "float32"}
-    done = ams_command("run", "--", *SIMULATION, *cases, "--length", 0.02)
+    done = ams_command("run", "--", *SIMULATION, *cases, "--length", 0.012)
     for name, words in cases.items():
         note = re.search(rf"(?s)\n{name}\n.*?  note (.*?)(\n\S|$)", done.stderr)[1]
         assert words in " ".join(note.split())
