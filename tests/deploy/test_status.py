@@ -33,7 +33,8 @@ def causes(found):
 
 
 @pytest.mark.parametrize("catalog", ["sqlite", "postgres"])
-def test_a_failed_run_with_hostile_names(store, request, catalog):
+def test_a_failed_run_with_hostile_names(store, request, catalog, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
     if catalog == "postgres":
         move_to_postgres(store, request.getfixturevalue("postgres"))
     stories.failed_run(store)

@@ -34,7 +34,8 @@ def outcomes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     plain = {name: value for name, value in os.environ.items() if not name.startswith("AMS_")}
     command = [*mpiexec(1), sys.executable, ROOT / "tests/manual.py"]
-    run(command, cwd=folder, env=plain | {"UCX_TLS": "self,sm"})
+    path = os.pathsep.join(filter(None, [str(ROOT), plain.get("PYTHONPATH")]))  # not tests/ams
+    run(command, cwd=folder, env=plain | {"UCX_TLS": "self,sm", "PYTHONPATH": path})
     return json.loads((folder / "outcomes.json").read_text())
 
 
@@ -91,8 +92,6 @@ def anchors(path):
 def test_its_links_and_paths_lead_somewhere(page):
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
         file, _, anchor = link.partition("#")
-        if file.endswith(("speed-up.png", "performance.md")):
-            continue
         target = ROOT / page.parent / file if file else ROOT / page
         assert target.exists() and (not anchor or anchor in anchors(target)), link
     tops = r"ams|stage|train|orchestrator|deploy|tests|examples|benchmarks|configs|docs|\.ci"
