@@ -31,6 +31,7 @@ def react(ins: list[Array], inouts: list[Array], outs: list[Array]) -> None:
     temperature, fractions = inouts
     for row in range(len(temperature)):
         GAS.TPY = temperature[row], cantera.one_atm, fractions[row]
+        REACTOR.volume = 1  # or each parcel would go on from the last one's expansion
         REACTOR.syncState()
         NETWORK.initial_time = 0
         NETWORK.advance(STEP)
