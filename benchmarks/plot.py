@@ -19,20 +19,19 @@ def main() -> None:
     axes = figure.subplots()
     for path in args.files:
         records, points = json.loads(path.read_text()), []
-        for rtol in sorted({record["rtol"] for record in records}):
+        for i, rtol in enumerate(sorted({record["rtol"] for record in records})):
             runs = [record for record in records if record["rtol"] == rtol]
             points.append([statistics.median(run[k] for run in runs) for k in ("error", "gain")])
-            label = f"rtol {rtol:g}"
-            axes.annotate(
-                label, points[-1], (0, 7), textcoords="offset points", ha="center", size=8
-            )
+            offset = ((-20, 8), (0, -14), (24, 8))[i % 3]  # the points may lie close together
+            style = {"textcoords": "offset points", "ha": "center", "size": 8}
+            axes.annotate(f"rtol {rtol:g}", points[-1], offset, **style)
         axes.loglog(*zip(*points, strict=True), "o-", label=records[0]["example"].replace("_", " "))
     axes.set_xlabel("Relative error that 99% of rows stay within")
     axes.set_ylabel("Speed-up from an empty store")
     ticks = (1, 2, 5, 10, 20, 50, 100)
     axes.set_yticks(ticks, [f"{tick}x" for tick in ticks])
     axes.yaxis.set_minor_formatter(NullFormatter())
-    axes.margins(x=0.12)
+    axes.margins(x=0.18)
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(args.output, dpi=110)
