@@ -39,7 +39,7 @@ class Auditor:
         spare = self._aim * record.surrogate_rows - record.violation_weight
         steady = _RESERVE / spare if spare * STEADY_RATE > _RESERVE else STEADY_RATE
         rate = max(MIN_RATE, steady, self._trial / (self._seen + rows), self._miss_share / 4)
-        rate = min(rate * self._strain() if spare < 0 else rate, MAX_RATE)
+        rate = min(rate * self._strain(), MAX_RATE)
         probe = PROBE_ROWS / rows
         if not self._audited:
             rate = max(rate, probe)
@@ -51,7 +51,7 @@ class Auditor:
         """The rate for a call, which is then counted."""
         rate = self.rate(rows)
         self._seen += rows
-        self._miss_share += (misses / rows - self._miss_share) * (rows / 1000 if rows < 1000 else 1)
+        self._miss_share += (misses / rows - self._miss_share) * min(1, rows / 1000)
         return rate
 
     def weigh(self, audits: int, violations: int) -> int | None:

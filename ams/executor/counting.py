@@ -34,8 +34,11 @@ class Counter:
             stats.models.append(offer.version)
         if call.rate and stats.max_weight * call.rate < 1:
             stats.max_weight = 1 / call.rate
-        if self._errors and ended > self._due and call.errors is None:
+        if call.errors is not None:
+            self._errors.append(call.errors)
+        if self._errors and (ended > self._due or call.failed):
             self.settle()
+            self._due = ended + _SETTLE_SECONDS
         stats.physics_seconds += call.physics_seconds
         if not (call.misses or call.audits):
             stats.surrogate_rows += rows
@@ -45,14 +48,10 @@ class Counter:
             stats.not_finite += call.reasons[_NOT_FINITE]
             stats.novel += call.reasons[_NOVEL]
             stats.uncertain += call.reasons[_UNCERTAIN]
-        if call.errors is not None:
+        if call.audits:
             stats.audits += call.audits
             stats.violations += call.violations
             stats.add_checks(str(offer.sequence), (call.audits, call.violations, call.failed))
-            self._errors.append(call.errors)
-            if ended > self._due or call.failed:
-                self.settle()
-                self._due = ended + _SETTLE_SECONDS
         if call.telling:
             stats.add_penalties(penalties(call.telling, call.rate))
         unchecked = rows - call.misses - call.audits

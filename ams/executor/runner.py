@@ -100,10 +100,7 @@ class Runner:
         fusion, economy = self._fusion, self.economy
         if not fusion or economy.owed > 0 or economy.cheap or economy.probing:
             return False
-        channel = self._channel
-        if (channel.schema is not self._compared[0] or self._compared[1]) and self._is_foreign():
-            return False
-        serving = self._choice.swap(channel.offer)
+        serving = None if self._is_foreign() else self._choice.swap(self._channel.offer)
         if not serving or not isinstance(kernel := serving.offer.backend, fusion.kernel_type):
             return False
         if not (call := fusion.fuse(fusion.shapes, ins, inouts, outs)):

@@ -100,6 +100,9 @@ class Stamp:
     began: float = 0.0
     time: float = 0.0
 
+    def encode_with(self, counts: dict[str, Any]) -> bytes:
+        return json.dumps(counts | asdict(self)).encode()
+
 
 @dataclass(frozen=True)
 class Report:
@@ -112,7 +115,7 @@ class Report:
     stamp: Stamp = Stamp()
 
     def encode(self) -> bytes:
-        payload = json.dumps(self.stats.to_json() | asdict(self.stamp)).encode()
+        payload = self.stamp.encode_with(self.stats.to_json())
         return encode_frame(Kind.REPORT, self.id, self.origin.header, [payload], self.rank)
 
 
@@ -128,7 +131,7 @@ class Readings:
 
     def encode(self) -> bytes:
         header = json.dumps({"run": self.run}).encode()
-        payload = json.dumps(self.meter.to_json() | asdict(self.stamp)).encode()
+        payload = self.stamp.encode_with(self.meter.to_json())
         return encode_frame(Kind.READINGS, self.id, header, [payload], self.rank)
 
 
