@@ -79,7 +79,9 @@ def words_in(page, title):
 
 
 def test_a_watcher_sees_the_run_and_ends_with_its_exact_counts(real):
-    during = next(each for each in real.watched if each["domains"] and len(each["services"]) == 2)
+    # Rows can register their domain a moment before anything has recorded the run.
+    begun = (each for each in real.watched if each["run"] and each["domains"])
+    during = next(each for each in begun if len(each["services"]) == 2)
     assert during["run"]["state"] == "running" and during["services"]["stager"]["running"] == 1
     last, stats = real.watched[-1], real.stats
     eos, services = last["domains"]["eos"], last["services"]
