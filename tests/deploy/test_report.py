@@ -52,7 +52,7 @@ def real(tmp_path_factory):
             watched = []
             for line in watcher.stdout:
                 watched.append(found := json.loads(line))
-                if found["domains"] and len(found["services"]) == 2:
+                if found["run"] and found["domains"] and len(found["services"]) == 2:
                     (folder / "seen").touch()
             stats = json.loads(run.stdout.read())
             assert (run.wait(), watcher.wait()) == (0, 0)
