@@ -4,7 +4,10 @@ def supports(instruction_set: str, /) -> bool: ...
 
 class Kernel:
     # `layers` holds (weight, bias, activation, parameter): `n_body` of the network, then those
-    # of the critic and the whitening, if there is a gate.
+    # of the critic and the whitening if there is a gate, or those of an ensemble's second member.
+    # `refinement` is for a model with an ensemble or constraints: a float64 table of each output's
+    # rtol, atol and two bounds; the laws; the second member's number of layers; the number of
+    # neighbours; and their radius.
     def __init__(
         self,
         instruction_set: str,
@@ -14,6 +17,7 @@ class Kernel:
         n_body: int,
         limit: float,
         gain: float,
+        refinement: tuple[bytes, bytes, int, int, float] | None,
         /,
     ) -> None: ...
     def predict(
@@ -25,6 +29,7 @@ class Kernel:
         scores: Array,
         /,
     ) -> int: ...
+    def remember(self, inputs: Array, outputs: Array, /) -> None: ...
 
 SPARE_ROWS: int
 
@@ -48,6 +53,8 @@ class FusedCall:
     # `bounds` is float64: every rtol, then every atol. It returns the number of violations, and
     # the errors of the audits in tolerances.
     def judge(self, bounds: bytes, /) -> tuple[int, Array]: ...
+    # The batch as `Comparison.rows` describes it.
+    def compare(self, bounds: bytes, /) -> Array: ...
     # `whole` says that every row of the call is stored.
     def provenance(self, call: int, model: int, rate: float, whole: bool, /) -> bytearray: ...
     # From the batch to the answers, and from the answers to the caller's arrays.

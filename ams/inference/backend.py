@@ -9,7 +9,7 @@ import numpy as np
 from ams.arrays import Array, Values
 from ams.errors import InputError
 from ams.inference.reference import ReferenceBackend
-from ams.model.network import Model
+from ams.model.network import Constraints, Ensemble, Model
 
 try:
     from ams.inference import _kernel
@@ -41,6 +41,13 @@ class Backend(Protocol):
         """
 
 
+class NativeBackend(Backend, Protocol):
+    """Runs a native model on the host."""
+
+    def remember(self, inputs: Array, outputs: Array, /) -> None:
+        """Add `[rows, columns]` from the physics to the neighbours that correct an ensemble."""
+
+
 def chosen_kernel() -> str:
     """The fastest kernel that this machine runs, unless `AMS_KERNEL` names another."""
     name = os.environ.get("AMS_KERNEL") or KERNELS[0]
@@ -49,13 +56,14 @@ def chosen_kernel() -> str:
     return name
 
 
-def open_backend(model: Model) -> Backend:
+def open_backend(model: Model) -> NativeBackend:
     """Make a native model ready to run."""
     kernel = chosen_kernel()
     if kernel == "numpy":
         return ReferenceBackend(model)
     gate = model.gate
-    layers = [*model.layers, *gate.critic, gate.whitening] if gate else model.layers
+    layers = [layer for member in model.members for layer in member]
+    layers += [*gate.critic, gate.whitening] if gate else []
     return _kernel.Kernel(
         kernel,
         model.inputs.tobytes(),
@@ -64,7 +72,18 @@ def open_backend(model: Model) -> Backend:
         len(model.layers),
         gate.limit if gate else 0.0,
         gate.gain if gate else 0.0,
+        _refinement(model) if model.ensemble or model.constraints else None,
     )
+
+
+def _refinement(model: Model) -> tuple[bytes, bytes, int, int, float]:
+    assert model.tolerance
+    constraints = model.constraints or Constraints.none(model.schema)
+    ensemble = model.ensemble or Ensemble(())
+    limits = np.column_stack([model.tolerance.rtol, model.tolerance.atol, constraints.bounds])
+    laws = constraints.laws.astype(np.float64)
+    sizes = len(ensemble.layers), ensemble.neighbours, ensemble.radius
+    return limits.tobytes(), laws.tobytes(), *sizes
 
 
 @dataclass(frozen=True)

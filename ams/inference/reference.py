@@ -8,9 +8,11 @@ import numpy as np
 from ams.arrays import Array, as_columns, column_spans, join
 from ams.domain.rows import Reason
 from ams.floats import quiet_floats
+from ams.inference.constraints import constrain, in_tolerances
 from ams.model.network import Activation, Layer, Model, Warp
 
-_CHUNK_ROWS = 4096
+LEAST_ERROR = 1e-4  # that a score stands for, as in csrc/predict.h
+_CHUNK_ROWS = 1024
 _erfc = np.vectorize(math.erfc, otypes=[np.float32])
 
 
@@ -45,6 +47,8 @@ def warp(columns: Array, values: Array) -> Array:
     for kind, function in ((Warp.LOG, np.log), (Warp.ASINH, np.arcsinh)):
         chosen = columns["warp"] == kind
         result[:, chosen] = function(result[:, chosen] / columns["unit"][chosen])
+    chosen = columns["warp"] == Warp.ROOT
+    result[:, chosen] = np.sqrt(np.sqrt(np.maximum(result[:, chosen], 0) + columns["unit"][chosen]))
     return result
 
 
@@ -54,6 +58,9 @@ def unwarp(columns: Array, warped: Array) -> Array:
     for kind, function in ((Warp.LOG, np.exp), (Warp.ASINH, np.sinh)):
         chosen = columns["warp"] == kind
         result[:, chosen] = function(result[:, chosen]) * columns["unit"][chosen]
+    chosen = columns["warp"] == Warp.ROOT
+    roots = result[:, chosen]
+    result[:, chosen] = roots * roots * roots * np.abs(roots) - columns["unit"][chosen]
     return result
 
 
@@ -69,6 +76,12 @@ def baseline(columns: Array, inputs: Array) -> Array:
     return np.where(base >= 0, warp(columns, inputs[:, base]), 0)
 
 
+def increments(columns: Array, inputs: Array, outputs: Array) -> Array:
+    """Warped outputs, less the warped inputs that they build on."""
+    changes: Array = warp(columns, outputs) - baseline(columns, inputs)
+    return changes
+
+
 def _physical(columns: Array, results: Array, inputs: Array) -> Array:
     warped = results * columns["scale"] + columns["shift"] + baseline(columns, inputs)
     values = unwarp(columns, warped)
@@ -80,6 +93,23 @@ class ReferenceBackend:
 
     def __init__(self, model: Model) -> None:
         self._model = model
+        # The neighbours' features, and each member's residuals at them, oldest first.
+        widths = [model.schema.n_inputs, *[model.schema.n_outputs] * len(model.members)]
+        self._neighbours = [np.empty((0, width), np.float32) for width in widths]
+
+    def remember(self, inputs: Array, outputs: Array, /) -> None:
+        model = self._model
+        if not (kept := model.ensemble and model.ensemble.neighbours):
+            return
+        inputs, outputs, scale = inputs[-kept:], outputs[-kept:], model.outputs["scale"]
+        with quiet_floats():
+            x = features(model.inputs, inputs)
+            changes = increments(model.outputs, inputs, outputs) - model.outputs["shift"]
+            targets = (changes * np.where(scale != 0, 1 / scale, 0)).astype(np.float32)
+            new = [x, *(targets - forward(layers, x) for layers in model.members)]
+        finite = np.isfinite(np.hstack(new)).all(axis=1)
+        pairs = zip(self._neighbours, new, strict=True)
+        self._neighbours = [np.concatenate([old, part[finite]])[-kept:] for old, part in pairs]
 
     def predict(
         self,
@@ -104,17 +134,30 @@ class ReferenceBackend:
         model = self._model
         novel = ((inputs < model.inputs["low"]) | (inputs > model.inputs["high"])).any(axis=1)
         x = features(model.inputs, inputs)
-        hidden = forward(model.layers[:-1], x)
-        results = forward(model.layers[-1:], hidden)
-        if model.gate:
-            leverage = np.square(forward([model.gate.whitening], hidden)).sum(axis=1)
-            novel |= leverage > max(model.gate.limit, 1)
-            scores = forward(model.gate.critic, hidden)[:, 0]
-            scores += model.gate.gain * np.log(np.maximum(leverage, 1))
+        if model.ensemble:
+            values, errors = self._ensemble(inputs, x)
+            scores = np.full(len(x), -np.inf, np.float32)
         else:
-            results, scores = results[:, :-1], results[:, -1]
+            hidden = forward(model.layers[:-1], x)
+            results, errors = forward(model.layers[-1:], hidden), np.zeros(len(x))
+            if model.gate:
+                leverage = np.square(forward([model.gate.whitening], hidden)).sum(axis=1)
+                novel |= leverage > max(model.gate.limit, 1)
+                scores = forward(model.gate.critic, hidden)[:, 0]
+            else:
+                results, scores = results[:, :-1], results[:, -1]
+            values = _physical(model.outputs, results, inputs)
+        if model.constraints:
+            assert model.tolerance
+            values, moved = constrain(model.constraints, model.tolerance, inputs, values)
+            errors += moved
+        if model.ensemble or model.constraints:
+            scores = np.maximum(
+                scores, np.log(errors.clip(max=1e30) + LEAST_ERROR), dtype=np.float32
+            )
+        if model.gate:
+            scores += model.gate.gain * np.log(np.maximum(leverage, 1))
 
-        values = _physical(model.outputs, results, inputs)
         finite = np.isfinite(x).all(axis=1) & np.isfinite(scores)
         for field, span in column_spans(outputs):
             field[...] = values[:, span]
@@ -125,3 +168,20 @@ class ReferenceBackend:
             Reason.UNCERTAIN,
         )
         return verdicts, scores
+
+    def _ensemble(self, inputs: Array, x: Array) -> tuple[Array, Array]:
+        """The corrected members' mean, and their largest difference in tolerances."""
+        model, (known, *residuals) = self._model, self._neighbours
+        assert model.ensemble and model.tolerance
+        results = [forward(layers, x) for layers in model.members]
+        if len(known):
+            squares = np.zeros((len(x), len(known)), np.float32)
+            for ours, theirs in zip(x.T, known.T, strict=True):
+                squares += np.square(ours[:, None] - theirs)
+            weights = 1 / (1 + squares.min(axis=1, keepdims=True) / model.ensemble.radius**2)
+            for result, residual in zip(results, residuals, strict=True):
+                result += weights * residual[squares.argmin(axis=1)]
+        first, second = (_physical(model.outputs, result, inputs) for result in results)
+        mean = 0.5 * first + 0.5 * second
+        errors = in_tolerances(first - second, model.tolerance.allowed(mean))
+        return np.where(model.outputs["whole"] != 0, np.rint(mean), mean), errors

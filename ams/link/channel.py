@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ams.domain.schema import Schema
 from ams.domain.stats import Stats
 from ams.errors import AMSError
-from ams.inference.backend import Backend, open_backend
+from ams.inference.backend import NativeBackend, open_backend
 from ams.link.outbox import Outbox, Sender
 from ams.model.file import decode_model
 from ams.model.network import Model
@@ -23,7 +23,7 @@ class Offer:
 
     version: int
     model: Model
-    backend: Backend
+    backend: NativeBackend
     sequence: int = 0  # of its publication
     withdrawn: bool = False
 

@@ -15,9 +15,20 @@ from ams.arrays import Array
 from ams.domain.schema import Schema
 from ams.domain.tolerance import tolerance_from_json
 from ams.errors import FormatError
-from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Activation, Gate, Layer, Model
+from ams.model.card import Card
+from ams.model.network import (
+    INPUT_COLUMN,
+    OUTPUT_COLUMN,
+    Activation,
+    Constraints,
+    Ensemble,
+    Gate,
+    Layer,
+    Model,
+)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_CARD_READERS = {"1": Card.from_format_1, "2": Card.from_json}  # by format
 MAX_MODEL_BYTES = 1 << 28
 
 
@@ -39,14 +50,23 @@ def encode_model(model: Model) -> bytes:
         "limit": model.gate.limit,
         "gain": model.gate.gain,
     }
+    ensemble = model.ensemble and {
+        "layers": chain("member", model.ensemble.layers),
+        "neighbours": model.ensemble.neighbours,
+        "radius": model.ensemble.radius,
+    }
+    if model.constraints:
+        tensors["bounds"] = np.ascontiguousarray(model.constraints.bounds, "<f8")
+        tensors["laws"] = np.ascontiguousarray(model.constraints.laws, "<f8")
     description = json.dumps(
         {
             "schema": asdict(model.schema),
             "layers": chain("layers", model.layers),
             "gate": gate,
+            "ensemble": ensemble,
             "threshold": model.threshold,
             "tolerance": model.tolerance and asdict(model.tolerance),
-            "card": model.card,
+            "card": asdict(model.card),
         }
     )
     metadata = {
@@ -54,7 +74,10 @@ def encode_model(model: Model) -> bytes:
         "ams_model": description,
         "ams_checksum": _checksum(description, tensors),
     }
-    return safetensors.numpy.save(tensors, metadata)
+    data: bytes = safetensors.numpy.save(tensors, metadata)
+    if len(data) > MAX_MODEL_BYTES:
+        raise FormatError(f"the model is larger than the limit of {MAX_MODEL_BYTES >> 20} MiB")
+    return data
 
 
 def decode_model(data: bytes) -> Model:
@@ -65,14 +88,16 @@ def decode_model(data: bytes) -> Model:
         metadata = header.get("__metadata__") or {}
         if "ams_format" not in metadata:
             raise FormatError("it holds tensors but no AMS model; make one with ams.export_mlp")
-        if metadata["ams_format"] != str(FORMAT_VERSION):
+        if metadata["ams_format"] not in _CARD_READERS:
             raise FormatError(
                 f"it has model format {metadata['ams_format']!r}, and this version of AMS reads "
-                f"format {FORMAT_VERSION}"
+                f"formats 1 to {FORMAT_VERSION}"
             )
         if metadata["ams_checksum"] != _checksum(metadata["ams_model"], tensors):
             raise FormatError("its checksum does not match, so the file is damaged")
-        return _assemble(json.loads(metadata["ams_model"]), tensors)
+        description = json.loads(metadata["ams_model"])
+        card = _CARD_READERS[metadata["ams_format"]](dict(description["card"]))
+        return _assemble(description, tensors, card)
     except (safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
         raise FormatError(f"it is damaged or not a native model file ({error})") from None
 
@@ -87,7 +112,7 @@ def read_model(path: Path) -> Model:
         raise FormatError(f"cannot load the model {path}: {error}") from None
 
 
-def _assemble(description: Any, tensors: dict[str, Array]) -> Model:
+def _assemble(description: Any, tensors: dict[str, Array], card: Card) -> Model:
     def chain(name: str, described: Any) -> tuple[Layer, ...]:
         return tuple(
             Layer(
@@ -105,6 +130,12 @@ def _assemble(description: Any, tensors: dict[str, Array]) -> Model:
         (whitening,) = chain("whitening", gate["whitening"])
         critic = chain("critic", gate["critic"])
         gate = Gate(critic, whitening, float(gate["limit"]), float(gate["gain"]))
+    if ensemble := description.get("ensemble"):
+        layers = chain("member", ensemble["layers"])
+        ensemble = Ensemble(layers, int(ensemble["neighbours"]), float(ensemble["radius"]))
+    constraints = None
+    if "laws" in tensors:
+        constraints = Constraints(tensors["bounds"].astype("<f8"), tensors["laws"].astype("<f8"))
     return Model(
         schema=schema,
         inputs=tensors["inputs"].astype("<f8").view(INPUT_COLUMN).ravel(),
@@ -113,7 +144,9 @@ def _assemble(description: Any, tensors: dict[str, Array]) -> Model:
         gate=gate,
         threshold=None if threshold is None else float(threshold),
         tolerance=tolerance_from_json(description["tolerance"], schema),
-        card=dict(description["card"]),
+        card=card,
+        ensemble=ensemble,
+        constraints=constraints,
     )
 
 

@@ -10,9 +10,12 @@ from ams.arrays import Array
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 from ams.errors import FormatError
+from ams.model.card import Card
 
 MAX_WIDTH = 8192
 MAX_LAYERS = 64
+MAX_LAWS = 32  # shared with csrc/network.h
+MAX_NEIGHBOURS = 1 << 16
 
 
 class Activation(IntEnum):
@@ -35,6 +38,7 @@ class Warp(IntEnum):
     NONE = 0
     LOG = 1  # log(x / unit)
     ASINH = 2  # asinh(x / unit)
+    ROOT = 3  # (max(x, 0) + unit) ** 0.25
 
 
 # Rows of float64 tables, in the order of the structs in csrc/network.h.
@@ -71,8 +75,43 @@ class Gate:
 
 
 @dataclass(frozen=True)
+class Ensemble:
+    """A second network, trained from other initial weights.
+
+    The answer is the mean of the two members, and the score is the log of their largest
+    difference in tolerances.
+
+    A rank remembers the last `neighbours` rows that the physics computed. Each member adds its own
+    residual at the nearest of them, weighted by `1 / (1 + (distance / radius) ** 2)`. Distances
+    are between the network's scaled inputs.
+    """
+
+    layers: tuple[Layer, ...]
+    neighbours: int = 0
+    radius: float = 1.0
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """What every answer `y` to the inputs `x` is made to satisfy. Both tables are float64.
+
+    `bounds` is `[outputs, 2]`: the lowest and the highest value of each output.
+    `laws` is `[laws, outputs + inputs + 1]`, and `laws @ [*y, *x, 1]` is zero.
+    """
+
+    bounds: Array
+    laws: Array
+
+    @classmethod
+    def none(cls, schema: Schema) -> "Constraints":
+        """Constraints that every answer meets."""
+        bounds = np.tile([-np.inf, np.inf], (schema.n_outputs, 1))
+        return cls(bounds, np.empty((0, schema.n_outputs + schema.n_inputs + 1)))
+
+
+@dataclass(frozen=True)
 class Model:
-    """Without a `gate`, the last layer has one more output, which is the score."""
+    """The score comes from the `gate` or the `ensemble`, or else is the network's last output."""
 
     schema: Schema
     inputs: Array
@@ -81,7 +120,19 @@ class Model:
     gate: Gate | None = None
     threshold: float | None = None
     tolerance: Tolerance | None = None
-    card: dict[str, Any] = field(default_factory=dict)
+    card: Card = field(default_factory=Card)
+    ensemble: Ensemble | None = None
+    constraints: Constraints | None = None
+
+    @property
+    def estimates_error(self) -> bool:
+        """Whether a score is the log of the error to expect, in tolerances."""
+        return bool(self.gate or self.ensemble)
+
+    @property
+    def members(self) -> tuple[tuple[Layer, ...], ...]:
+        """The networks that predict the outputs."""
+        return (self.layers, self.ensemble.layers) if self.ensemble else (self.layers,)
 
     def __post_init__(self) -> None:
         n_in, n_out = self.schema.n_inputs, self.schema.n_outputs
@@ -91,11 +142,23 @@ class Model:
             _require(np.isin(table["warp"], list(Warp)).all(), "a transform is unknown")
         bases = np.isin(self.outputs["base"], np.arange(-1, n_in))
         _require(bases.all(), "an output builds on an input that does not exist")
-        _check_chain(self.layers, n_in, n_out + (self.gate is None))
+        for layers in self.members:
+            _check_chain(layers, n_in, n_out + (not self.estimates_error))
         if self.gate:
             hidden = self.layers[-1].weight.shape[1]
             _check_chain(self.gate.critic, hidden, 1)
             _check_chain((self.gate.whitening,), hidden, self.gate.whitening.bias.size)
+        if self.ensemble or self.constraints:
+            _require(self.tolerance, "an ensemble and constraints need a tolerance")
+            _require(bool(self.gate) != bool(self.ensemble), "it needs a gate or an ensemble")
+        if ensemble := self.ensemble:
+            _require(0 <= ensemble.neighbours <= MAX_NEIGHBOURS, "it has too many neighbours")
+            _require(ensemble.radius > 0, "the radius of the correction must be above 0")
+        if self.constraints:
+            bounds, laws = self.constraints.bounds, self.constraints.laws
+            _require(bounds.shape == (n_out, 2), "the bounds do not fit the outputs")
+            _require(laws.shape[1:] == (n_out + n_in + 1,), "the laws do not fit the fields")
+            _require(len(laws) <= MAX_LAWS, f"it has more than {MAX_LAWS} laws")
 
 
 def plain_columns(dtype: np.dtype[Any], count: int) -> Array:

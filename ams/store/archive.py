@@ -104,7 +104,7 @@ class Archive:
         """Store a model of a registered domain under the next version."""
         with self.catalog.writing() as catalog:
             version = catalog.claim_version(domain, EntryType.MODELS)
-            card = {"domain": domain, "version": version, "metadata": metadata}
+            card = replace(model.card, domain=domain, version=version, metadata=metadata)
             path = self.root / EntryType.MODELS / folder_name(domain) / f"{version:06}.safetensors"
             write_whole(path, encode_model(replace(model, card=card)))
             return catalog.add_entry(domain, EntryType.MODELS, version, path, metadata)
@@ -117,7 +117,7 @@ class Archive:
         """The same for a stored model that has been read, and perhaps changed."""
         publication = Publication(0, domain, self.domain(domain).schema)
         if model:
-            version = model.card["version"]
+            version = model.card.version
             publication = replace(publication, version=version, model=encode_model(model))
         self._announce(publication)
 

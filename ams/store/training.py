@@ -77,6 +77,8 @@ class Request(_Note):
     folder: Path
     effort: float = 1.0
     seconds_per_row: float = 0.0  # of the physics; 0 if it is not known
+    cores: int = 1  # that the training job has
+    gpus: int = 0
     selected: bool = False  # by the user's job
     memory: int | None = None  # the last result's estimate
     asked: float = Field(default_factory=time.time)
@@ -89,10 +91,12 @@ class Merit(_Note):
     answered: int
     violations: int
     error: float  # the mean log of the error over the tolerance
+    # Ranks correct it by their exact rows, so it answers other rows there than it did here.
+    adaptive: bool = False
 
 
 class Result(_Note):
-    """`model` is a calibrated file and `candidate` its merit; else `problem` says why not."""
+    """`model` is a file to publish and `candidate` its merit. `problem` says what failed."""
 
     through: int  # the highest version of the candidates that were read
     seconds: float

@@ -31,7 +31,7 @@ def remove_entries(archive: Archive, domain: str, entries: list[Entry]) -> None:
     with _alone(archive.root):
         in_use = archive.model_in_use(domain)
         models = [entry.version for entry in entries if entry.type is EntryType.MODELS]
-        if in_use and in_use.card["version"] in models:
+        if in_use and in_use.card.version in models:
             archive.publish(domain, None)
         if archive.pins().get(domain) in models:
             archive.pin(domain, None)
@@ -148,9 +148,9 @@ def _adopt_shard(archive: Archive, path: Path, type: EntryType, stored: set[Fram
 
 def _adopt_model(archive: Archive, path: Path) -> bool:
     model = read_model(path)
-    if not {"domain", "version", "metadata"} <= model.card.keys():
+    domain, version = model.card.domain, model.card.version
+    if domain is None:
         raise FormatError(f"cannot list {path}: it names no domain; use `ams store add`")
-    domain, version = model.card["domain"], model.card["version"]
     with archive.catalog.reading() as catalog:
         known = catalog.domains(domain)
         taken = version in [entry.version for entry in catalog.entries(domain, EntryType.MODELS)]
@@ -159,5 +159,5 @@ def _adopt_model(archive: Archive, path: Path) -> bool:
         raise FormatError(f"cannot list {path}: {conflict or f'version {version} is taken'}")
     with archive.catalog.writing() as catalog:
         catalog.claim_version(domain, EntryType.MODELS, version)
-        catalog.add_entry(domain, EntryType.MODELS, version, path, model.card["metadata"])
+        catalog.add_entry(domain, EntryType.MODELS, version, path, model.card.metadata)
     return True

@@ -25,7 +25,7 @@ def stored_model(archive: Archive, domain: str, version: int | None) -> Model:
 
 
 def version_in_use(archive: Archive, domain: str) -> int:
-    return int(stored_model(archive, domain, None).card["version"])
+    return stored_model(archive, domain, None).card.version
 
 
 def version_before(archive: Archive, domain: str) -> int:

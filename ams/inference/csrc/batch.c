@@ -88,21 +88,40 @@ void join_columns(char *matrix, int single, const Column *columns, int width, pt
         }
 }
 
+/* Whether row `i` of the batch violates. `ratios`, unless NULL, gets its errors in tolerances. */
+static int violates(const Batch *batch, ptrdiff_t i, const Column *predicted,
+                    const Column *computed, int width, const double *bounds, double *ratios)
+{
+    int found = 0;
+    for (int c = 0; c < width; c++) {
+        double physics = read_cell(&computed[c], i);
+        double error = fabs(read_cell(&predicted[c], batch->index[i]) - physics);
+        double allowed = bounds[width + c] + bounds[c] * fabs(physics);
+        found |= !(error <= allowed && error <= DBL_MAX);
+        if (ratios) ratios[c] = error == 0 ? 0 : error / allowed;
+    }
+    return found;
+}
+
 ptrdiff_t judge_audits(const Batch *batch, const Column *predicted, const Column *computed,
                        int width, const double *bounds, double *ratios)
 {
     ptrdiff_t violations = 0;
     for (ptrdiff_t i = 0; i < batch->count; i++) {
         if (batch->verdicts[batch->index[i]] != (ACCEPTED | DRAWN)) continue;
-        int violates = 0;
-        for (int c = 0; c < width; c++) {
-            double physics = read_cell(&computed[c], i);
-            double error = fabs(read_cell(&predicted[c], batch->index[i]) - physics);
-            double allowed = bounds[width + c] + bounds[c] * fabs(physics);
-            violates |= !(error <= allowed && error <= DBL_MAX);
-            *ratios++ = error == 0 ? 0 : error / allowed;
-        }
-        violations += violates;
+        violations += violates(batch, i, predicted, computed, width, bounds, ratios);
+        ratios += width;
     }
     return violations;
+}
+
+void compare_rows(const Batch *batch, const Column *predicted, const Column *computed, int width,
+                  const double *bounds, float *compared)
+{
+    for (ptrdiff_t i = 0; i < batch->count; i++) {
+        const int verdict = batch->verdicts[batch->index[i]] & ~DRAWN;
+        const int scored = verdict == ACCEPTED || verdict == UNCERTAIN;
+        *compared++ = scored ? batch->scores[batch->index[i]] : INFINITY;
+        *compared++ = scored && violates(batch, i, predicted, computed, width, bounds, NULL);
+    }
 }

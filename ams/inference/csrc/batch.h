@@ -15,10 +15,11 @@ typedef struct __attribute__((packed)) {
     uint8_t reason, drawn;
 } Provenance;
 
-/* Rows of a call, in order, and the verdicts of all its rows. */
+/* Rows of a call, in order, and the verdicts and scores of all its rows. */
 typedef struct {
     ptrdiff_t *index, count;
     uint8_t *verdicts;
+    float *scores;
 } Batch;
 
 /* Marks each row as DRAWN with the chance `rate`, and returns how many. */
@@ -40,5 +41,10 @@ void join_columns(char *matrix, int single, const Column *columns, int width, pt
    each column's rtol, then each one's atol. */
 ptrdiff_t judge_audits(const Batch *batch, const Column *predicted, const Column *computed,
                        int width, const double *bounds, double *ratios);
+
+/* Writes two floats for each row of the batch: its score, or infinity if it is novel or not finite;
+   and 1 if its prediction violates. `bounds` is as above. */
+void compare_rows(const Batch *batch, const Column *predicted, const Column *computed, int width,
+                  const double *bounds, float *compared);
 
 #endif

@@ -54,10 +54,15 @@ INLINE Doubles exponential(Doubles x)
     return either(x > 709, every(INFINITY), either(x < -708, every(0), result));
 }
 
+INLINE Doubles square_root(Doubles x)
+{
+    for (int i = 0; i < HALF; i++) x[i] = __builtin_sqrt(x[i]);
+    return x;
+}
+
 INLINE Doubles inverse_sinh(Doubles x)
 {
-    Doubles root = x * x + 1;
-    for (int i = 0; i < HALF; i++) root[i] = __builtin_sqrt(root[i]);
+    Doubles root = square_root(x * x + 1);
     Doubles far = (Doubles)((Masks)logarithm(magnitude(x) + root) | ((Masks)x & INT64_MIN));
     return either(magnitude(x) < 1e-4, x - x * x * x * (1.0 / 6), far);
 }
@@ -72,6 +77,11 @@ INLINE Doubles hyperbolic_sine(Doubles x)
 static TARGET __attribute__((noinline)) void warp(double kind, double unit, int halves,
                                                   Doubles *values)
 {
+    if (kind == WARP_ROOT) {
+        for (int h = 0; h < halves; h++)
+            values[h] = square_root(square_root(either(values[h] < 0, every(0), values[h]) + unit));
+        return;
+    }
     const double gain = 1 / unit;
     for (int h = 0; h < halves; h++)
         values[h] = kind == WARP_LOG ? logarithm(values[h] * gain) : inverse_sinh(values[h] * gain);
@@ -80,6 +90,11 @@ static TARGET __attribute__((noinline)) void warp(double kind, double unit, int 
 static TARGET __attribute__((noinline)) void unwarp(double kind, double unit, int halves,
                                                     Doubles *values)
 {
+    if (kind == WARP_ROOT) {
+        for (int h = 0; h < halves; h++)
+            values[h] = values[h] * values[h] * values[h] * magnitude(values[h]) - unit;
+        return;
+    }
     for (int h = 0; h < halves; h++)
         values[h] = (kind == WARP_LOG ? exponential(values[h]) : hyperbolic_sine(values[h])) * unit;
 }
@@ -137,26 +152,47 @@ INLINE void read_inputs(const Network *network, const Call *call, Span span, Hal
     }
 }
 
+/* The warped input that an output column builds on. The column must have a base. */
+INLINE void load_base(const OutputColumn *column, const Call *call, Span span, Doubles *base)
+{
+    load(&call->inputs[(int)column->base], span, base);
+    if (column->warp != WARP_NONE) warp(column->warp, column->unit, span.halves, base);
+}
+
+INLINE void round_whole(Span span, Doubles *values)
+{
+    for (int r = 0; r < span.count; r++) ((double *)values)[r] = rint(((double *)values)[r]);
+}
+
+/* From the last layer's results for one column to physical values. */
+INLINE void decode(const OutputColumn column, const Call *call, Span span,
+                   const HalfFloats *results, Doubles *values)
+{
+    Doubles base[HALVES];
+    for (int h = 0; h < span.halves; h++)
+        values[h] = __builtin_convertvector(results[h], Doubles) * column.scale + column.shift;
+    if (column.base >= 0) {
+        load_base(&column, call, span, base);
+        for (int h = 0; h < span.halves; h++) values[h] += base[h];
+    }
+    if (column.warp != WARP_NONE) unwarp(column.warp, column.unit, span.halves, values);
+    if (column.whole != 0) round_whole(span, values);
+}
+
+INLINE void write_column(const Column *column, Span span, const Doubles *values, Doubts *doubts)
+{
+    const double largest = column->single ? FLT_MAX : DBL_MAX;
+    for (int h = 0; h < span.halves; h++)
+        doubts->bad_output[h] |= ~(magnitude(values[h]) <= largest);
+    store(column, span, values);
+}
+
 INLINE void write_outputs(const Network *network, const Call *call, Span span,
                           const HalfFloats *results, Doubts *doubts)
 {
-    Doubles values[HALVES], base[HALVES];
+    Doubles values[HALVES];
     for (int c = 0; c < network->n_out; c++, results += HALVES) {
-        const OutputColumn column = network->outputs[c];
-        const double largest = call->outputs[c].single ? FLT_MAX : DBL_MAX;
-        for (int h = 0; h < span.halves; h++)
-            values[h] = __builtin_convertvector(results[h], Doubles) * column.scale + column.shift;
-        if (column.base >= 0) {
-            load(&call->inputs[(int)column.base], span, base);
-            if (column.warp != WARP_NONE) warp(column.warp, column.unit, span.halves, base);
-            for (int h = 0; h < span.halves; h++) values[h] += base[h];
-        }
-        if (column.warp != WARP_NONE) unwarp(column.warp, column.unit, span.halves, values);
-        if (column.whole != 0)
-            for (int r = 0; r < span.count; r++)
-                ((double *)values)[r] = rint(((double *)values)[r]);
-        for (int h = 0; h < span.halves; h++)
-            doubts->bad_output[h] |= ~(magnitude(values[h]) <= largest);
-        store(&call->outputs[c], span, values);
+        decode(network->outputs[c], call, span, results, values);
+        write_column(&call->outputs[c], span, values, doubts);
     }
 }

@@ -19,14 +19,15 @@ static PyObject *fused_predict(FusedCall *self, PyObject *args)
     char *notes = memory_of(room, 0, rows * 13);
     char *next = memory_of(room, 1, (rows + SPARE_ROWS) * 8 * N_OUT(self));
     if (!notes || !next) return NULL;
-    self->batch = (Batch){(ptrdiff_t *)notes, 0, (uint8_t *)notes + rows * 12};
+    self->batch = (Batch){(ptrdiff_t *)notes, 0, (uint8_t *)notes + rows * 12,
+                          (float *)(notes + rows * 8)};
     for (int c = 0; c < N_OUT(self); c++) {
         const int single = self->given[place_of(self, c)].single;
         self->answers[c] = (Column){next, single ? 4 : 8, single};
         next += (rows + SPARE_ROWS) * self->answers[c].stride;
     }
     Call call = {rows, self->given, self->answers, threshold, self->batch.verdicts,
-                 (float *)(notes + rows * 8), NULL};
+                 self->batch.scores, NULL};
     ptrdiff_t misses = run_kernel(kernel, call);
     if (misses < 0) return NULL;
     self->room = Py_NewRef(room);
@@ -89,11 +90,28 @@ static PyObject *fused_matrix(FusedCall *self, PyObject *of_outputs)
     return matrix;
 }
 
+static int fits_outputs(const FusedCall *self, PyObject *bounds)
+{
+    return (PyBytes_Check(bounds) && PyBytes_GET_SIZE(bounds) == 16 * N_OUT(self)) ||
+           refuse("the tolerance does not fit the outputs");
+}
+
+static PyObject *fused_compare(FusedCall *self, PyObject *bounds)
+{
+    if (!has_packed(self) || !fits_outputs(self, bounds)) return NULL;
+    PyObject *compared = PyArray_SimpleNew(2, ((npy_intp[]){self->batch.count, 2}), NPY_FLOAT);
+    if (!compared) return NULL;
+    FloatState state = mask_traps();
+    compare_rows(&self->batch, self->answers, self->computed, N_OUT(self),
+                 (const double *)PyBytes_AS_STRING(bounds),
+                 PyArray_DATA((PyArrayObject *)compared));
+    restore_traps(state);
+    return compared;
+}
+
 static PyObject *fused_judge(FusedCall *self, PyObject *bounds)
 {
-    if (!has_packed(self)) return NULL;
-    if (!PyBytes_Check(bounds) || PyBytes_GET_SIZE(bounds) != 16 * N_OUT(self))
-        return refuse("the tolerance does not fit the outputs"), NULL;
+    if (!has_packed(self) || !fits_outputs(self, bounds)) return NULL;
     npy_intp shape[2] = {0, N_OUT(self)};
     for (ptrdiff_t i = 0; i < self->batch.count; i++)
         shape[0] += self->batch.verdicts[self->batch.index[i]] == (ACCEPTED | DRAWN);
@@ -164,6 +182,7 @@ static PyMethodDef methods[] = {
     METHOD(pack, METH_O),
     METHOD(matrix, METH_O),
     METHOD(judge, METH_O),
+    METHOD(compare, METH_O),
     METHOD(provenance, METH_VARARGS),
     METHOD(scatter, METH_NOARGS),
     METHOD(write_back, METH_NOARGS),

@@ -3,13 +3,18 @@
 
 #include "machine.h"
 
-static Predict *find_instruction_set(const char *name)
+typedef struct {
+    Predict *predict; /* NULL if this machine lacks the instruction set */
+    Remember *remember;
+} Entries;
+
+static Entries find_instruction_set(const char *name)
 {
 #ifdef __x86_64__
-    if (has_avx512() && !strcmp(name, "avx512")) return predict_avx512;
-    if (has_avx2() && !strcmp(name, "avx2")) return predict_avx2;
+    if (has_avx512() && !strcmp(name, "avx512")) return (Entries){predict_avx512, remember_avx512};
+    if (has_avx2() && !strcmp(name, "avx2")) return (Entries){predict_avx2, remember_avx2};
 #endif
-    return strcmp(name, "portable") ? NULL : predict_portable;
+    return strcmp(name, "portable") ? (Entries){0} : (Entries){predict_portable, remember_portable};
 }
 
 int refuse(const char *problem)
@@ -51,16 +56,44 @@ static int read_layer(PyObject *described, int n_in, Layer *layer)
     return 1;
 }
 
+/* (limits, laws, layers of the second member, neighbours, radius), as _kernel.pyi describes it. */
+static int read_refinement(Kernel *self, PyObject *described)
+{
+    Network *network = &self->network;
+    Neighbours *known = &self->neighbours;
+    const char *limits, *laws;
+    Py_ssize_t limit_bytes, law_bytes;
+    if (!PyArg_ParseTuple(described, "y#y#iif", &limits, &limit_bytes, &laws, &law_bytes,
+                          &network->n_second, &known->capacity, &known->radius))
+        return 0;
+    const Py_ssize_t law_size = sizeof(double) * ((size_t)network->n_out + network->n_in + 1);
+    if (limit_bytes != network->n_out * (Py_ssize_t)sizeof(OutputLimits) || law_bytes % law_size ||
+        law_bytes > MAX_LAWS * law_size || network->n_second < 0 || known->capacity < 0)
+        return refuse("the constraints or the ensemble do not fit the model");
+    network->n_laws = (int)(law_bytes / law_size);
+    if (!(network->limits = allocate(1, limit_bytes))) return 0;
+    if (!(network->laws = allocate(1, law_bytes))) return 0;
+    memcpy(network->limits, limits, limit_bytes);
+    memcpy(network->laws, laws, law_bytes);
+    const size_t slots = padded(known->capacity, LINE);
+    return (known->features = allocate(slots * network->n_in, sizeof(float))) &&
+           (known->residuals = allocate(slots * 2 * network->n_out, sizeof(float)));
+}
+
 static int read_network(Kernel *self, PyObject *args)
 {
     Network *network = &self->network;
     const char *name, *inputs, *outputs;
     Py_ssize_t input_bytes, output_bytes;
-    PyObject *layers;
-    if (!PyArg_ParseTuple(args, "sy#y#O!iff", &name, &inputs, &input_bytes, &outputs, &output_bytes,
-                          &PyList_Type, &layers, &network->n_body, &network->limit, &network->gain))
+    PyObject *layers, *refinement;
+    if (!PyArg_ParseTuple(args, "sy#y#O!iffO", &name, &inputs, &input_bytes, &outputs,
+                          &output_bytes, &PyList_Type, &layers, &network->n_body, &network->limit,
+                          &network->gain, &refinement))
         return 0;
-    if (!(self->predict = find_instruction_set(name))) return refuse("no such instruction set");
+    const Entries entries = find_instruction_set(name);
+    if (!(self->predict = entries.predict)) return refuse("no such instruction set");
+    self->remember = entries.remember;
+    network->neighbours = &self->neighbours;
 
     network->n_in = (int)(input_bytes / sizeof(InputColumn));
     network->n_out = (int)(output_bytes / sizeof(OutputColumn));
@@ -71,20 +104,26 @@ static int read_network(Kernel *self, PyObject *args)
     for (int c = 0; c < network->n_out; c++)
         if (!(network->outputs[c].base < network->n_in)) return refuse("no such base column");
 
-    int count = (int)PyList_GET_SIZE(layers), body = network->n_body, gated = count > body;
-    if (body < 1 || count < body || count == body + 1) return refuse("too few layers");
+    if (refinement != Py_None && !read_refinement(self, refinement)) return 0;
+
+    const int count = (int)PyList_GET_SIZE(layers), body = network->n_body;
+    const int second = network->n_second, gated = count > body && !second;
+    if (body < 1 || (gated ? count == body + 1 : count - body != second))
+        return refuse("too few layers, or too many");
     if (!(network->layers = allocate(count, sizeof(Layer)))) return 0;
     self->n_layers = count;
     network->n_critic = gated ? count - body - 1 : 0;
     int width = network->n_in, widest = width;
     for (int i = 0; i < count; i++) {
         if (gated && (i == body || i == count - 1)) width = network->layers[body - 1].n_in;
+        if (second && i == body) width = network->n_in;
         if (!read_layer(PyList_GET_ITEM(layers, i), width, &network->layers[i])) return 0;
         width = network->layers[i].n_out;
         if (width > widest) widest = width;
     }
     network->widest = padded(widest + 1, LINE);
-    if (network->layers[body - 1].n_out != network->n_out + !gated)
+    if (network->layers[body - 1].n_out != network->n_out + !(gated || second) ||
+        (second && width != network->n_out))
         return refuse("the last layer does not fit the outputs");
     return 1;
 }
@@ -105,22 +144,62 @@ static void kernel_dealloc(Kernel *self)
     free(self->network.layers);
     free(self->network.inputs);
     free(self->network.outputs);
+    free(self->network.limits);
+    free(self->network.laws);
+    free(self->neighbours.features);
+    free(self->neighbours.residuals);
     Py_TYPE(self)->tp_free(self);
 }
 
-ptrdiff_t run_kernel(const Kernel *kernel, Call call)
+/* Gives the call its scratch memory. Returns what to free, or NULL with an exception. */
+static void *add_scratch(const Kernel *kernel, Call *call)
 {
     char *scratch = PyMem_Malloc(scratch_bytes(&kernel->network) + 64);
-    if (!scratch) return PyErr_NoMemory(), -1;
-    call.scratch = (float *)(scratch + (-(uintptr_t)scratch & 63));
+    call->scratch = (float *)(scratch + (-(uintptr_t)scratch & 63));
+    return scratch ? (void *)scratch : PyErr_NoMemory();
+}
+
+/* The lock of the neighbours, or NULL if there are none. The caller holds the GIL. A forked process
+   makes the lock anew, since threads that it lacks may have been reading. */
+static pthread_rwlock_t *lock_of(Kernel *kernel)
+{
+    if (!kernel->neighbours.capacity) return NULL;
+    if (kernel->lock_owner != getpid()) pthread_rwlock_init(&kernel->lock, NULL);
+    kernel->lock_owner = getpid();
+    return &kernel->lock;
+}
+
+ptrdiff_t run_kernel(Kernel *kernel, Call call)
+{
+    void *scratch = add_scratch(kernel, &call);
+    if (!scratch) return -1;
+    pthread_rwlock_t *lock = lock_of(kernel);
     ptrdiff_t misses;
     Py_BEGIN_ALLOW_THREADS
+    if (lock) pthread_rwlock_rdlock(lock);
     FloatState state = mask_traps();
     misses = kernel->predict(&kernel->network, &call);
     restore_traps(state);
+    if (lock) pthread_rwlock_unlock(lock);
     Py_END_ALLOW_THREADS
     PyMem_Free(scratch);
     return misses;
+}
+
+/* It keeps the GIL, so that no new reader holds it up and no fork sees half a row. */
+static ptrdiff_t run_remember(Kernel *kernel, Call call)
+{
+    pthread_rwlock_t *lock = lock_of(kernel);
+    if (!(lock && kernel->network.n_second)) return 0;
+    void *scratch = add_scratch(kernel, &call);
+    if (!scratch) return -1;
+    pthread_rwlock_wrlock(lock);
+    FloatState state = mask_traps();
+    kernel->remember(&kernel->network, &call);
+    restore_traps(state);
+    pthread_rwlock_unlock(lock);
+    PyMem_Free(scratch);
+    return 0;
 }
 
 /* The buffers that a call holds, to release at its end. */
@@ -151,48 +230,70 @@ static int find_columns(PyObject *fields, int flags, Py_ssize_t rows, int wanted
     return found == wanted || refuse("the fields have too few columns");
 }
 
+/* Finds the columns of the fields, and runs the call on them. Returns -1 with an exception. */
+static ptrdiff_t run_on_fields(Kernel *self, PyObject *inputs, PyObject *outputs, Call call,
+                               ptrdiff_t (*run)(Kernel *, Call))
+{
+    const int n_in = self->network.n_in, n_out = self->network.n_out;
+    const Py_ssize_t fields = PyList_GET_SIZE(inputs) + PyList_GET_SIZE(outputs);
+    Borrowed borrowed = {PyMem_Malloc(fields * sizeof(Py_buffer)), 0};
+    Column *columns = PyMem_Malloc((n_in + n_out) * sizeof(Column));
+    ptrdiff_t result = -1;
+    if (!borrowed.views || !columns) {
+        PyErr_NoMemory();
+    } else if (find_columns(inputs, PyBUF_RECORDS_RO, call.rows, n_in, columns, &borrowed) &&
+               find_columns(outputs, PyBUF_RECORDS, call.rows, n_out, columns + n_in, &borrowed)) {
+        call.inputs = columns, call.outputs = columns + n_in;
+        result = run(self, call);
+    }
+    while (borrowed.held) PyBuffer_Release(&borrowed.views[--borrowed.held]);
+    PyMem_Free(borrowed.views);
+    PyMem_Free(columns);
+    return result;
+}
+
 static PyObject *kernel_predict(Kernel *self, PyObject *args)
 {
-    const Network *network = &self->network;
-    PyObject *inputs, *outputs, *result = NULL;
+    PyObject *inputs, *outputs;
     Py_buffer verdicts, scores;
     double threshold;
     if (!PyArg_ParseTuple(args, "O!O!dw*w*", &PyList_Type, &inputs, &PyList_Type, &outputs,
                           &threshold, &verdicts, &scores))
         return NULL;
-
-    Py_ssize_t rows = verdicts.len, fields = PyList_GET_SIZE(inputs) + PyList_GET_SIZE(outputs);
-    Borrowed borrowed = {PyMem_Malloc(fields * sizeof(Py_buffer)), 0};
-    Column *columns = PyMem_Malloc((network->n_in + network->n_out) * sizeof(Column));
-    if (!borrowed.views || !columns) {
-        PyErr_NoMemory();
-    } else if (scores.len != rows * (Py_ssize_t)sizeof(float)) {
+    const Call call = {verdicts.len, NULL, NULL, threshold, verdicts.buf, scores.buf, NULL};
+    ptrdiff_t misses = -1;
+    if (scores.len != call.rows * (Py_ssize_t)sizeof(float))
         refuse("verdicts and scores differ in length");
-    } else if (find_columns(inputs, PyBUF_RECORDS_RO, rows, network->n_in, columns, &borrowed) &&
-               find_columns(outputs, PyBUF_RECORDS, rows, network->n_out, columns + network->n_in,
-                            &borrowed)) {
-        Call call = {rows, columns, columns + network->n_in, threshold, verdicts.buf,
-                     scores.buf, NULL};
-        ptrdiff_t misses = run_kernel(self, call);
-        if (misses >= 0) result = PyLong_FromSsize_t(misses);
-    }
-
-    while (borrowed.held) PyBuffer_Release(&borrowed.views[--borrowed.held]);
-    PyMem_Free(borrowed.views);
-    PyMem_Free(columns);
+    else
+        misses = run_on_fields(self, inputs, outputs, call, run_kernel);
     PyBuffer_Release(&verdicts);
     PyBuffer_Release(&scores);
-    return result;
+    return misses < 0 ? NULL : PyLong_FromSsize_t(misses);
+}
+
+static PyObject *kernel_remember(Kernel *self, PyObject *args)
+{
+    PyObject *given, *computed;
+    if (!PyArg_ParseTuple(args, "OO", &given, &computed)) return NULL;
+    const Call call = {.rows = PyObject_Length(given)};
+    if (call.rows < 0) return NULL;
+    PyObject *inputs = Py_BuildValue("[O]", given), *outputs = Py_BuildValue("[O]", computed);
+    const int failed =
+        !inputs || !outputs || run_on_fields(self, inputs, outputs, call, run_remember) < 0;
+    Py_XDECREF(inputs);
+    Py_XDECREF(outputs);
+    return failed ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *supports(PyObject *Py_UNUSED(module), PyObject *name)
 {
     const char *text = PyUnicode_AsUTF8(name);
-    return text ? PyBool_FromLong(find_instruction_set(text) != NULL) : NULL;
+    return text ? PyBool_FromLong(find_instruction_set(text).predict != NULL) : NULL;
 }
 
 static PyMethodDef kernel_methods[] = {
     {"predict", (PyCFunction)kernel_predict, METH_VARARGS, NULL},
+    {"remember", (PyCFunction)kernel_remember, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

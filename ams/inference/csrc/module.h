@@ -2,6 +2,8 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <pthread.h>
+
 #include "network.h"
 
 typedef struct {
@@ -9,6 +11,10 @@ typedef struct {
     Network network;
     int n_layers;
     Predict *predict;
+    Remember *remember;
+    Neighbours neighbours;
+    pthread_rwlock_t lock; /* of the neighbours */
+    pid_t lock_owner;      /* the process that made the lock */
 } Kernel;
 
 extern PyTypeObject KernelType;
@@ -17,6 +23,6 @@ extern PyTypeObject KernelType;
 int refuse(const char *problem);
 
 /* Brings the scratch memory and releases the GIL. Returns the misses, or -1 with an exception. */
-ptrdiff_t run_kernel(const Kernel *kernel, Call call);
+ptrdiff_t run_kernel(Kernel *kernel, Call call);
 
 int add_fused_call(PyObject *module);

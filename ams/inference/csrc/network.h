@@ -11,10 +11,11 @@
 #define LINE 16
 /* On a tile, this many outputs of a layer are computed together. */
 #define PANEL 6
+#define MAX_LAWS 32
 
 /* These three enums repeat ams.model.network and ams.domain.rows. */
 enum { NONE, SILU, LEAKY_RELU, TANH, SIGMOID, GELU, GELU_TANH, SOFTPLUS, ELU };
-enum { WARP_NONE, WARP_LOG, WARP_ASINH };
+enum { WARP_NONE, WARP_LOG, WARP_ASINH, WARP_ROOT };
 enum { ACCEPTED, NOT_FINITE, NOVEL, UNCERTAIN };
 
 typedef struct {
@@ -32,14 +33,32 @@ typedef struct {
     double warp, unit, shift, scale, base, whole;
 } OutputColumn;
 
+/* The tolerance of an output column, and the range that its answers are kept in. */
+typedef struct {
+    double rtol, atol, low, high;
+} OutputLimits;
+
+/* A ring of the latest rows that the physics computed. */
+typedef struct {
+    int capacity, count, next;
+    float radius;
+    float *features;  /* [capacity][n_in], as the first layer gets them */
+    float *residuals; /* [capacity][member][n_out], as the last layer should have added */
+} Neighbours;
+
 typedef struct {
     int n_in, n_out;
-    int n_body, n_critic; /* `layers` is the body, then the critic and the whitening, if any */
+    /* `layers` is the body; then the critic and the whitening, or else the second member. */
+    int n_body, n_critic, n_second;
     size_t widest;        /* with room for whole panels, padded to LINE */
     Layer *layers;
     InputColumn *inputs;
     OutputColumn *outputs;
     float limit, gain;
+    OutputLimits *limits; /* NULL unless there is a second member or a constraint */
+    int n_laws;
+    double *laws; /* [n_laws][n_out + n_in + 1] */
+    Neighbours *neighbours;
 } Network;
 
 /* One column of a caller's array. It need not be aligned. */
@@ -83,11 +102,16 @@ static inline size_t padded(size_t count, size_t step) { return (count + step - 
 
 static inline size_t scratch_bytes(const Network *network)
 {
-    return sizeof(float) * MAX_TILE * 3 * network->widest;
+    /* In buffers of floats for the widest layer. `Room` in predict.h lays them out. */
+    return sizeof(float) * MAX_TILE * (network->limits ? 9 : 3) * network->widest;
 }
 
 /* Each fills in verdicts, scores and outputs, and returns how many rows it did not accept. */
 typedef ptrdiff_t Predict(const Network *, const Call *);
 Predict predict_portable, predict_avx2, predict_avx512;
+
+/* Each adds a call's rows, whose outputs are the physics', to the network's neighbours. */
+typedef void Remember(const Network *, const Call *);
+Remember remember_portable, remember_avx2, remember_avx512;
 
 #endif

@@ -1,5 +1,6 @@
 /* 128-bit vectors, which the compiler maps to SSE2 or NEON. */
 #define PREDICT predict_portable
+#define REMEMBER remember_portable
 #define TARGET
 #define LANES 4
 #define DEPTH 2

@@ -1,13 +1,33 @@
-/* Predict-and-gate, tile by tile. The including file also defines PREDICT, the entry's name. */
+/* Predict-and-gate, tile by tile. The including file also names the entries PREDICT and REMEMBER. */
 #include "columns.h"
+#include "constraints.h"
+#include "neighbours.h"
 
 /* Up to this many rows go through the network one by one. */
 #define FEW (LANES / 4)
 
-/* Three buffers, each with room for the widest layer on a tile. */
+/* The least error that a score stands for, in tolerances. It keeps the log finite. */
+#define LEAST_ERROR 1e-4
+
+/* Buffers, each with room for the widest layer on a tile. All but the first three exist only for a
+   network with `limits`. */
 typedef struct {
     Floats *first, *second, *results;
+    Floats *spare, *second_results;
+    Doubles *answers, *weights;
 } Room;
+
+INLINE Room lay_out(const Network *network, const Call *call)
+{
+    Floats *at = (Floats *)call->scratch;
+    const size_t size = DEPTH * network->widest;
+    Room room = {.first = at, .second = at + size, .results = at + 2 * size};
+    if (network->limits) {
+        room.spare = at + 3 * size, room.second_results = at + 4 * size;
+        room.answers = (Doubles *)(at + 5 * size), room.weights = (Doubles *)(at + 7 * size);
+    }
+    return room;
+}
 
 /* `used` vectors of rows, or with 0 a single row. */
 INLINE void apply(const Layer *layer, const Floats *in, Floats *out, int used)
@@ -63,7 +83,8 @@ INLINE void evaluate_few(const Network *network, Room room, int count, float *sc
                          float *leverages)
 {
     const size_t size = network->widest / LANES;
-    const Room small = {room.second, room.second + size, room.second + 2 * size};
+    const Room small = {
+        .first = room.second, .second = room.second + size, .results = room.second + 2 * size};
     for (int r = 0; r < count; r++) {
         Floats score = {0}, leverage = {0};
         for (int c = 0; c < network->n_in; c++)
@@ -73,6 +94,52 @@ INLINE void evaluate_few(const Network *network, Room room, int count, float *sc
             ((float *)room.results)[c * TILE + r] = ((const float *)small.results)[c];
         scores[r] = score[0];
         leverages[r] = leverage[0];
+    }
+}
+
+/* Runs both members of an ensemble. The features in `room.first` stay as they are. */
+INLINE void evaluate_members(const Network *network, Room room, int used)
+{
+    const Layer *members[2] = {network->layers, network->layers + network->n_body};
+    const int depths[2] = {network->n_body, network->n_second};
+    for (int m = 0; m < 2; m++) {
+        const int last = depths[m] - 1;
+        Floats *hidden = apply_all(members[m], last, room.first, room.second, room.spare, used);
+        apply(&members[m][last], hidden, m ? room.second_results : room.results, used);
+    }
+}
+
+/* Writes the members' mean, made to meet the constraints. Their difference, and the distance that
+   the constraints moved the answer, add up to an estimate of its error in tolerances. The score
+   becomes the log of that, unless the critic's score is higher. */
+static TARGET __attribute__((noinline)) void write_refined(const Network *network, const Call *call,
+                                                           Room room, Span span, Floats *scores,
+                                                           Doubts *doubts)
+{
+    Doubles errors[HALVES], other[HALVES];
+    for (int h = 0; h < span.halves; h++) errors[h] = every(0);
+    for (int c = 0; c < network->n_out; c++) {
+        const OutputColumn column = network->outputs[c];
+        Doubles *values = room.answers + c * HALVES;
+        decode(column, call, span, (const HalfFloats *)room.results + c * HALVES, values);
+        if (!network->n_second) continue;
+        decode(column, call, span, (const HalfFloats *)room.second_results + c * HALVES, other);
+        for (int h = 0; h < span.halves; h++) {
+            const Doubles difference = values[h] - other[h];
+            values[h] = 0.5 * values[h] + 0.5 * other[h];
+            errors[h] = larger(errors[h], in_tolerances(difference, &network->limits[c], values[h]));
+        }
+        if (column.whole != 0) round_whole(span, values);
+    }
+    constrain(network, call, span, room.answers, room.weights, errors);
+    for (int c = 0; c < network->n_out; c++)
+        write_column(&call->outputs[c], span, room.answers + c * HALVES, doubts);
+
+    for (int h = 0; h < span.halves; h++) {
+        HalfFloats *kept = (HalfFloats *)scores + h;
+        Doubles score = logarithm(either(errors[h] > 1e30, every(1e30), errors[h] + LEAST_ERROR));
+        if (network->n_critic) score = larger(__builtin_convertvector(*kept, Doubles), score);
+        *kept = __builtin_convertvector(score, HalfFloats);
     }
 }
 
@@ -114,7 +181,7 @@ INLINE ptrdiff_t judge(const Network *network, const Call *call, Span span, Doub
 INLINE ptrdiff_t predict_span(const Network *network, const Call *call, Room room, ptrdiff_t start,
                               const int count)
 {
-    const int used = count > FEW ? (count + LANES - 1) / LANES : 0;
+    const int used = count > FEW || network->n_second ? (count + LANES - 1) / LANES : 0;
     const Span span = {start, count, used ? 2 * used : 1};
     Floats scores[DEPTH], leverages[DEPTH];
     Doubts doubts;
@@ -124,24 +191,44 @@ INLINE ptrdiff_t predict_span(const Network *network, const Call *call, Room roo
 
     read_inputs(network, call, span, (HalfFloats *)room.first, &doubts);
     if (!all_refused(&doubts, count)) {
-        if (used)
+        if (network->n_second) {
+            evaluate_members(network, room, used);
+            correct_by_nearest(network, room.first, count, room.results, room.second_results);
+        } else if (used) {
             evaluate(network, room, used, scores, leverages);
-        else
+        } else {
             evaluate_few(network, room, count, (float *)scores, (float *)leverages);
-        write_outputs(network, call, span, (const HalfFloats *)room.results, &doubts);
+        }
+        if (network->limits)
+            write_refined(network, call, room, span, scores, &doubts);
+        else
+            write_outputs(network, call, span, (const HalfFloats *)room.results, &doubts);
     }
     return judge(network, call, span, &doubts, (float *)scores, (const float *)leverages);
 }
 
 TARGET ptrdiff_t PREDICT(const Network *network, const Call *call)
 {
-    Floats *scratch = (Floats *)call->scratch;
-    const size_t size = DEPTH * network->widest;
-    const Room room = {scratch, scratch + size, scratch + 2 * size};
+    const Room room = lay_out(network, call);
     ptrdiff_t misses = 0, start = 0;
     for (; start + TILE <= call->rows; start += TILE)
         misses += predict_span(network, call, room, start, TILE);
     if (start < call->rows)
         misses += predict_span(network, call, room, start, (int)(call->rows - start));
     return misses;
+}
+
+TARGET void REMEMBER(const Network *network, const Call *call)
+{
+    const Room room = lay_out(network, call);
+    const ptrdiff_t surplus = call->rows - network->neighbours->capacity;
+    for (ptrdiff_t start = surplus > 0 ? surplus : 0; start < call->rows; start += TILE) {
+        const int count = call->rows - start < TILE ? (int)(call->rows - start) : TILE;
+        const int used = (count + LANES - 1) / LANES;
+        const Span span = {start, count, 2 * used};
+        Doubts doubts = {0};
+        read_inputs(network, call, span, (HalfFloats *)room.first, &doubts);
+        evaluate_members(network, room, used);
+        add_neighbours(network, call, span, room.first, room.results, room.second_results);
+    }
 }

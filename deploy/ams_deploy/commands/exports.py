@@ -79,6 +79,6 @@ def export(
     per_output = library is Generation.POINTWISE or bool(update)
     export_model(model, _outside(store, output), threshold, per_output=per_output)
     advice = "its own threshold" if model.threshold is None else f"threshold {threshold:g}"
-    print(f"{output}: model {model.card['version']} of {domain}; use it with {advice}")
+    print(f"{output}: model {model.card.version} of {domain}; use it with {advice}")
     if notice:
         notice.send()

@@ -71,12 +71,22 @@ def _train(archive: "Archive", name: str, tolerance: "Tolerance", rounds: int) -
     from ams_orchestrator.promotion import conclude
     from ams_train.job import Round
 
+    with archive.catalog.reading() as catalog:
+        stats = catalog.stats().get(name)
     for number in range(1, rounds + 1):
         folder = round_folder(archive.root)
-        request = Request(domain=name, tolerance=tolerance, folder=folder, effort=number)
+        request = Request(
+            domain=name,
+            tolerance=tolerance,
+            folder=folder,
+            effort=number,
+            seconds_per_row=stats.seconds_per_row if stats else 0.0,
+        )
         result = Round(archive, request).train()
         entry, merit = conclude(archive, request, result), result.candidate
-        if entry and merit:
+        if entry and result.problem:
+            print(f"{name}: model {entry.version} is left to the audits, since {result.problem}")
+        elif entry and merit:
             share = merit.answered / merit.rows
             print(
                 f"{name}: model {entry.version} answers {share:.1%} of held-out rows: {entry.path}"

@@ -37,7 +37,7 @@ def _model(archive: Archive, domain: str, old: bool) -> dict[str, Any]:
         if (entry.domain, entry.type) != (domain, EntryType.MODELS):
             continue
         native, path = entry.path.suffix != ".pt", entry.path
-        serving = native and in_use and in_use.card["version"] == entry.version
+        serving = native and in_use and in_use.card.version == entry.version
         try:
             threshold = 1.0 if serving else float(entry.metadata["threshold"])
         except (KeyError, TypeError, ValueError):

@@ -51,7 +51,9 @@ def card(entry: Entry, domain: DomainFacts) -> Card:
     try:
         model = read_model(entry.path)
         threshold = "none" if model.threshold is None else f"{model.threshold:.3g}"
-        if model.gate and model.threshold is not None and abs(model.threshold) < 10:
+        if model.estimates_error and model.card.training and not model.card.calibration:
+            threshold = "left to the audits"
+        elif model.estimates_error and model.threshold is not None and abs(model.threshold) < 10:
             threshold = (
                 f"{math.exp(model.threshold):.0%} of the tolerance"  # of the error to expect
             )
@@ -60,6 +62,11 @@ def card(entry: Entry, domain: DomainFacts) -> Card:
             ("for", tolerance_words(model.tolerance)),
         ]
         parts["Cost"] += _size(model)
+        if model.constraints:
+            parts["Kept in every answer"] = [
+                *(("law", _cut(law)) for law in model.card.laws),
+                *(("bound", _cut(bound)) for bound in model.card.bounds),
+            ]
     except FormatError as error:
         parts["Cost"].append(("file", str(error)))
     if "round" not in metadata and metadata:  # a user has added it
@@ -79,8 +86,11 @@ def card(entry: Entry, domain: DomainFacts) -> Card:
 def _size(model: Model) -> Table:
     gate = (*model.gate.critic, model.gate.whitening) if model.gate else ()
     widths = [model.schema.n_inputs, *(layer.bias.size for layer in model.layers)]
-    products = sum(layer.weight.size for layer in (*model.layers, *gate))
-    return [("layers", "-".join(map(str, widths))), ("multiply-adds a row", f"{products:,}")]
+    products = sum(layer.weight.size for layers in (*model.members, gate) for layer in layers)
+    size = [("layers", "-".join(map(str, widths))), ("multiply-adds a row", f"{products:,}")]
+    if model.ensemble:
+        size += [("members", "2"), ("exact rows searched", _COUNT(model.ensemble.neighbours))]
+    return size
 
 
 def _cut(value: Any) -> str:

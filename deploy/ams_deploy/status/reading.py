@@ -167,4 +167,4 @@ def _in_use(
     if not (model := archive.model_in_use(domain)):
         return None
     calibrated = not tolerance or bool(model.tolerance and model.tolerance.covers(tolerance))
-    return ModelInUse(model.card["version"], pinned, calibrated)
+    return ModelInUse(model.card.version, pinned, calibrated)

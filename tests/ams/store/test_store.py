@@ -123,7 +123,7 @@ def test_a_rebuild_finds_each_row_once_and_the_models(archive, catalog, request)
     assert numbers(archive.root) == list(range(30))
     assert archive.domain("d").tolerance == ORIGIN.tolerance
     assert archive.commit_shard(shard_of(0, 2)) is None
-    assert archive.model_in_use("d").card["version"] == 2
+    assert archive.model_in_use("d").card.version == 2
     assert archive.add_model("d", linear_model([[1, 1]]), {}).version == 3
     assert rebuild(archive.root).added == 0
 
