@@ -9,12 +9,15 @@ import math
 import time
 from functools import partial
 
+import numpy as np
+
 from ams.arrays import Array, Values
 from ams.domain.rows import Reason, Rows, whole_call
 from ams.executor.callback import check_callback
 from ams.executor.layout import TensorBundle
 from ams.executor.pipeline import Batch, EvalContext, Pipeline
 from ams.executor.place import HOST
+from ams.floats import quiet_floats
 
 _ACCEPTED = Reason.ACCEPTED.value
 _PACKED = ("ins", "inouts", "outs")
@@ -56,12 +59,13 @@ def predict(call: EvalContext) -> None:
     """Run the model and its gate on every row."""
     assert call.serving
     fields, place, began = call.layout.fields, call.layout.place, time.perf_counter()
-    call.answers, call.verdicts, call.misses = place.predict(
+    call.threshold = call.serving.threshold
+    call.answers, call.verdicts, call.scores, call.misses = place.predict(
         call.workspace,
         call.serving.offer.backend if place is HOST else call.serving.backend_at(place),
         fields.inputs,
         fields.outputs,
-        call.serving.threshold,
+        call.threshold,
     )
     call.predict_seconds = time.perf_counter() - began
 
@@ -114,7 +118,15 @@ def run_physics(call: EvalContext) -> None:
 
 
 def judge_audits(call: EvalContext) -> None:
-    """Compare the audits. If the model has gone wrong, finish the call with the physics."""
+    """Compare the predictions with the physics, and let the model's threshold and correction learn.
+
+    If the audits raise an alarm, the physics finishes the call.
+    """
+    _weigh_audits(call)
+    _adapt(call)
+
+
+def _weigh_audits(call: EvalContext) -> None:
     assert call.serving
     audits = call.serving.audits
     if not (audits and call.batches):
@@ -140,6 +152,16 @@ def judge_audits(call: EvalContext) -> None:
                     call.workspace.release((name, i))
 
 
+def _adapt(call: EvalContext) -> None:
+    assert call.serving
+    serving, place = call.serving, call.layout.place
+    if serving.adaptation and call.batches:
+        call.steer([_compare(call, batch) for batch in call.batches])
+    for batch in call.batches:
+        if serving.remembers and batch.inputs is not None and place is HOST:
+            serving.remember(batch.inputs, place.matrix(call.workspace, batch.fields.outputs))
+
+
 def help_team(call: EvalContext) -> None:
     """With balancing, compute for the ranks that still have rows."""
     if call.team:
@@ -159,7 +181,7 @@ def collect(call: EvalContext) -> None:
     assert call.serving
     version, place, workspace = call.serving.offer.version, call.layout.place, call.workspace
     for batch in call.batches:
-        if batch.inputs is None:
+        if batch.inputs is None or not call.collecting:
             continue
         provenance = whole_call(len(batch.index), call.began, Reason.FAILED_AUDIT, version)
         if batch is call.batches[0]:
@@ -170,6 +192,21 @@ def collect(call: EvalContext) -> None:
             provenance["drawn"] = 0 if drawn is None else place.fetch(workspace, drawn[batch.index])
         outputs = place.matrix(workspace, batch.fields.outputs)
         call.collected.append(Rows(batch.inputs, outputs, provenance))
+
+
+def _compare(call: EvalContext, batch: Batch) -> Array:
+    """The batch as `Comparison.rows` describes it."""
+    assert call.serving and call.serving.audits
+    place, workspace = call.layout.place, call.workspace
+    predicted, tolerance = [x[batch.index] for x in call.answers], call.serving.audits.tolerance
+    errors = place.errors(workspace, tolerance, predicted, batch.fields.outputs)[0]
+    verdicts, scores = (
+        place.fetch(workspace, x[batch.index]) for x in (call.verdicts, call.scores)
+    )
+    scored = (verdicts == _ACCEPTED) | (verdicts == Reason.UNCERTAIN)
+    with quiet_floats():
+        violated = scored & ~(errors <= 1).all(axis=1)
+    return np.column_stack([np.where(scored, scores, np.inf), violated])
 
 
 def _gather(call: EvalContext, index: Values, names: tuple[str, ...]) -> Batch:
@@ -184,7 +221,8 @@ def _gather(call: EvalContext, index: Values, names: tuple[str, ...]) -> Batch:
             buffer = place.buffer(workspace, (name, i), rows, field)
             buffer[...] = field[index]
             packed.append(buffer)
-    return Batch(index, fields, place.matrix(workspace, fields.inputs) if call.collecting else None)
+    kept = call.collecting or (call.serving and call.serving.remembers and place is HOST)
+    return Batch(index, fields, place.matrix(workspace, fields.inputs) if kept else None)
 
 
 def _callback(call: EvalContext, fields: TensorBundle) -> None:

@@ -13,6 +13,12 @@ PROBE_ROWS = 12
 _MAX_STRAIN = 3.0
 # A change costs a few times 1 / rate wrong answers. The run must be able to spare this many times.
 _RESERVE = 30
+# Times 1 / risk: the most rows of a trial that count for a successor of the model, which was
+# trained on from it, and for the same model at a tighter threshold after an alarm.
+_TRUST_IN_SUCCESSOR, _TRUST_AFTER_ALARM = 60, 20
+# The draws that a call gets for each of its misses, at least. They are the next model's sample to
+# calibrate on, which is wanted soonest while nearly all rows miss.
+_DRAWS_PER_MISS = 0.08
 
 
 class Auditor:
@@ -23,23 +29,26 @@ class Auditor:
     and the alarm comes sooner.
     """
 
-    def __init__(self, risk: float, ranks: int, record: Stats) -> None:
-        self._record = record
+    def __init__(
+        self, risk: float, ranks: int, record: Stats, predecessor: "Auditor | None" = None
+    ) -> None:
+        self._record, self._risk = record, risk
         self._aim, self._detector = risk / 2, Detector(risk, ranks)
         self._trial = TRIAL / risk
-        self._seen = 0
+        self._seen: float = (
+            min(predecessor._seen, _TRUST_IN_SUCCESSOR / risk) if predecessor else 0.0
+        )
         self._audited = False
         self._miss_share = 0.0
 
     def rate(self, rows: int) -> float:
         """The chance for each row of the next call to be drawn. Only earlier calls decide it."""
-        # While the physics runs on many rows anyway, more draws cost little, and they give the
-        # next model a sample to calibrate on sooner.
         record = self._record
         spare = self._aim * record.surrogate_rows - record.violation_weight
         steady = _RESERVE / spare if spare * STEADY_RATE > _RESERVE else STEADY_RATE
-        rate = max(MIN_RATE, steady, self._trial / (self._seen + rows), self._miss_share / 4)
-        rate = min(rate * self._strain(), MAX_RATE)
+        sampling = self._miss_share * max(_DRAWS_PER_MISS, self._miss_share / 2)
+        rate = max(MIN_RATE, steady, self._trial / (self._seen + rows), sampling)
+        rate = min(rate * self.escalation(), MAX_RATE)
         probe = PROBE_ROWS / rows
         if not self._audited:
             rate = max(rate, probe)
@@ -57,9 +66,14 @@ class Auditor:
     def weigh(self, audits: int, violations: int) -> int | None:
         """None if the model may go on after a call's audits; else as `Detector.weigh`."""
         self._audited = True
-        return self._detector.weigh(audits, violations, self._strain())
+        return self._detector.weigh(audits, violations, self.escalation())
 
-    def _strain(self) -> float:
+    def begin_again(self) -> None:
+        """After an alarm, put the model on trial at its new threshold."""
+        self._detector.sums = [0.0] * len(self._detector.sums)
+        self._seen, self._audited = min(self._seen, _TRUST_AFTER_ALARM / self._risk), False
+
+    def escalation(self) -> float:
         """1 until the estimated violations exceed the aim by more than one audit's worth."""
         record = self._record
         budget = self._aim * (record.surrogate_rows + record.audits) + record.max_weight

@@ -5,7 +5,9 @@ import threading
 from random import Random
 
 from ams.domain.schema import Schema
+from ams.domain.tolerance import Tolerance
 from ams.errors import InputError
+from ams.executor.adaptation import Adaptation
 from ams.executor.audit import Auditor
 from ams.executor.layout import LayoutTransform
 from ams.executor.pipeline import EvalContext
@@ -81,22 +83,36 @@ class ModelChoice:
             problem = objection(published, origin.schema, origin.tolerance)
             if not problem:
                 log.info("%s: using model %d", origin.domain, published.version)
-                return self._serve(
-                    published, published.model.threshold if origin.tolerance else raw
-                )
+                return self._serve(published, None if origin.tolerance else raw, old)
             log.info("%s: not using model %d: %s", origin.domain, published.version, problem)
         if old and old.offer is self.given:
             return old
-        given = self.given
-        if isinstance(given, Offer) and raw is None:
-            raw = given.model.threshold
-        return self._serve(given, raw) if given else None
+        return self._serve(self.given, raw, None) if self.given else None
 
-    def _serve(self, offer: Offer | OwnModel, threshold: float | None) -> Serving:
-        origin = self._sender.origin
-        assert origin and threshold is not None
-        audits = None
+    def _serve(self, offer: Offer | OwnModel, raw: float | None, old: Serving | None) -> Serving:
+        """`raw` is the user's threshold. Without it the model's own is used, and steered."""
+        origin, threshold, adaptation, audits = self._sender.origin, raw, None, None
+        assert origin
+        if isinstance(offer, Offer) and raw is None:
+            threshold = offer.model.threshold
+            if origin.tolerance and offer.model.estimates_error:
+                adaptation = self._adaptation(offer, origin.tolerance)
+                adaptation.begin_model(offer)
+        assert threshold is not None
         if origin.tolerance:
-            auditor = Auditor(origin.tolerance.risk, self._settings.ranks, self._sender.stats)
+            # A successor that is steered by the same evidence inherits some of the trust.
+            sound = old and adaptation and old.adaptation is adaptation and not old.offer.withdrawn
+            predecessor = old.audits.auditor if sound and old and old.audits else None
+            risk, ranks = origin.tolerance.risk, self._settings.ranks
+            auditor = Auditor(risk, ranks, self._sender.stats, predecessor)
             audits = Audits(origin.tolerance, auditor, self._random)
-        return Serving(origin.domain, offer, threshold, audits, self._terms.correct)
+        ensemble = offer.model.ensemble if isinstance(offer, Offer) else None
+        remembers = bool(adaptation and ensemble and ensemble.neighbours)
+        correct = self._terms.correct
+        return Serving(origin.domain, offer, threshold, audits, correct, adaptation, remembers)
+
+    def _adaptation(self, offer: Offer, tolerance: Tolerance) -> Adaptation:
+        if offer is self.given:
+            return Adaptation(tolerance.risk)
+        terms = self._settings, offer.model.schema, tolerance
+        return Adaptation.shared(self._terms.domain, terms, tolerance.risk)

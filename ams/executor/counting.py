@@ -51,14 +51,15 @@ class Counter:
         if call.audits:
             stats.audits += call.audits
             stats.violations += call.violations
-            stats.add_checks(str(offer.sequence), (call.audits, call.violations, call.failed))
+            withdrawn = call.failed and offer.withdrawn
+            stats.add_checks(str(offer.sequence), (call.audits, call.violations, withdrawn))
         if call.telling:
             stats.add_penalties(penalties(call.telling, call.rate))
         unchecked = rows - call.misses - call.audits
         if call.failed:  # none of this call's predictions was given out
             stats.physics_rows += rows
             stats.recomputed += unchecked
-            if offer.version not in stats.withdrawn:
+            if offer.withdrawn and offer.version not in stats.withdrawn:
                 stats.withdrawn.append(offer.version)
             return rows
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ams.arrays import Array
 from ams.domain.rows import PROVENANCE, Rows
 from ams.domain.schema import Schema
 from ams.executor.callback import check_callback
@@ -48,21 +49,25 @@ class Fusion:
     ) -> Outcome:
         began, rows, rate, seed = perf_counter(), call.rows, 0.0, 0
         room = workspace.group("room", self._room, rows + self._spare)
-        misses = call.predict(kernel, serving.threshold, room)
+        threshold = serving.threshold
+        misses = call.predict(kernel, threshold, room)
         predicted = perf_counter()
         if audits := serving.audits:
             with audits.lock:
                 rate, seed = audits.auditor.next_rate(rows, misses), audits.seeds.getrandbits(64)
-        outcome = Outcome(rows, serving, misses, (), rate)
+        outcome = Outcome(rows, serving, misses, (), rate, threshold)
         outcome.predict_seconds = predicted - began
 
         if (misses or rate) and (count := call.choose(misses, rate, seed)):
-            outcome.reasons, when = call.tally, time_ns()
-            self._compute(call, count, physics, workspace, outcome, when if collecting else 0)
+            outcome.reasons, when = call.tally, time_ns() if collecting else 0
+            compared: list[Array] = []
+            self._compute(call, count, physics, workspace, outcome, when, compared)
             if outcome.failed and (count := call.choose_rest()):
-                self._compute(call, count, physics, workspace, outcome, when if collecting else 0)
+                self._compute(call, count, physics, workspace, outcome, when, compared)
                 for key, _ in self._packed:  # room for nearly all rows is not worth keeping
                     workspace.release(key)
+            if compared:
+                outcome.steer(compared)
         call.write_back()
         return outcome
 
@@ -74,12 +79,16 @@ class Fusion:
         workspace: Workspace,
         outcome: Outcome,
         when: int,
+        compared: list[Array],
     ) -> None:
-        """One batch. It is collected if `when` is the time of the call."""
+        """One batch. It is collected if `when` is the time of the call.
+
+        If the threshold is steered, the batch's comparison is added to `compared`.
+        """
         serving, a, b = outcome.serving, self._ins, self._inputs
         assert serving
         fields = call.pack(workspace.group("packed", self._packed, count))
-        inputs = call.matrix(False) if when else None
+        inputs = call.matrix(False) if when or serving.remembers else None
         ins, inouts, outs, written = fields[:a], fields[a:b], fields[b:], fields[a:]
         began = perf_counter()
         result = physics(ins, inouts, outs)
@@ -88,8 +97,15 @@ class Fusion:
         if serving.audits and call.tally[0]:
             violations, errors = call.judge(serving.audits.bounds)
             outcome.weigh(errors, violations)
+        if serving.audits and serving.adaptation:
+            compared.append(call.compare(serving.audits.bounds))
         call.scatter()
-        if inputs is not None:
+        if inputs is None:
+            return
+        outputs = call.matrix(True)
+        if serving.remembers:
+            serving.remember(inputs, outputs)
+        if when:
             story = call.provenance(when, serving.offer.version, outcome.rate, outcome.failed)
             provenance = np.frombuffer(story, PROVENANCE)
-            outcome.collected.append(Rows(inputs, call.matrix(True), provenance))
+            outcome.collected.append(Rows(inputs, outputs, provenance))

@@ -1,5 +1,6 @@
 """The parts that a call is put together from. They are provisional, and may be fused."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -8,10 +9,14 @@ import numpy as np
 
 from ams.arrays import Array, Values
 from ams.domain.rows import Rows
+from ams.executor.adaptation import Comparison, checked_rows
 from ams.executor.layout import LayoutTransform, TensorBundle
 from ams.executor.serving import Serving
 from ams.memory.workspace import Workspace
 from ams.mpi.team import Team
+from ams.uq.threshold import fails_at_its_tightest
+
+log = logging.getLogger(__name__)
 
 Physics = Callable[[list[Values], list[Values], list[Values]], object]
 
@@ -24,7 +29,7 @@ class Batch:
 
     index: Values
     fields: TensorBundle
-    inputs: Array | None  # a host copy from before the physics ran, if the rows are to be stored
+    inputs: Array | None  # a host copy from before the physics ran, if the rows are to be kept
 
 
 @dataclass(slots=True)
@@ -36,25 +41,47 @@ class Outcome:
     misses: int = 0
     reasons: Sequence[int] = ()  # of the misses, how many have each verdict
     rate: float = 0.0
+    threshold: float = 0.0
     audits: int = 0
     violations: int = 0
     errors: Array | None = None  # of the audits, in tolerances
-    failed: bool = False
+    failed: bool = False  # the audits raised an alarm, so the physics finishes the call
     telling: int = 0  # of the violations, those that the audits did not fail without
     predict_seconds: float = 0.0
     physics_seconds: float = 0.0
     collected: list[Rows] = field(default_factory=list)
 
     def weigh(self, errors: Array, violations: int) -> None:
-        """Take the audits. If they show that the model has gone wrong, it is withdrawn."""
+        """Take the audits. On an alarm the threshold is tightened, or else the model withdrawn."""
         assert self.serving and self.serving.audits
         audits = self.serving.audits
         self.errors, self.audits, self.violations = errors, len(errors), violations
         with audits.lock:
             needed = audits.auditor.weigh(self.audits, violations)
         self.failed, self.telling = needed is not None, violations if needed is None else needed
-        if self.failed:
+        if self.failed and self.serving.adaptation:
+            self.serving.adaptation.tighten()
+            with audits.lock:
+                audits.auditor.begin_again()
+        elif self.failed:
             self.serving.withdraw(self.audits, violations)
+
+    def steer(self, batches: list[Array]) -> None:
+        """Show the adaptation the call's batches, each as `Comparison.rows` describes it."""
+        serving = self.serving
+        assert serving and serving.audits and serving.adaptation
+        if self.failed:  # so every row has been compared
+            batch = Comparison(np.concatenate(batches), self.threshold, 1.0)
+        else:
+            batch = Comparison(batches[0], self.threshold, self.rate)
+        escalation, urgent = serving.audits.auditor.escalation(), self.violations > 0
+        serving.adaptation.observe(batch, self.misses, escalation, urgent=urgent)
+        if not self.failed:
+            return
+        if fails_at_its_tightest(checked_rows([batch]), serving.audits.tolerance.risk):
+            serving.withdraw(self.audits, self.violations)
+        else:
+            log.info("%s: audits have tightened model %d", serving.domain, serving.offer.version)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -70,6 +97,7 @@ class EvalContext(Outcome):
 
     answers: list[Values] = field(default_factory=list)  # one for each output, in the workspace
     verdicts: Values = field(default_factory=lambda: _NONE)
+    scores: Values = field(default_factory=lambda: _NONE)
     drawn: Values | None = None
     batches: list[Batch] = field(default_factory=list)
 

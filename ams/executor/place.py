@@ -32,8 +32,8 @@ class Place(Protocol):
         inputs: list[Values],
         outputs: list[Values],
         threshold: float,
-    ) -> tuple[list[Values], Values, int]:
-        """An answer like each of `outputs`, the verdicts, and the number of misses."""
+    ) -> tuple[list[Values], Values, Values, int]:
+        """An answer like each of `outputs`, the verdicts, the scores and the number of misses."""
 
     def draw(self, random: "np.random.Generator", rows: int, rate: float) -> Values:
         """A mask in which each row has this chance."""
@@ -101,9 +101,10 @@ class _Host:
         inputs: list[Array],
         outputs: list[Array],
         threshold: float,
-    ) -> tuple[list[Array], Array, int]:
+    ) -> tuple[list[Array], Array, Array, int]:
         rows = (len(inputs[0]),)
         verdicts = workspace.array("verdicts", rows, _UINT8)
+        scores = workspace.array("scores", rows, _FLOAT32)
         answers, plain = [], True
         for i, field in enumerate(outputs):
             dtype = field.dtype
@@ -115,11 +116,11 @@ class _Host:
             [answer if answer.ndim <= 2 else as_columns(answer) for answer in answers],
             threshold,
             verdicts,
-            workspace.array("scores", rows, _FLOAT32),
+            scores,
         )
         if not plain:
             answers = list(map(_converted, answers, outputs))
-        return answers, verdicts, misses
+        return answers, verdicts, scores, misses
 
     def draw(self, random: "np.random.Generator", rows: int, rate: float) -> Array:
         return random.random(rows) < rate

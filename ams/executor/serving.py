@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ams.arrays import Values
+from ams.arrays import Array, Values
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
+from ams.executor.adaptation import Adaptation
 from ams.executor.audit import Auditor
 from ams.executor.place import Place
 from ams.inference.backend import Backend
@@ -58,16 +59,30 @@ class Audits:
 
 @dataclass(frozen=True)
 class Serving:
-    """A model in use. Without a tolerance there are no audits."""
+    """A model in use. Without a tolerance there are no audits.
+
+    With an `adaptation`, that sets the threshold, and `fixed_threshold` is not used.
+    """
 
     domain: str
     offer: Offer | OwnModel
-    threshold: float
+    fixed_threshold: float
     audits: Audits | None
     correct: Correction | None = None
+    adaptation: Adaptation | None = None
+    remembers: bool = False  # rows from the physics correct its later answers
     # Not with the offer, which the link's thread may be the last to hold: freeing a tensor
     # there while Python exits aborts the process.
     _backends: dict[Place, Backend] = field(default_factory=dict)
+
+    @property
+    def threshold(self) -> float:
+        return self.adaptation.threshold if self.adaptation else self.fixed_threshold
+
+    def remember(self, inputs: Array, outputs: Array) -> None:
+        """Give a model that `remembers` the `[rows, columns]` that the physics has computed."""
+        assert self.adaptation and isinstance(self.offer, Offer)
+        self.adaptation.remember(self.offer, inputs, outputs)
 
     def backend_at(self, place: Place) -> Backend:
         if isinstance(self.offer, OwnModel):

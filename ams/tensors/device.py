@@ -44,7 +44,7 @@ class Device:
         inputs: list[Tensor],
         outputs: list[Tensor],
         threshold: float,
-    ) -> tuple[list[Tensor], Tensor, int]:
+    ) -> tuple[list[Tensor], Tensor, Tensor, int]:
         def array(key: Key, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
             made: Tensor = workspace.array(key, tuple(shape), dtype, Resource.DEVICE, self._device)
             return made
@@ -56,7 +56,7 @@ class Device:
             for i, f in enumerate(outputs)
         ]
         misses = backend.predict(inputs, answers, threshold, verdicts, scores)
-        return list(map(_converted, answers, outputs)), verdicts, misses
+        return list(map(_converted, answers, outputs)), verdicts, scores, misses
 
     def draw(self, random: np.random.Generator, rows: int, rate: float) -> Tensor:
         # Not torch's global generator, whose sequence is the application's.

@@ -1,0 +1,1 @@
+"""Uncertainty quantification: the statistics that ranks and services share."""
