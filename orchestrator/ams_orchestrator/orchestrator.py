@@ -129,6 +129,8 @@ class Orchestrator:
                 folder=round_folder(self._archive.root),
                 effort=effort(past[domain], seen),
                 seconds_per_row=seen.seconds_per_row,
+                cores=recipe.train.cores_per_task,
+                gpus=recipe.train.gpus_per_task,
                 selected=bool(recipe.select),
                 memory=past[domain].memory,
             )

@@ -20,6 +20,9 @@ _WORRYING_SHARE = 0.5
 # A round has paid if it has taken away this share of the misses.
 _GAIN = 0.1
 _MAX_SETBACKS = 12
+# The held-out rows cannot show what an adaptive model has gained, so its training never stops.
+_MAX_ADAPTIVE_SETBACKS = 2
+_CLEARLY_WORSE = 0.7  # in the mean log of the error, so twice the error
 _MAX_EFFORT = 6.0
 _MAX_RETRY_SECONDS = 300
 
@@ -104,7 +107,13 @@ def is_broken(merit: Merit, risk: float) -> bool:
 
 
 def beats(candidate: Merit, incumbent: Merit | None, risk: float) -> bool:
-    """Whether a calibrated model should replace the one in use, judged on the same rows."""
+    """Whether a model should replace the one in use, judged on the same rows.
+
+    An adaptive one has been trained on the latest misses, which the held-out rows hardly show, and
+    ranks find its threshold themselves. So it need only not be clearly less accurate.
+    """
+    if candidate.adaptive and not is_broken(candidate, risk):
+        return not incumbent or candidate.error < incumbent.error + _CLEARLY_WORSE
 
     def standing(merit: Merit) -> tuple[bool, int, float]:
         return not is_broken(merit, risk), merit.answered, -merit.error
@@ -123,6 +132,8 @@ def after_result(
         gained = serving.answered - old.answered if old else serving.rows
         if not old or gained > _GAIN * (old.rows - old.answered) or is_broken(old, tolerance.risk):
             setbacks = 0
+        elif serving.adaptive and serving.answered:
+            setbacks = min(setbacks, _MAX_ADAPTIVE_SETBACKS)
     return Progress(
         tolerance=tolerance,
         through=result.through,

@@ -53,10 +53,13 @@ def conclude(
         if not (entry and entry.metadata.get("round") == round):
             model = read_model(result.model)
             found = {"answered": merit.answered / merit.rows, "seconds": result.seconds}
+            found["width"] = model.layers[0].bias.size
             in_use, sound = archive.model_in_use(domain), result.incumbent
             if in_use and sound and not is_broken(sound, request.tolerance.risk):
-                found["replaced"] = in_use.card["version"]
-            entry = archive.add_model(domain, model, model.card | found | {"round": round})
+                found["replaced"] = in_use.card.version
+            entry = archive.add_model(
+                domain, model, model.card.summary() | found | {"round": round}
+            )
         archive.publish(domain, entry)
         log.info("%s: published model %d: %s", domain, entry.version, entry.metadata)
     if entry:

@@ -31,7 +31,7 @@ def retain(archive: Archive, domain: str, through: int, limit_bytes: float) -> i
         if rows := sum(entry.rows for entry in old):
             log.info("%s: deleting the %d oldest rows, which are beyond AMS_KEEP_MB", domain, rows)
         trained = [e for e in catalog.entries(domain, EntryType.MODELS) if "round" in e.metadata]
-        serving = in_use and in_use.card["version"]
+        serving = in_use and in_use.card.version
         old += [entry for entry in trained[:-KEPT_MODELS] if entry.version != serving]
         for entry in old:
             catalog.remove_entry(entry)

@@ -19,6 +19,7 @@ log = logging.getLogger("ams.orchestrator")
 # One that fails later has met a change, which an older model would not know of either.
 _YOUNG = 3
 _TIGHTENING = math.log(2)  # a built-in model's score is the log of the error to expect
+_MAX_TIGHTENINGS = 4  # which leave a sixteenth of the error
 
 
 class Remedy(Enum):
@@ -28,12 +29,13 @@ class Remedy(Enum):
 
 
 def remedy(model: Model, audits: int, *, mild: bool, risk: float) -> Remedy:
-    """For a model that has failed. It is `mild` if no rank alone had reason to withdraw it."""
-    if model.card.get("remedied"):
-        return Remedy.WITHDRAW
-    if mild and model.gate:
+    """For a model that has failed. It is `mild` if no rank has had to withdraw it."""
+    card = model.card
+    if mild and model.estimates_error and card.tightenings < _MAX_TIGHTENINGS:
         return Remedy.TIGHTEN
-    replaced = model.card["metadata"].get("replaced")
+    if card.rolled_back or card.tightenings:
+        return Remedy.WITHDRAW
+    replaced = card.metadata.get("replaced")
     return Remedy.ROLL_BACK if replaced and audits < _YOUNG / risk else Remedy.WITHDRAW
 
 
@@ -62,21 +64,20 @@ class Supervisor:
         alarm = pool.detector.weigh(audits - pool.audits, violations - pool.violations)
         pool.audits, pool.violations = audits, violations
         if (failures or alarm is not None) and (model := self._archive.model_in_use(domain)):
-            sums = pool.detector.sums
-            mild = not failures and sums[0] > sums[-1]
-            self._apply(domain, model, remedy(model, audits, mild=mild, risk=risk))
+            self._apply(domain, model, remedy(model, audits, mild=not failures, risk=risk))
 
     def _apply(self, domain: str, model: Model, chosen: Remedy) -> None:
-        version, instead = model.card["version"], None
+        version, instead = model.card.version, None
         if chosen is Remedy.TIGHTEN:
             assert model.threshold is not None
-            instead = replace(model, threshold=model.threshold - _TIGHTENING)
+            card = replace(model.card, tightenings=model.card.tightenings + 1)
+            instead = replace(model, threshold=model.threshold - _TIGHTENING, card=card)
         elif chosen is Remedy.ROLL_BACK:
-            instead = self._earlier(domain, model.card["metadata"]["replaced"])
+            instead = self._earlier(domain, model.card.metadata["replaced"])
         outcome = "it is withdrawn"
-        if instead:
-            instead = replace(instead, card=instead.card | {"remedied": True})
-            outcome = f"model {instead.card['version']} is back in use"
+        if instead and chosen is Remedy.ROLL_BACK:
+            instead = replace(instead, card=replace(instead.card, rolled_back=True))
+            outcome = f"model {instead.card.version} is back in use"
         if chosen is Remedy.TIGHTEN:
             outcome = "its threshold is tightened"
         log.warning("%s: model %d failed its audits; %s", domain, version, outcome)

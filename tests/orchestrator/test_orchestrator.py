@@ -26,7 +26,7 @@ def test_each_domain_gets_a_model_and_a_restart_repeats_nothing(archive):
         commit(archive, rows_of(x, 1 + x.prod(axis=1)), name)
     commit(archive, rows_of(x[:100], x[:100]), "too few")
     ams_command("orchestrate", "--until-trained")
-    assert [archive.model_in_use(name).card["version"] for name in ("a", "b")] == [1, 1]
+    assert [archive.model_in_use(name).card.version for name in ("a", "b")] == [1, 1]
     progress = read_progress(archive)
     ams_command("orchestrate", "--until-trained")
     assert read_progress(archive) == progress and set(progress) == {"a", "b"}
@@ -54,7 +54,7 @@ def test_a_model_that_is_no_better_is_not_published(archive):
         request = Request(domain="d", tolerance=model.tolerance, folder=round_folder(archive.root))
         for _ in range(2):  # as after a crash
             conclude(archive, request, result)
-        return archive.model_in_use("d").card["version"], read_progress(archive)["d"].setbacks
+        return archive.model_in_use("d").card.version, read_progress(archive)["d"].setbacks
 
     assert [outcome(240), outcome(260)] == [(1, 1), (2, 0)]
 
@@ -71,4 +71,4 @@ def test_a_last_round_replaces_a_model_whose_publication_is_damaged(archive):
     next(archive.root.glob("exchange/published/*/*")).write_bytes(b"damaged")
     commit(archive, rows_of(x[4000:], 1 + x[4000:].prod(axis=1), first_call=100))
     ams_command("orchestrate", "--until-trained")
-    assert archive.model_in_use("d").card["version"] == 2
+    assert archive.model_in_use("d").card.version == 2

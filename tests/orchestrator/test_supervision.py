@@ -31,7 +31,7 @@ def promote(archive):
 
 def in_use(archive):
     model = archive.model_in_use("d")
-    return model and (model.card["version"], round(model.threshold, 2))
+    return model and (model.card.version, round(model.threshold, 2))
 
 
 def report(archive, supervisor, ranks, *counts):

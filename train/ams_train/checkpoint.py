@@ -21,14 +21,15 @@ from ams_train.transforms import Transforms
 
 log = logging.getLogger("ams.train")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INTERVAL_SECONDS = 0.5
+_TIME_SHARE = 0.02  # that writing may take, which lengthens the interval for a large network
 
-_FACTS = ("widths", "effort", "warm", "refining", "held_from")
+_FACTS = ("widths", "effort", "warm", "refining", "held_from", "member")
 
 
 class Checkpoint:
-    """The progress of the round that goes on from `parent`. That of another round is ignored."""
+    """A member's progress in the round that goes on from `parent`. Another round's is ignored."""
 
     def __init__(
         self, path: Path, schema: Schema, tolerance: Tolerance, parent: Model | None
@@ -39,7 +40,7 @@ class Checkpoint:
 
     def keep(self, progress: Progress) -> None:
         """Write the file, if the last one is old enough. Training does not stop for a failure."""
-        if time.monotonic() < self._due:
+        if (began := time.monotonic()) < self._due:
             return
         facts = {name: getattr(progress, name) for name in _FACTS}
         facts |= {"step": progress.state.step, "error": progress.state.error, "round": self._round}
@@ -53,7 +54,7 @@ class Checkpoint:
             write_whole(self._path, safetensors.numpy.save(tensors), durable=False)
         except OSError as error:
             log.warning("cannot write the checkpoint %s: %s", self._path, error.strerror)
-        self._due = time.monotonic() + INTERVAL_SECONDS
+        self._due = began + max(INTERVAL_SECONDS, (time.monotonic() - began) / _TIME_SHARE)
 
     def load(self) -> Progress | None:
         try:

@@ -1,7 +1,7 @@
 """Decides which rows a round trains on, and which it holds out. It touches no file."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,11 +13,11 @@ from ams.model.network import Model
 from ams.store.training import MIN_TRAINING_ROWS, held_out_rows
 from ams_train.hindsight import Hindsight, Margins
 from ams_train.selection import hold_out, thin
+from ams_train.sizing import Budget, most_training_rows
 
 log = logging.getLogger("ams.train")
 
-MAX_TRAINING_ROWS = 20_000
-_RECENT_ROWS = 4_000
+_RECENT_SHARE = 0.2
 _UNDEFINED_ROWS = 2_000
 
 
@@ -38,7 +38,7 @@ class Task:
     incumbent: Model | None = None
     effort: float = 1.0
     proven: Model | None = None
-    seconds_per_row: float = 0.0  # of the physics; 0 if it is not known
+    budget: Budget = field(default_factory=Budget)
     trained_before: int = 0  # the `held_from` of a round that was killed, if this one resumes it
 
 
@@ -57,16 +57,17 @@ class Division:
         return Rows.concatenate([self.held_out, self.training, self.undefined])
 
 
-def thinned(rows: Rows) -> Rows:
+def thinned(task: Task, rows: Rows) -> Rows:
     """The built-in sub-selection: the newest rows, and an even cover of the others."""
-    return thin(rows, MAX_TRAINING_ROWS, _RECENT_ROWS)
+    limit = most_training_rows(task.schema, task.budget.seconds_per_row)
+    return thin(rows, limit, round(_RECENT_SHARE * limit))
 
 
 def _change_of_physics(task: Task, rows: Rows) -> int | None:
     model, story = task.proven, rows.provenance
-    if not model:
+    if not (model and model.card.training):
         return None
-    later = rows[(story["call"] > model.card["last_call"]) & (story["drawn"] == 1)]
+    later = rows[(story["call"] > model.card.training.last_call) & (story["drawn"] == 1)]
     hindsight = Hindsight.of(model, later, model.tolerance or task.tolerance)
     return hindsight.change_of_physics(task.tolerance.risk)
 
@@ -79,8 +80,9 @@ def divide(task: Task, rows: Rows, fresh: int, random: np.random.Generator) -> D
     if changed:  # what the old physics computed would mislead, and who knows where it still holds
         log.info("the physics has changed, so the rows from before are left out")
         rows, new = (part[part.provenance["call"] >= changed] for part in (rows, new))
-    if task.parent:
-        floor = max(floor, task.parent.card["held_from"])
+    if task.parent and task.parent.card.training:
+        floor = max(floor, task.parent.card.training.held_from)
+    if task.parent and task.parent.gate:
         hindsight = Hindsight.of(task.parent, new, tolerance)
         margins = hindsight.margins if changed else hindsight.next_margins(tolerance.risk)
 

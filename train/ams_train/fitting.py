@@ -1,48 +1,52 @@
-"""Fits the surrogate, with its loss measured in tolerances."""
+"""Fits a model's networks, with their loss measured in tolerances."""
 
-import itertools
 import logging
 import math
-import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ams.arrays import Array
 from ams.domain.rows import Rows
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
 from ams.inference.reference import features
 from ams.model.network import Layer, Model
+from ams_train.division import Task
+from ams_train.feedback import find_feedback
+from ams_train.sizing import Design, affordable_steps, choose_design, growth_pays, torch_device
 from ams_train.soap import State, descend, random_layers, worst_errors
 from ams_train.transforms import Transforms, choose_transforms, sensitivity
 
 log = logging.getLogger("ams.train")
 
-_DEPTH = 3
-_WIDTHS = (32, 48, 64, 96, 128)
 _COLD_STEPS, _COLD_RATE = 1500, 0.015
 _WARM_STEPS, _WARM_RATE = 3000, 0.002
+# A network that is far from fitting its rows gains from longer strides.
+_UNDERFIT_RATE = 0.006
 _MAX_WORK = 5 * 64**2  # effort times width squared: a slow round leaves the model out of date
 _POOR = 0.05  # of the rows, beyond half the tolerance: then the network underfits
-_GROWTH_GAIN = 0.3  # the share of the misses that the next width takes away
-_MULTIPLICATION_SECONDS = 3e-11  # in the kernel, with its addition
 _CURVE_POINTS = 40
 _FOCUS = 3  # a batch takes this many times their share from the rows that matter most
+_FAILED_EFFORT = 1.5  # an effort above this follows several rounds that brought nothing
+_CHUNK_VALUES = 1 << 20
+
+Curve = list[tuple[int, float]]  # steps, and the median error in tolerances
 
 
 @dataclass(frozen=True)
 class Fit:
+    design: Design
+    feedback: Array
     transforms: Transforms
-    layers: list[Layer]
+    members: list[list[Layer]]
     underfit: bool  # even after a second round, and a wider network would pay
-    curve: list[tuple[int, float]]  # steps, and the median error in tolerances
+    curve: Curve  # of the first member
 
 
 @dataclass(frozen=True)
 class Progress:
-    """How far a fit has come. One from a parent is `warm`, and is only `refining`."""
+    """How far a member's fit has come. One from a parent is `warm`, and is only `refining`."""
 
     transforms: Transforms
     widths: list[int]
@@ -51,105 +55,158 @@ class Progress:
     refining: bool
     state: State
     held_from: int = 0  # the rows that it has not trained on, as in `Split`
+    member: int = 0
 
 
 def fit(
     rows: Rows,
-    schema: Schema,
-    tolerance: Tolerance,
-    parent: Model | None,
-    effort: float,
+    task: Task,
     random: np.random.Generator,
-    resumed: Progress | None = None,
-    keep: Callable[[Progress], None] | None = None,
-    seconds_per_row: float = 0.0,
+    resumed: Mapping[int, Progress] = {},
+    keep: Callable[[Progress], None] = lambda progress: None,
 ) -> Fit:
     """Train on finite rows, newest first.
 
-    Go on from `resumed`, which `keep` was shown in a fit that was killed, or else from `parent`,
-    if the transforms still suit the rows.
+    Each member goes on from its entry in `resumed`, which `keep` was shown in a fit that was
+    killed, or else from the task's parent, if the transforms still suit the rows.
     """
-    if resumed and not resumed.transforms.suit(rows):
-        resumed = None
-    widths = resumed.widths if resumed else _widths(schema, _next_width(schema, parent, len(rows)))
-    layers = random_layers(widths, random)
-    if resumed:
-        transforms, effort, warm = resumed.transforms, resumed.effort, resumed.warm
-        log.info("resuming a fit from step %d of its checkpoint", resumed.state.step)
-    elif parent and (transforms := Transforms(parent.inputs, parent.outputs)).suit(rows):
-        warm = True
-        layers = [_embed(old, new) for old, new in zip(parent.layers, layers, strict=True)]
-    else:
-        transforms, warm = choose_transforms(rows, schema, tolerance), False
+    parent, feedback = _parent_and_feedback(rows, task)
+    failing = task.parent and not task.parent.card.calibration and task.effort > _FAILED_EFFORT
+    hard = bool(failing or (feedback >= 0).any())
+    design = choose_design(task.schema, task.parent, len(rows), task.budget, hard=hard)
+    transforms, starts = _start(rows, task, parent, feedback, design, random)
+    warm = len(starts) > 0
 
-    weights = sensitivity(transforms.outputs, rows.outputs, tolerance)
-    table = np.column_stack(
-        [
-            features(transforms.inputs, rows.inputs),
-            transforms.targets(rows),
-            np.minimum(weights, 1e7),
-        ]
-    ).astype(np.float32)
-    table = table[np.isfinite(table).all(axis=1)]
-    effort = min(effort, max(1, _MAX_WORK / widths[1] ** 2))
-    errors: list[tuple[int, float]] = []
+    effort = min(task.effort, max(1, _MAX_WORK / design.widths[1] ** 2))
+    if design.members > 1:  # a rank adapts such a model itself, and each round costs twice as much
+        effort = 0.5 * effort**0.5
+    steps = affordable_steps(design, len(rows), task.budget)
+    effort = max(effort, steps / (_WARM_STEPS if warm else _WARM_STEPS + _COLD_STEPS))
+
+    first = resumed.get(0)
+    if first and tuple(first.widths) == design.widths and first.transforms.suit(rows):
+        transforms, effort, warm = first.transforms, first.effort, first.warm
+        resumed = {m: each for m, each in resumed.items() if each.transforms.same(transforms)}
+        log.info("resuming a fit from step %d of its checkpoint", first.state.step)
+    else:
+        resumed = {}
+    table = _table(transforms, rows, task)
+    fresh = Progress(transforms, list(design.widths), effort, warm, warm, State(0, {}, 0.0))
+    device, randoms = torch_device(design, task.budget), random.spawn(design.members)
+
+    def fit_member(m: int) -> tuple[list[Layer], Curve]:
+        layers = starts[m] if starts else random_layers(design.widths, randoms[m])
+        progress = resumed.get(m) or replace(fresh, member=m)
+        with np.errstate(all="ignore"):
+            return _fit_member(layers, table, progress, design.batch, device, randoms[m], keep)
+
+    if task.budget.cores > 1 and design.members > 1 and not device:
+        with ThreadPoolExecutor(design.members) as threads:  # the native steps release the GIL
+            fitted = list(threads.map(fit_member, range(design.members)))
+    else:
+        fitted = [fit_member(m) for m in range(design.members)]
+    layers, errors = fitted[0]
+    poor = _poor_share(layers, table) if warm else 0.0
+    underfit = poor > _POOR and growth_pays(design, poor, task.budget.seconds_per_row)
+    curve = [x for x in errors[:: -(len(errors) // _CURVE_POINTS + 1)][::-1] if math.isfinite(x[1])]
+    return Fit(design, feedback, transforms, [layers for layers, _ in fitted], underfit, curve)
+
+
+def _parent_and_feedback(rows: Rows, task: Task) -> tuple[Model | None, Array]:
+    """The parent's feedback stands, unless the rows show clearly more. Then it is no start."""
+    found, parent = find_feedback(rows, task.schema, task.tolerance), task.parent
+    if not (parent and parent.card.training):
+        return None, found
+    known = np.array(parent.card.training.feedback or [-1] * len(found))
+    return (None, found) if np.sum(found >= 0) > 1.1 * np.sum(known >= 0) else (parent, known)
+
+
+def _start(
+    rows: Rows,
+    task: Task,
+    parent: Model | None,
+    feedback: Array,
+    design: Design,
+    random: np.random.Generator,
+) -> tuple[Transforms, list[list[Layer]]]:
+    """The transforms, and each member's layers if they go on from the parent's."""
+    if parent and len(parent.members) == design.members:
+        old = Transforms(parent.inputs, parent.outputs)
+        transforms = old.rescaled(rows, feedback >= 0)
+        if transforms.suit(rows):
+            members = [[*x[:-1], transforms.carry_over(x[-1], old)] for x in parent.members]
+            return transforms, [
+                list(map(_embed, layers, random_layers(design.widths, random)))
+                for layers in members
+            ]
+    return choose_transforms(rows, task.schema, task.tolerance, feedback), []
+
+
+def _table(transforms: Transforms, rows: Rows, task: Task) -> Array:
+    """Features, targets and each target's scale, in float32, as `Loss` describes them."""
+    n_in, n_out = task.schema.n_inputs, task.schema.n_outputs
+    table = np.empty((len(rows), n_in + 2 * n_out), np.float32)
+    step = max(1, _CHUNK_VALUES // (n_in + n_out))
+    for start in range(0, len(rows), step):
+        part, chunk = table[start : start + step], rows[start : start + step]
+        part[:, :n_in] = features(transforms.inputs, chunk.inputs)
+        part[:, n_in:-n_out] = transforms.targets(chunk)
+    table[:, -n_out:] = sensitivity(transforms.outputs, rows.outputs, task.tolerance).clip(max=1e7)
+    finite = np.isfinite(table).all(axis=1)
+    return table if finite.all() else table[finite]
+
+
+def _fit_member(
+    layers: list[Layer],
+    table: Array,
+    progress: Progress,
+    batch: int,
+    device: str | None,
+    random: np.random.Generator,
+    keep: Callable[[Progress], None],
+) -> tuple[list[Layer], Curve]:
+    """A descent from scratch unless `progress` is past it, and a refining one if that is needed."""
+    errors: Curve = []
 
     def run(start: list[Layer], *, refining: bool) -> list[Layer]:
         before = errors[-1][0] + 1 if errors else 0
 
         def show(state: State) -> None:
             errors.append((before + state.step, state.error))
-            if keep:
-                keep(Progress(transforms, widths, effort, warm, refining, state))
+            keep(replace(progress, refining=refining, state=state))
 
         steps, rate = (_WARM_STEPS, _WARM_RATE) if refining else (_COLD_STEPS, _COLD_RATE)
-        state = resumed.state if resumed and resumed.refining == refining else None
-        steps = round(steps * effort)
-        ordered, focus = _focused(table, start if refining else None)
-        return descend(start, ordered, steps, rate, random, focus=focus, resumed=state, keep=show)
+        if progress.warm and _poor_share(start, table) > 4 * _POOR:
+            rate = _UNDERFIT_RATE
+        resumed = (
+            progress.state if progress.state.buffers and progress.refining == refining else None
+        )
+        return descend(
+            start,
+            table,
+            round(steps * progress.effort),
+            rate,
+            random,
+            focus=_focus(table, start if refining else None),
+            batch=batch,
+            device=device,
+            resumed=resumed,
+            keep=show,
+        )
 
-    past_cold = warm or bool(resumed and resumed.refining)
-    if not past_cold:
+    if not progress.refining:
         layers = run(layers, refining=False)
-    if past_cold or _poor_share(layers, table) > _POOR:
+    if progress.refining or _poor_share(layers, table) > _POOR:
         layers = run(layers, refining=True)
-    poor = _poor_share(layers, table) if warm else 0.0
-    underfit = poor > _POOR and growth_pays(widths, poor, seconds_per_row)
-    curve = errors[:: -(len(errors) // _CURVE_POINTS + 1)][::-1]
-    return Fit(transforms, layers, underfit, [x for x in curve if math.isfinite(x[1])])
-
-
-def widest_next(schema: Schema, parent: Model | None) -> list[int]:
-    """The widths of the largest network that the round after `parent` may train."""
-    return _widths(schema, _next_width(schema, parent, sys.maxsize))
-
-
-def _widths(schema: Schema, width: int) -> list[int]:
-    return [schema.n_inputs, *[width] * _DEPTH, schema.n_outputs]
-
-
-def growth_pays(widths: list[int], miss_share: float, seconds_per_row: float) -> bool:
-    """Whether the physics that a wider network would save is worth more than its own time."""
-    wider = [widths[0], *[_wider(widths[1])] * _DEPTH, widths[-1]]
-    more = _multiplications(wider) - _multiplications(widths)
-    saved = _GROWTH_GAIN * miss_share * seconds_per_row
-    return not seconds_per_row or saved > more * _MULTIPLICATION_SECONDS
-
-
-def _multiplications(widths: list[int]) -> int:
-    return sum(a * b for a, b in itertools.pairwise(widths)) + widths[1] ** 2  # with the guard
-
-
-def _wider(width: int) -> int:
-    return next((larger for larger in _WIDTHS if larger > width), width)
+    return layers, errors
 
 
 def _poor_share(layers: list[Layer], table: Array) -> float:
     return float(np.mean(worst_errors(layers, table[:: len(table) // 4000 + 1]) > 0.5))
 
 
-def _focused(table: Array, layers: list[Layer] | None) -> tuple[Array, tuple[int, float]]:
-    """Put first the newest tenth of the rows, and the twentieth that `layers` fit worst.
+def _focus(table: Array, layers: list[Layer] | None) -> tuple[Array, float]:
+    """The newest tenth of the rows and the twentieth that `layers` fit worst, and a batch's share.
 
     Those only if the rest fit: while the network underfits everywhere, favouring some rows harms.
     """
@@ -158,18 +215,7 @@ def _focused(table: Array, layers: list[Layer] | None) -> tuple[Array, tuple[int
         errors = worst_errors(layers, table)
         if np.mean(errors > 0.5) < 2 * _POOR:
             chosen |= errors > np.quantile(errors, 0.95)
-    count = int(chosen.sum())
-    return table[np.argsort(~chosen, kind="stable")], (count, min(0.5, _FOCUS * count / len(table)))
-
-
-def _next_width(schema: Schema, parent: Model | None, rows: int) -> int:
-    """Start small; grow when more steps have not made the network fit, and the rows allow."""
-    if parent is None:
-        columns = max(schema.n_inputs, schema.n_outputs // 2)
-        return _WIDTHS[int(np.searchsorted([2, 4, 24], columns))]
-    width = parent.layers[0].bias.size
-    wider = _wider(width)
-    return wider if parent.card["underfit"] and 2 * rows * schema.n_outputs > wider**2 else width
+    return np.flatnonzero(chosen), min(0.5, _FOCUS * float(chosen.mean()))
 
 
 def _embed(old: Layer, new: Layer) -> Layer:

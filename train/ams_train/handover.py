@@ -1,6 +1,6 @@
 """What a round leaves in its folder for the user's own jobs, and what it takes from them."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from ams.arrays import Array
 from ams.domain.rows import Reason, Rows, whole_call
 from ams.errors import FormatError
+from ams.model.card import Card
 from ams.model.file import read_model
 from ams.model.network import Model
 from ams.store.shard import Shard, open_hdf5, read_shard, write_shard
@@ -67,9 +68,14 @@ def users_model(folder: Path, task: Task, division: Division) -> tuple[Model, Ar
     inputs, reach = model.inputs.copy(), _REACH * np.ptp(seen, axis=0)
     inputs["low"] = np.maximum(inputs["low"], seen.min(axis=0) - reach)
     inputs["high"] = np.minimum(inputs["high"], seen.max(axis=0) + reach)
-    card = {"training_rows": len(division.training)}
-    model = Model(
-        task.schema, inputs, model.outputs, model.layers, model.gate, None, task.tolerance, card
+    card = Card(training_rows=len(division.training))
+    model = replace(
+        model,
+        schema=task.schema,
+        inputs=inputs,
+        threshold=None,
+        tolerance=task.tolerance,
+        card=card,
     )
     scores = Trial.of(model, division.training, task.tolerance).scores
     scores = scores[np.isfinite(scores)]

@@ -12,7 +12,7 @@ from ams.arrays import Array
 from ams.domain.rows import Rows
 from ams.domain.tolerance import Tolerance
 from ams.inference.reference import features, forward
-from ams.model.network import Model
+from ams.model.network import Model, Warp
 from ams_train.calibration import Trial
 
 _REACHES = (0.02, 0.04, 0.07, 0.1, 0.14, 0.2, 0.28, 0.4, 0.6, 1.0, 1.5)
@@ -20,7 +20,9 @@ _LIMITS = (1.5, 2.0, 3.0, 4.5, 7.0, 12.0, 30.0)
 _RISK_SHARE = 0.15  # what each of the two margins may add to the violation rate
 _MIN_EVIDENCE = 20  # rows
 _MAX_STRETCH = 4.0
-_MAX_ROWS = 20_000
+_MAX_ROWS, _MAX_VALUES = 20_000, 1 << 21
+# An ensemble is sure of a row at this score. Its own threshold may accept nothing.
+_AGREEMENT = np.log(0.05)
 _CHANGE_EVIDENCE = 12.0  # a log likelihood ratio
 
 
@@ -46,19 +48,22 @@ class Hindsight:
 
     @classmethod
     def of(cls, parent: Model, rows: Rows, tolerance: Tolerance) -> "Hindsight":
-        assert parent.gate
-        rows = rows[np.argsort(rows.provenance["call"])[:: len(rows) // _MAX_ROWS + 1]]
-        margins = Margins(parent.card["reach"], parent.gate.limit)
-        x = features(parent.inputs, rows.inputs)
-        box = features(parent.inputs, np.stack([parent.inputs["low"], parent.inputs["high"]]))
+        assert parent.card.training
+        most = min(_MAX_ROWS, _MAX_VALUES // (parent.schema.n_inputs + parent.schema.n_outputs))
+        rows = rows[np.argsort(rows.provenance["call"])[:: len(rows) // most + 1]]
+        gate, columns = parent.gate, parent.inputs.copy()
+        margins = Margins(parent.card.training.box_margin, gate.limit if gate else Margins.limit)
+        x = features(columns, rows.inputs)
+        box = features(columns, np.stack([columns["low"], columns["high"]]))
+        # A root reads all below zero as zero, so a box that reaches there has no lower side.
+        box[0, (columns["warp"] == Warp.ROOT) & (columns["low"] <= 0)] = -np.inf
         excess = np.maximum(box.min(axis=0) - x, x - box.max(axis=0))
-        fixed = parent.inputs["low"] == parent.inputs["high"]
+        fixed = columns["low"] == columns["high"]
         excess = np.where(fixed, np.where(excess > 0, np.inf, -np.inf), excess + margins.reach)
-        whitened = forward([*parent.layers[:-1], parent.gate.whitening], x)
+        whitened = forward([*parent.layers[:-1], gate.whitening], x) if gate else x[:, :0]
 
-        columns = parent.inputs.copy()
         columns["low"], columns["high"] = -np.inf, np.inf
-        unguarded = replace(parent, inputs=columns, gate=replace(parent.gate, limit=np.inf))
+        unguarded = replace(parent, inputs=columns, gate=gate and replace(gate, limit=np.inf))
         trial = Trial.of(unguarded, rows, tolerance)
         return cls(
             margins,
@@ -66,7 +71,7 @@ class Hindsight:
             1 / rows.provenance["probability"],
             excess.max(axis=1),
             np.square(whitened).sum(axis=1),
-            trial.scores < (parent.threshold or 0.0),
+            trial.scores < ((parent.threshold or 0.0) if gate else _AGREEMENT),
             trial.worst,
         )
 

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from ams_train import handover
 from ams_train.checkpoint import Checkpoint
 from ams_train.division import Division, NoRound, Task, divide, thinned
 from ams_train.estimate import round_bytes
+from ams_train.fitting import Progress
+from ams_train.sizing import Budget
 from ams_train.sources import gather, leave_selection
 from ams_train.surrogate import make_surrogate
 from ams_train.validation import Outcome, validate
@@ -38,9 +41,7 @@ class Round:
         parent, incumbent = _parent(self._checkpoint), archive.model_in_use(domain.name)
         with archive.catalog.reading() as catalog:
             latest = catalog.latest(domain.name, EntryType.MODELS)
-        proven = None
-        if latest and "last_call" in latest.metadata and (model := _parent(latest.path)):
-            proven = replace(model, card=latest.metadata)  # as it was before it was stored
+        proven = _parent(latest.path) if latest and "last_call" in latest.metadata else None
         self._task = Task(
             domain.schema,
             request.tolerance,
@@ -48,7 +49,7 @@ class Round:
             incumbent,
             request.effort,
             proven,
-            request.seconds_per_row,
+            Budget(request.seconds_per_row, request.cores, request.gpus),
         )
         self._random = np.random.default_rng()
         self._through: dict[str, int] = {}
@@ -57,24 +58,29 @@ class Round:
     def train(self) -> Result:
         """Its model becomes the next round's start, whether or not it is promoted."""
         schema, tolerance = self._task.schema, self._task.tolerance
-        path = self._checkpoint.with_name("unfinished.safetensors")
-        unfinished = Checkpoint(path, schema, tolerance, self._task.parent)
-        if resumed := unfinished.load():
-            self._task = replace(self._task, trained_before=resumed.held_from)
+        paths = [self._checkpoint.with_name(f"unfinished-{m}.safetensors") for m in range(2)]
+        unfinished = [Checkpoint(path, schema, tolerance, self._task.parent) for path in paths]
+        resumed = {each.member: each for file in unfinished if (each := file.load())}
+        trained_before = max((each.held_from for each in resumed.values()), default=0)
+        self._task = replace(self._task, trained_before=trained_before)
+        result = self._train(resumed, lambda progress: unfinished[progress.member].keep(progress))
+        for file in unfinished:
+            file.discard()
+        return result
+
+    def _train(self, resumed: dict[int, Progress], keep: Callable[[Progress], None]) -> Result:
         try:
             division = self._handed_back() if self._request.selected else self._divide()
         except NoRound as problem:
-            unfinished.discard()
             return self._result(str(problem))
         with self._meter.timing("select"):
-            division = replace(division, training=thinned(division.training))
+            division = replace(division, training=thinned(self._task, division.training))
         with np.errstate(all="ignore"), self._meter.timing("fit"):
-            model = make_surrogate(self._task, division, self._random, resumed, unfinished.keep)
+            model = make_surrogate(self._task, division, self._random, resumed, keep)
         with np.errstate(all="ignore"), self._meter.timing("calibrate"):
             outcome = validate(self._task, model, division)
         result = self._conclude(outcome, division, self._checkpoint)
-        unfinished.discard()
-        return result.model_copy(update={"memory": round_bytes(schema, tolerance, model)})
+        return result.model_copy(update={"memory": round_bytes(self._task, model)})
 
     def hand_over(self) -> Result | None:
         """Write the rows for the user's jobs. A result says that there is nothing for them."""
@@ -83,7 +89,7 @@ class Round:
         except NoRound as problem:
             return self._result(str(problem))
         if not self._request.selected:
-            division = replace(division, training=thinned(division.training))
+            division = replace(division, training=thinned(self._task, division.training))
         handover.write_division(self._request.folder, self._origin, division, self._through)
         return None
 
@@ -93,7 +99,7 @@ class Round:
         with np.errstate(all="ignore"), self._meter.timing("calibrate"):
             model, thresholds = handover.users_model(folder, self._task, division)
             outcome = validate(self._task, model, division, thresholds)
-        division = replace(division, training=thinned(division.training))
+        division = replace(division, training=thinned(self._task, division.training))
         return self._conclude(outcome, division, folder / f"calibrated-{MODEL_FILE}")
 
     def _divide(self) -> Division:
@@ -114,14 +120,14 @@ class Round:
         with self._meter.timing("write"):
             write_whole(path, encode_model(outcome.model), durable=False)
             leave_selection(self._archive, self._origin, division.kept, self._through)
-        curve = outcome.model.card.get("curve", [])
+        record = outcome.model.card.training
         found = {
             "trained": True,
             "model": path if outcome.candidate else None,
             "candidate": outcome.candidate,
             "incumbent": outcome.incumbent,
             "advice": tuple(outcome.advice),
-            "curve": [list(point) for point in curve if np.isfinite(point).all()],
+            "curve": list(map(list, record.curve if record else ())),
         }
         return self._result(outcome.problem).model_copy(update=found)
 

@@ -9,6 +9,8 @@ from ams.domain.rows import Rows
 
 _KEYS_PER_CALL = 1024  # calls are at least a microsecond apart
 RARE = 0.005
+_GRID_AXES = 32  # with more, even the coarsest grid has a cell for each row
+_UNUSUAL_PART = 10  # at most one in so many rows of the cover is kept for being unusual
 _MAX_HELD_OUT = 6  # times the least number
 
 
@@ -87,27 +89,50 @@ def hold_out(
 def thin(rows: Rows, limit: int, recent: int) -> Rows:
     """At most `limit` finite rows, newest first: the `recent` newest, and an even cover.
 
-    The cover is the newest row in each cell of the finest grid that stays within the limit.
+    The cover is the newest row in each cell of the finest grid that stays within the limit. It
+    includes the rows that alone may have shown a bound or a conservation law to be false.
     """
-    rows = rows[np.flatnonzero(np.isfinite(np.hstack([rows.inputs, rows.outputs])).all(axis=1))]
-    rows = rows[np.argsort(order_keys(rows))[::-1]]
-    rows = rows[_first_of_each(_bits(rows))]
-    if len(rows) <= limit:
-        return rows
-    older = rows[recent:]
-    place = _unit_cube(older.inputs)
+    order = np.argsort(order_keys(rows))[::-1]
+    finite = np.isfinite(rows.inputs).all(axis=1) & np.isfinite(rows.outputs).all(axis=1)
+    order = order[np.asarray(finite)[order]]
+    order = order[np.sort(np.unique(_mixed(_bits(rows))[order], return_index=True)[1])]
+    if len(order) <= limit:
+        return rows[order]
+    older = order[recent:]
+    place = _unit_cube(rows.inputs[:, :: rows.inputs.shape[1] // _GRID_AXES + 1][older])
+    unusual = _unusual(rows, older, (limit - recent) // _UNUSUAL_PART)
     coarse, fine, kept = 0.0, 16.0, np.empty(0, np.intp)
     for _ in range(9):
         bits = (coarse + fine) / 2
         found = _first_of_each((place * 2**bits).astype(np.uint64))
-        if len(found) <= limit - recent:
+        if len(found) <= limit - recent - len(unusual):
             coarse, kept = bits, found
         else:
             fine = bits
     # In many dimensions one more cut multiplies the cells, so fill up evenly over time.
+    kept = np.union1d(kept, unusual)
     rest = np.delete(np.arange(len(older)), kept)
     extra = rest[np.linspace(0, len(rest), limit - recent - len(kept), endpoint=False, dtype=int)]
-    return Rows.concatenate([rows[:recent], older[np.union1d(kept, extra)]])
+    return rows[np.concatenate([order[:recent], older[np.union1d(kept, extra)]])]
+
+
+def _unusual(rows: Rows, index: Array, most: int) -> Array:
+    """Places in `index` of each output's extremes, and of the rows with the highest leverage.
+
+    The one row that breaks a linear relation among the columns has a leverage of 1, the largest.
+    """
+    outputs = rows.outputs[index]
+    extremes = np.union1d(outputs.argmin(axis=0), outputs.argmax(axis=0))[: most // 2]
+    values = np.hstack([rows.inputs[index], outputs])
+    del outputs
+    values -= values[0].copy()
+    values /= np.maximum(values.max(axis=0), -values.min(axis=0)) + np.finfo(float).tiny
+    values -= values.mean(axis=0)
+    variances, axes = np.linalg.eigh(np.nan_to_num(values.T @ values))
+    whitening = axes / np.sqrt(np.abs(variances) + 1e-13 * variances[-1] + np.finfo(float).tiny)
+    parts = np.array_split(values, values.size // (1 << 20) + 1)
+    leverage = np.concatenate([np.square(part @ whitening).sum(axis=1) for part in parts])
+    return np.union1d(extremes, np.argsort(-leverage)[: min(most // 2, 2 * values.shape[1])])
 
 
 def _first_of_each(cells: Array) -> Array:

@@ -10,15 +10,25 @@ import numpy as np
 from ams.arrays import Array
 from ams.inference.reference import forward
 from ams.model.network import Activation, Layer
-from ams_train.steps import ELEMENTWISE, MEMORY, MOMENTUM, SQUARE, Loss, Variables, advance, plans
+from ams_train.steps import (
+    ELEMENTWISE,
+    LASTING,
+    MEMORY,
+    MOMENTUM,
+    SQUARE,
+    Loss,
+    NativeOptimizer,
+    Optimizer,
+    Variables,
+    plans,
+)
 
-BATCH = 256
+_BATCH = 256
 _WARM_UP_STEPS = 30
 # The bases are renewed after this share of the steps so far, but within these limits.
 _REBASE_SHARE, _REBASE_STEPS = 0.2, (4, 32)
 _LEAST_KNEE = 0.7
-
-_LASTING = (*ELEMENTWISE[:3], *SQUARE)
+_CHUNK_ROWS = 4096
 
 
 def random_layers(widths: Sequence[int], random: np.random.Generator) -> list[Layer]:
@@ -50,10 +60,11 @@ def arena_bytes(widths: Sequence[int]) -> int:
 
 def worst_errors(layers: Sequence[Layer], table: Array) -> Array:
     """For each row of a table with scales, its largest error in tolerances."""
-    n_in = layers[0].weight.shape[1]
-    targets, scales = np.split(table[:, n_in:], 2, axis=1)
-    errors: Array = (np.abs(forward(layers, table[:, :n_in]) - targets) * scales).max(axis=1)
-    return errors
+    n_in, errors = layers[0].weight.shape[1], []
+    for rows in np.array_split(table, len(table) // _CHUNK_ROWS + 1):
+        targets, scales = np.split(rows[:, n_in:], 2, axis=1)
+        errors.append((np.abs(forward(layers, rows[:, :n_in]) - targets) * scales).max(axis=1))
+    return np.concatenate(errors)
 
 
 def descend(
@@ -64,52 +75,53 @@ def descend(
     random: np.random.Generator,
     *,
     quantile: float = 0.0,
-    focus: tuple[int, float] = (0, 0.0),
+    focus: tuple[Array, float] | None = None,
+    batch: int = _BATCH,
+    device: str | None = None,
     resumed: State | None = None,
     keep: Callable[[State], None] | None = None,
 ) -> list[Layer]:
     """Train SiLU layers with a linear last one, on a float32 table as `Loss` describes it.
 
-    `focus` is a number of leading rows, and the share of each batch that is drawn from them
-    alone. `keep` is shown the state every few steps, and a descent with the same shapes and
-    `steps` goes on from it as `resumed`.
+    `focus` is the index of some rows, and the share of each batch that is drawn from them alone.
+    With a `device`, torch takes the steps there. `keep` is shown the state every few steps, and a
+    descent with the same shapes and `steps` goes on from it as `resumed`.
     """
     variables = Variables([layers[0].weight.shape[1], *(layer.bias.size for layer in layers)])
-    lasting, weights = {name: variables.flat[name] for name in _LASTING}, variables.parts["weights"]
+    lasting, weights = {name: variables.flat[name] for name in LASTING}, variables.parts["weights"]
     if resumed:
         step, error = resumed.step, resumed.error
         for name, buffer in lasting.items():
             buffer[:] = resumed.buffers[name]
     else:
-        sample = table[:: len(table) // BATCH + 1]
+        sample = table[:: len(table) // batch + 1]
         step, error = 0, 0.0 if quantile else float(np.median(worst_errors(layers, sample)))
         for basis in variables.parts["bases"]:
             np.fill_diagonal(basis, 1)
         for matrix, layer in zip(weights, layers, strict=True):
             matrix[:-1], matrix[-1] = layer.weight.T, layer.bias
 
-    table, rates, seed = (
-        np.ascontiguousarray(table),
-        _rates(steps, rate),
-        int(random.integers(1 << 63)),
-    )
-    reach = np.full(BATCH, len(table))
-    reach[: round(focus[1] * BATCH)] = focus[0]
+    optimizer = _optimizer(variables, np.ascontiguousarray(table), device)
+    rates, seed = _rates(steps, rate), int(random.integers(1 << 63))
     while step < steps:
         if keep:
+            optimizer.synchronize()
             keep(State(step, lasting, error))
         if step:
-            _rebase(variables)
+            optimizer.rebase()
         least, most = _REBASE_STEPS
         count = min(most, max(least, int(_REBASE_SHARE * step)), steps - step) if step else 1
-        order = (np.random.default_rng([seed, step]).random((count, BATCH)) * reach).astype(
-            np.int64
-        )
+        draws = np.random.default_rng([seed, step])
+        order = draws.integers(len(table), size=(count, batch))
+        if focus:
+            favoured = round(focus[1] * batch)
+            order[:, :favoured] = draws.choice(focus[0], (count, favoured))
         # The square loss reaches to about the tolerance, or to the present error if that is larger.
         loss = Loss(max(_LEAST_KNEE, 3 * error), quantile)
-        worst = advance(variables, table, order, rates[step : step + count], step, loss)
-        step, error = step + count, float(np.partition(worst, BATCH // 2)[BATCH // 2])
+        worst = optimizer.advance(order, rates[step : step + count], step, loss)
+        step, error = step + count, float(np.partition(worst, batch // 2)[batch // 2])
 
+    optimizer.synchronize()
     return [
         Layer(matrix[:-1].T.copy(), matrix[-1].copy(), layer.activation)
         for matrix, layer in zip(weights, layers, strict=True)
@@ -124,12 +136,9 @@ def _rates(steps: int, rate: float) -> Array:
     return rates.astype(np.float32)
 
 
-def _rebase(variables: Variables) -> None:
-    parts, turns = variables.parts, []
-    for factor, basis in zip(parts["factors"], parts["bases"], strict=True):
-        # The small eigenvalues matter most, and float32 would lose them.
-        new = np.linalg.eigh(factor.astype(np.float64))[1].astype(np.float32)
-        turns.append(new.T @ basis)
-        basis[:] = new
-    for first, left, right in zip(parts["first"], turns[::2], turns[1::2], strict=True):
-        first[:] = left @ first @ right.T
+def _optimizer(variables: Variables, table: Array, device: str | None) -> Optimizer:
+    if device is None:
+        return NativeOptimizer(variables, table)
+    from ams_train.torch_steps import TorchOptimizer  # importing torch takes longer than a round
+
+    return TorchOptimizer(variables, table, device)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ams.domain.rows import Rows
+from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 from ams.errors import FormatError
 from ams.store.archive import Archive
@@ -17,7 +18,7 @@ from ams_train.selection import RARE, repeats
 
 log = logging.getLogger("ams.train")
 
-_MAX_NEW_ROWS = 100_000
+_MAX_NEW_ROWS, _MAX_NEW_VALUES = 100_000, 1 << 23
 _MAX_SHARDS = 200
 _MAX_ROWS_READ = 3_000_000
 
@@ -31,9 +32,10 @@ class Sources:
     through: dict[str, int]  # the highest version read, for each entry type
 
 
-def most_rows(tolerance: Tolerance) -> int:
+def most_rows(schema: Schema, tolerance: Tolerance) -> int:
     """About the most new rows that a round reads."""
-    return max(_MAX_NEW_ROWS, 10 * held_out_rows(tolerance.risk))
+    fitting = _MAX_NEW_VALUES // (schema.n_inputs + schema.n_outputs)
+    return max(min(_MAX_NEW_ROWS, fitting), 10 * held_out_rows(tolerance.risk))
 
 
 def gather(archive: Archive, origin: Origin, random: np.random.Generator) -> Sources:
@@ -57,7 +59,7 @@ def gather(archive: Archive, origin: Origin, random: np.random.Generator) -> Sou
     through = through | dict(list(sizes))
 
     assert origin.tolerance
-    budget = most_rows(origin.tolerance)
+    budget = most_rows(origin.schema, origin.tolerance)
     new = _read(entries, budget / max(1, sum(entry.rows for entry in entries)), random)
     return Sources(Rows.concatenate(old + new) if old or new else None, sum(map(len, new)), through)
 

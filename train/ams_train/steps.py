@@ -7,6 +7,7 @@ that the overhead of a framework would exceed their arithmetic.
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -27,6 +28,7 @@ MEMORY = 0.97  # of the second moments and of the factors
 # A buffer for each. The gradients and `rotated` are made anew in every step.
 ELEMENTWISE = ("weights", "first", "second", "gradients", "rotated")
 SQUARE = ("factors", "bases")  # a left and a right matrix for each layer
+LASTING = (*ELEMENTWISE[:3], *SQUARE)  # what a descent needs to go on
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,43 @@ class Variables:
         elementwise, square = map(Arena, plans(widths), (ELEMENTWISE, SQUARE))
         self.widths = widths
         self.flat, self.parts = elementwise.flat | square.flat, elementwise.parts | square.parts
+
+
+class Optimizer(Protocol):
+    """Trains `Variables` on one table."""
+
+    def advance(self, order: Array, rates: Array, first_step: int, loss: Loss) -> Array:
+        """Take steps, as the function `advance` does."""
+
+    def rebase(self) -> None:
+        """Renew the bases from the factors, and turn the first moments with them."""
+
+    def synchronize(self) -> None:
+        """Bring the variables up to date, if the optimiser works on copies."""
+
+
+@dataclass(frozen=True)
+class NativeOptimizer:
+    """An `Optimizer` on one core."""
+
+    variables: Variables
+    table: Array
+
+    def advance(self, order: Array, rates: Array, first_step: int, loss: Loss) -> Array:
+        return advance(self.variables, self.table, order, rates, first_step, loss)
+
+    def rebase(self) -> None:
+        parts, turns = self.variables.parts, []
+        for factor, basis in zip(parts["factors"], parts["bases"], strict=True):
+            # The small eigenvalues matter most, and float32 would lose them.
+            new = np.linalg.eigh(factor.astype(np.float64))[1].astype(np.float32)
+            turns.append(new.T @ basis)
+            basis[:] = new
+        for first, left, right in zip(parts["first"], turns[::2], turns[1::2], strict=True):
+            first[:] = left @ first @ right.T
+
+    def synchronize(self) -> None:
+        """It works on the variables themselves."""
 
 
 def advance(

@@ -9,11 +9,19 @@ from ams.arrays import Array
 from ams.domain.rows import Rows
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
-from ams.inference.reference import baseline, features, unwarp, warp
-from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Warp, plain_columns
+from ams.inference.reference import features, increments, unwarp, warp
+from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Layer, Warp, plain_columns
 
 _TRIAL_ROWS = 1500
 _MAX_TRIAL_INPUTS = 64  # beyond this, trial fits cost more than they give
+_SAMPLE_VALUES = 1 << 21  # enough to judge a scale by
+
+# For a column that an output feeds. The fourth root flattens out at this share of `atol`, and the
+# scale is at least so many tolerances: then an error within the tolerance is a small change of the
+# network's input, and does not look like a new state.
+_ROOT_FLOOR, _LEAST_SCALE = 0.1, 4
+# Where values reach this many times `atol / rtol`, a fourth root compresses them too little.
+_ROOT_RANGE = 1e5
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,10 @@ class Transforms:
 
     def suit(self, rows: Rows) -> bool:
         """Whether rows still come out finite and of moderate size."""
+        roots = self.outputs["warp"] == Warp.ROOT
+        if (rows.outputs.min(axis=0) < -self.outputs["unit"])[roots].any():
+            return False
+        rows = _sample(rows)
         values = np.column_stack([features(self.inputs, rows.inputs), self.targets(rows)])
         usable = np.isfinite(values).all(axis=1)
         if usable.mean() < 0.998:
@@ -41,33 +53,87 @@ class Transforms:
         size = np.sqrt(np.square(values[usable]).mean(axis=0))
         return bool((size <= np.where(fixed, 0, 4)).all())
 
-    def bounded(self, inputs: Array, reach: float) -> "Transforms":
-        """The same transforms, with a box that reaches some deviations beyond these inputs."""
+    def same(self, other: "Transforms") -> bool:
+        return np.array_equal(self.inputs, other.inputs) and np.array_equal(
+            self.outputs, other.outputs
+        )
+
+    def rescaled(self, rows: Rows, chosen: Array) -> "Transforms":
+        """The same, with new scales for those of the `chosen` outputs that have outgrown theirs.
+
+        An amount that was negligible so far may come to life, and that is no reason to start anew.
+        """
+        table = self.outputs.copy()
+        shift, scale = _centre(_increments(table, _sample(rows)))
+        grown = (
+            chosen & (np.hypot(scale, shift - table["shift"]) > 2 * table["scale"]) & (scale > 0)
+        )
+        table["shift"][grown], table["scale"][grown] = shift[grown], scale[grown]
+        return Transforms(self.inputs, table)
+
+    def carry_over(self, last: Layer, old: "Transforms") -> Layer:
+        """A last layer that gives, under these transforms, what `last` gives under `old`."""
+        scale = np.where(self.outputs["scale"] > 0, self.outputs["scale"], 1)
+        gain = old.outputs["scale"] / scale
+        bias = last.bias * gain + (old.outputs["shift"] - self.outputs["shift"]) / scale
+        return Layer((last.weight * gain[:, None]).astype(np.float32), bias.astype(np.float32))
+
+    def bounded(self, inputs: Array, reach: float, slack: Array) -> "Transforms":
+        """The same transforms, with a box that reaches some scales beyond these inputs.
+
+        It reaches at least `slack` beyond them, which is in each input's own unit.
+        """
         table = self.inputs.copy()
-        warped = warp(table, inputs)
-        usable = np.isfinite(warped).all(axis=1)
-        low, high = warped[usable].min(axis=0), warped[usable].max(axis=0)
-        margin = np.where(high > low, reach * table["scale"], 0)
-        corners = unwarp(table, np.stack([low - margin, high + margin]))
-        table["low"], table["high"] = corners.min(axis=0), corners.max(axis=0)
+        usable = np.isfinite(inputs) & ((table["warp"] != Warp.LOG) | (inputs * table["unit"] > 0))
+        usable = usable.all(axis=1, keepdims=True)
+        lowest = inputs.min(axis=0, where=usable, initial=np.inf)
+        highest = inputs.max(axis=0, where=usable, initial=-np.inf)
+        low, high = np.sort(warp(table, np.stack([lowest, highest])), axis=0)
+        margin = np.where((high > low) | (slack > 0), reach * table["scale"], 0)
+        corners = np.sort(unwarp(table, np.stack([low - margin, high + margin])), axis=0)
+        # The root reads every negative input as zero, so it must not see those beyond the slack.
+        corners[0] = np.where(table["warp"] == Warp.ROOT, corners[0].clip(0), corners[0])
+        table["low"] = np.where(slack > 0, np.minimum(corners[0], lowest - slack), corners[0])
+        table["high"] = np.where(slack > 0, np.maximum(corners[1], highest + slack), corners[1])
         return Transforms(table, self.outputs)
 
 
+def input_errors(inputs: Array, tolerance: Tolerance, feedback: Array) -> Array:
+    """For each value of `[rows, inputs]`, the error that the output which feeds it may have."""
+    rtol, atol = np.zeros((2, inputs.shape[1]))
+    fed = feedback >= 0
+    rtol[feedback[fed]] = np.array(tolerance.rtol)[fed]
+    atol[feedback[fed]] = np.array(tolerance.atol)[fed]
+    errors: Array = atol + rtol * np.abs(inputs)
+    return errors
+
+
 def sensitivity(columns: Array, outputs: Array, tolerance: Tolerance) -> Array:
-    """The error in tolerances that a unit error of each scaled output makes."""
-    slope = np.ones(outputs.shape)
-    for kind, unit in ((Warp.LOG, 0.0), (Warp.ASINH, columns["unit"])):
-        slope = np.where(columns["warp"] == kind, np.hypot(outputs, unit), slope)
-    allowed = np.maximum(tolerance.allowed(outputs), 0.4 * columns["whole"]) / slope
-    # Near a zero that only rtol covers, a few rows would take all the weight.
-    typical = np.quantile(allowed, 0.75, axis=0)
-    floor = 0.05 * np.where(typical > 0, typical, allowed.max(axis=0))
-    result: Array = columns["scale"] / np.maximum(allowed, np.where(floor > 0, floor, 1))
+    """The error in tolerances that a unit error of each scaled output makes, in float32."""
+    result = np.empty(outputs.shape, np.float32)
+    for index, column in enumerate(columns):
+        values, unit = np.array(outputs[:, index]), column["unit"]
+        allowed = tolerance.atol[index] + tolerance.rtol[index] * np.abs(values)
+        allowed = np.maximum(allowed, 0.4 * column["whole"])
+        if column["warp"] == Warp.ROOT:  # which bends too much within one tolerance for a slope
+            values = values.clip(0) + unit
+            result[:, index] = column["scale"] / ((values + allowed) ** 0.25 - values**0.25)
+            continue
+        if column["warp"] != Warp.NONE:
+            allowed /= np.hypot(values, unit if column["warp"] == Warp.ASINH else 0)
+        # Near a zero that only rtol covers, a few rows would take all the weight.
+        floor = 0.05 * (np.quantile(allowed, 0.75) or allowed.max())
+        result[:, index] = column["scale"] / np.maximum(allowed, floor or 1)
     return result
 
 
-def choose_transforms(rows: Rows, schema: Schema, tolerance: Tolerance) -> Transforms:
-    """Take a warp where it makes a low polynomial fit better, then centre and scale."""
+def choose_transforms(
+    rows: Rows, schema: Schema, tolerance: Tolerance, feedback: Array
+) -> Transforms:
+    """Take a warp where it makes a low polynomial fit better, then centre and scale.
+
+    For an output and the input that it feeds, the tolerance decides instead where it can.
+    """
     inputs = plain_columns(INPUT_COLUMN, schema.n_inputs)
     outputs = plain_columns(OUTPUT_COLUMN, schema.n_outputs)
     kinds = [field.dtype for field in schema.outputs for _ in range(field.width)]
@@ -78,20 +144,44 @@ def choose_transforms(rows: Rows, schema: Schema, tolerance: Tolerance) -> Trans
             rtol, atol = tolerance.rtol[index], tolerance.atol[index]
             outputs[["warp", "unit"]][index] = _output_warp(values, rtol, atol)
 
-    trial = rows[:: max(1, len(rows) // _TRIAL_ROWS)]
-    _choose_input_warps(inputs, outputs, rows, trial, tolerance)
-    _drop_needless_warps(inputs, outputs, trial, tolerance)
-    _choose_bases(outputs, rows, trial)
+    invited = [_wide_warp(values) for values in rows.inputs.T]
+    for index in np.flatnonzero((feedback >= 0) & (outputs["whole"] == 0)).tolist():
+        source, rtol, atol = feedback[index], tolerance.rtol[index], tolerance.atol[index]
+        x, y, root = rows.inputs[:, source], rows.outputs[:, index], (Warp.ROOT, _ROOT_FLOOR * atol)
+        if (
+            atol
+            and x.min() >= -atol
+            and y.min() >= -root[1]
+            and rtol * y.max() < _ROOT_RANGE * atol
+        ):
+            inputs[["warp", "unit"]][source] = root
+            if rtol:
+                outputs[["warp", "unit"]][index] = root
+        elif atol and invited[source][0] is not Warp.NONE and np.abs(x).min() < 10 * atol:
+            invited[source] = Warp.ASINH, max(10 * atol, invited[source][1] * (x.min() <= 0))
 
-    inputs["shift"], spread = _centre(warp(inputs, rows.inputs))
+    trial = rows[:: max(1, len(rows) // _TRIAL_ROWS)]
+    _choose_input_warps(inputs, outputs, invited, trial, tolerance)
+    _drop_needless_warps(inputs, outputs, trial, tolerance)
+    _choose_bases(outputs, rows, trial, tolerance, feedback)
+
+    rows = _sample(rows)
+    warped = warp(inputs, rows.inputs)
+    inputs["shift"], spread = _centre(warped)
+    moved = warp(inputs, trial.inputs + input_errors(trial.inputs, tolerance, feedback))
+    step = np.nan_to_num(np.median(np.abs(moved - warp(inputs, trial.inputs)), axis=0))
+    spread = np.maximum(spread, _LEAST_SCALE * step)
     inputs["scale"] = np.where(spread > 0, spread, 1)
     outputs["shift"], outputs["scale"] = _centre(_increments(outputs, rows))
     return Transforms(inputs, outputs)
 
 
+def _sample(rows: Rows) -> Rows:
+    return rows[:: (rows.inputs.size + rows.outputs.size) // _SAMPLE_VALUES + 1]
+
+
 def _increments(columns: Array, rows: Rows) -> Array:
-    increments: Array = warp(columns, rows.outputs) - baseline(columns, rows.inputs)
-    return increments
+    return increments(columns, rows.inputs, rows.outputs)
 
 
 def _centre(values: Array) -> tuple[Array, Array]:
@@ -144,19 +234,24 @@ def _misfit(inputs: Array, outputs: Array, rows: Rows, tolerance: Tolerance) -> 
 
 
 def _choose_input_warps(
-    inputs: Array, outputs: Array, rows: Rows, trial: Rows, tolerance: Tolerance
+    inputs: Array,
+    outputs: Array,
+    invited: list[tuple[Warp, float]],
+    trial: Rows,
+    tolerance: Tolerance,
 ) -> None:
-    invited = [_wide_warp(values) for values in rows.inputs.T]
+    """For each input that has no warp yet, decide whether it gets the one that it invites."""
+    open_ = inputs["warp"] == Warp.NONE
     # Start from the warps that even out skewed columns, since a fit cannot judge one warp
     # while another column is still bunched up.
-    for index, values in enumerate(np.abs(rows.inputs.T)):
-        if np.median(values) < 0.15 * values.max():
+    for index, values in enumerate(np.abs(trial.inputs.T)):
+        if open_[index] and np.median(values) < 0.15 * values.max():
             inputs[["warp", "unit"]][index] = invited[index]
     if len(inputs) > _MAX_TRIAL_INPUTS:
         return
     best = _misfit(inputs, outputs, trial, tolerance).mean()
     for index, warped in enumerate(invited):
-        if warped[0] is not Warp.NONE:
+        if open_[index] and warped[0] is not Warp.NONE:
             other = inputs.copy()
             other[["warp", "unit"]][index] = (Warp.NONE, 1) if inputs["warp"][index] else warped
             misfit = _misfit(other, outputs, trial, tolerance).mean()
@@ -171,17 +266,26 @@ def _drop_needless_warps(inputs: Array, outputs: Array, trial: Rows, tolerance: 
         with_warp, without = (
             _misfit(inputs, table, trial, tolerance) for table in (outputs, plain)
         )
-        outputs[without < with_warp - 0.3] = plain[without < with_warp - 0.3]
+        needless = (without < with_warp - 0.3) & (outputs["warp"] != Warp.ROOT)
+        outputs[needless] = plain[needless]
 
 
-def _choose_bases(outputs: Array, rows: Rows, trial: Rows) -> None:
-    """Predict the change of an output that stays close to an input, as an inout does."""
-    for index in range(len(outputs)):
-        column = outputs[index : index + 1]
+def _choose_bases(
+    outputs: Array, rows: Rows, trial: Rows, tolerance: Tolerance, feedback: Array
+) -> None:
+    """Predict the change of an output that stays close to an input.
+
+    One that feeds an input builds on it, unless it has varied enough to show that this harms.
+    """
+    varied = np.ptp(trial.outputs, axis=0) > tolerance.allowed(trial.outputs).max(axis=0)
+    for index in np.flatnonzero(outputs["whole"] == 0):
+        column, fed = outputs[index : index + 1], feedback[index] >= 0
+        if not fed and trial.inputs.shape[1] > _MAX_TRIAL_INPUTS:
+            continue  # trying every pair would take too long, and `find_feedback` has found none
+        sources = feedback[[index]] if fed else np.arange(trial.inputs.shape[1])
         target = warp(column, trial.outputs[:, [index]])
-        changes = target - warp(np.repeat(column, rows.inputs.shape[1]), trial.inputs)
+        changes = target - warp(np.repeat(column, len(sources)), trial.inputs[:, sources])
         spreads = np.nan_to_num(changes.std(axis=0), nan=np.inf)
-        base = int(spreads.argmin())
-        if spreads[base] < 0.3 * target.std() and not column["whole"][0]:
-            usable = np.isfinite(warp(column, rows.inputs[:, [base]])).all()
-            column["base"] = base if usable else -1
+        if spreads.min() < (1.5 if fed else 0.3) * target.std() or (fed and not varied[index]):
+            base = sources[spreads.argmin()]
+            column["base"] = base if np.isfinite(warp(column, rows.inputs[:, [base]])).all() else -1

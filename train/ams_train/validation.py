@@ -7,17 +7,23 @@ import numpy as np
 from ams.arrays import Array
 from ams.domain.rows import Rows
 from ams.domain.tolerance import Tolerance
+from ams.model.card import CalibrationRecord
 from ams.model.file import decode_model, encode_model
 from ams.model.network import Model
 from ams.store.training import Merit
+from ams.uq.threshold import ACCEPT_NOTHING
 from ams_train.advice import explain_failure, suggest_atol
 from ams_train.calibration import THRESHOLDS, Trial, calibrate
 from ams_train.division import Division, Task
 
+# An ensemble that cannot be calibrated is still published if it is within the tolerance on this
+# share of the held-out rows. It accepts nothing until a rank's own evidence finds it a threshold.
+_PROMISING = 0.25
+
 
 @dataclass(frozen=True)
 class Outcome:
-    """`model` has no threshold if `problem` is set."""
+    """`problem` says why calibration failed. Without a `candidate`, `model` has no threshold."""
 
     model: Model
     candidate: Merit | None = None
@@ -40,23 +46,22 @@ def validate(
     found = calibrate(
         trial.scores, trial.worst > 1, tolerance.risk, thresholds, division.repeated[~compared]
     )
-    if found is None:
+    problem = ""
+    if found:
+        record = CalibrationRecord(len(calibrating), found.accepted, found.violations, found.bound)
+        card = replace(model.card, calibration=record)
+        model = replace(model, threshold=found.threshold, card=card)
+    else:
         problem = (
             f"no threshold keeps risk={tolerance.risk:g}: the last model was within the "
             f"tolerance on {np.mean(trial.worst <= 1):.1%} of {len(calibrating)} held-out rows. "
             + explain_failure(calibrating, model, trial.errors)
         )
-        return Outcome(model, problem=problem, advice=advice)
-
-    card = model.card | {
-        "calibration_rows": len(calibrating),
-        "accepted": found.accepted,
-        "violations": found.violations,
-        "bound": found.bound,
-    }
-    model = replace(model, threshold=found.threshold, card=card)
+        if not (model.ensemble and np.mean(trial.worst <= 1) >= _PROMISING):
+            return Outcome(model, problem=problem, advice=advice)
+        model = replace(model, threshold=ACCEPT_NOTHING)
     candidate, incumbent = (_merit(m, comparing, tolerance) for m in (model, task.incumbent))
-    return Outcome(model, candidate, incumbent, advice=advice)
+    return Outcome(model, candidate, incumbent, problem, advice)
 
 
 def _merit(model: Model | None, rows: Rows, tolerance: Tolerance) -> Merit | None:
@@ -64,4 +69,5 @@ def _merit(model: Model | None, rows: Rows, tolerance: Tolerance) -> Merit | Non
     if not (model and model.tolerance and model.tolerance.covers(tolerance)):
         return None
     assert model.threshold is not None
-    return Trial.of(model, rows, tolerance).merit(model.threshold)
+    merit = Trial.of(model, rows, tolerance).merit(model.threshold)
+    return merit.model_copy(update={"adaptive": bool(model.ensemble)})
