@@ -26,9 +26,12 @@ from ams.transport.messages import Origin, Publication
 
 
 class Archive:
-    """The folders and the catalog of a store, which is created on first use."""
+    """The folders and the catalog of a store, which is created on first use.
 
-    def __init__(self, root: str | os.PathLike[str]) -> None:
+    With `recover`, a catalog that is lost or empty is rebuilt from the store's files.
+    """
+
+    def __init__(self, root: str | os.PathLike[str], *, recover: bool = True) -> None:
         self.root = Path(root).absolute()
         try:
             for type in EntryType:
@@ -37,6 +40,10 @@ class Archive:
             raise StoreError(f"cannot create a store at {self.root}: {error.strerror}") from None
         self.catalog = Catalog(self.root)
         self.directory = DirectoryTransport(self.root)
+        if recover:
+            from ams.store.upkeep import recover_catalog
+
+            recover_catalog(self)
 
     def domain(self, name: str) -> Domain:
         with self.catalog.reading() as catalog:
@@ -50,14 +57,20 @@ class Archive:
         """The trainer's files for a domain. Losing them costs only time."""
         return self.root / "work" / folder_name(domain)
 
-    def register(self, origin: Origin) -> str | None:
+    def register(self, origin: Origin, stated_at: float | None = None) -> str | None:
         """Make a domain known to the catalog and the ranks, or say why it conflicts."""
         with self.catalog.writing() as catalog:
-            conflict = catalog.register(origin)
-            announced = self._publication(origin.domain)
-            if not (conflict or (announced and announced.schema)):
-                schema = catalog.domains(origin.domain)[origin.domain].schema
-                self._announce(Publication(0, origin.domain, schema))
+            return self.register_in(catalog, origin, stated_at)
+
+    def register_in(
+        self, catalog: Transaction, origin: Origin, stated_at: float | None = None
+    ) -> str | None:
+        """The same, as part of a transaction."""
+        conflict = catalog.register(origin, stated_at)
+        announced = self._publication(origin.domain)
+        if not (conflict or (announced and announced.schema)):
+            schema = catalog.domains(origin.domain)[origin.domain].schema
+            self._announce(Publication(0, origin.domain, schema))
         return conflict
 
     def commit_shard(self, shard: Shard, type: EntryType = EntryType.CANDIDATES) -> Entry | None:
@@ -78,7 +91,7 @@ class Archive:
                     if known.isdisjoint(shard.frames) and new.isdisjoint(shard.frames):
                         new.update(shard.frames)
                         entries.append(list_shard(catalog, shard, type, path))
-                    else:
+                    elif not catalog.lists(path):  # a rebuild may have found the file
                         lost[path] = shard
                 catalog.add_frames(new)
             for path in lost:
@@ -103,11 +116,18 @@ class Archive:
     def add_model(self, domain: str, model: Model, metadata: dict[str, Any]) -> Entry:
         """Store a model of a registered domain under the next version."""
         with self.catalog.writing() as catalog:
-            version = catalog.claim_version(domain, EntryType.MODELS)
+            version, path = self._claim_model_file(catalog, domain)
             card = {"domain": domain, "version": version, "metadata": metadata}
-            path = self.root / EntryType.MODELS / folder_name(domain) / f"{version:06}.safetensors"
             write_whole(path, encode_model(replace(model, card=card)))
             return catalog.add_entry(domain, EntryType.MODELS, version, path, metadata)
+
+    def _claim_model_file(self, catalog: Transaction, domain: str) -> tuple[int, Path]:
+        """Skips the versions of files that the catalog does not know, as after a restore."""
+        while True:
+            version = catalog.claim_version(domain, EntryType.MODELS)
+            path = self.root / EntryType.MODELS / folder_name(domain) / f"{version:06}.safetensors"
+            if not path.exists():
+                return version, path
 
     def publish(self, domain: str, entry: Entry | None) -> None:
         """Put a model into use everywhere, or take the one in use out of it."""

@@ -1,7 +1,8 @@
 """The catalog: which files count, behind SQLAlchemy."""
 
 import time
-from collections.abc import Iterable, Iterator
+import uuid
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from enum import StrEnum
@@ -17,8 +18,9 @@ from ams.errors import InputError, StoreError
 from ams.store import frame_ids, reports, tables
 from ams.store.database import in_pieces, open_database
 from ams.store.history import History
+from ams.store.run_order import RunOrder, Sighting
 from ams.transport.frame import FrameId
-from ams.transport.messages import Origin, Readings, Report
+from ams.transport.messages import Origin, Readings, Report, Stamp
 
 
 class EntryType(StrEnum):
@@ -57,14 +59,15 @@ class Domain:
 
 
 class Catalog:
-    """Hands out transactions."""
+    """Hands out transactions. Each begins with `fence`, which may refuse it by raising."""
 
     def __init__(self, root: Path) -> None:
         self._root, self._database = root, open_database(root)
+        self.fence: Callable[[Transaction], None] | None = None
         with self._database.begin(write=False) as connection:
             version = _format(connection)
         if version is None:
-            with self._database.begin(write=True) as connection:
+            with self._database.begin(write=True, create=True) as connection:
                 if (version := _format(connection)) is None:
                     version = tables.FORMAT_VERSION
                     tables.metadata.create_all(connection)
@@ -78,13 +81,19 @@ class Catalog:
     @contextmanager
     def reading(self) -> Iterator["Transaction"]:
         with self._database.begin(write=False) as connection:
-            yield Transaction(connection, self._root)
+            yield self._transaction(connection)
 
     @contextmanager
     def writing(self) -> Iterator["Transaction"]:
         """Writers take turns, so what one has read stays true until it commits."""
         with self._database.begin(write=True) as connection:
-            yield Transaction(connection, self._root)
+            yield self._transaction(connection)
+
+    def _transaction(self, connection: sql.Connection) -> "Transaction":
+        transaction = Transaction(connection, self._root)
+        if fence := self.fence:
+            fence(transaction)
+        return transaction
 
 
 def _format(connection: sql.Connection) -> int | None:
@@ -109,12 +118,16 @@ class Transaction:
             found[row.name] = Domain(row.name, schema, tolerance_from_json(row.tolerance, schema))
         return found
 
-    def register(self, origin: Origin) -> str | None:
+    def is_empty(self) -> bool:
+        return self._execute(sql.select(tables.domains.c.name).limit(1)).first() is None
+
+    def register(self, origin: Origin, stated_at: float | None = None) -> str | None:
         """Make a domain known, or say how `origin` conflicts with what is known of it.
 
-        The tolerance is the latest run's, and the strictest within that run.
+        The tolerance is the latest run's, and the strictest within that run. `stated_at` is a time
+        at which the origin's run was running, if one is known.
         """
-        table, name, tolerance = tables.domains, origin.domain, origin.tolerance
+        table, name = tables.domains, origin.domain
         known = self.domains(name).get(name)
         if known is None:
             self._execute(table.insert().values(name=name, schema=asdict(origin.schema), run=""))
@@ -122,23 +135,61 @@ class Transaction:
             return f"{difference} as in the store"
         elif not origin.schema.same_context(known.schema):
             return "the function had other arguments than the store knows it with"
-        if tolerance:
-            run = self._execute(sql.select(table.c.run).filter_by(name=name)).scalar()
-            if known and known.tolerance and origin.run and run == origin.run:
-                both = tolerance.strictest(known.tolerance)
-                # A purely relative and a purely absolute one have none that covers both.
-                possible = all(map(max, both.rtol, both.atol))
-                tolerance = both if possible else known.tolerance
-            if not known or (tolerance, origin.run) != (known.tolerance, run):
-                change = table.update().filter_by(name=name)
-                self._execute(change.values(tolerance=asdict(tolerance), run=origin.run))
+        if origin.tolerance:
+            # A statement that names no run is a run of its own.
+            sighting = Sighting(origin.run or uuid.uuid4().hex, stated_at)
+            before = known.tolerance if known else None
+            self._state_tolerance(name, origin.tolerance, before, sighting)
         return None
+
+    def _state_tolerance(
+        self, domain: str, stated: Tolerance, known: Tolerance | None, sighting: Sighting
+    ) -> None:
+        table, order = tables.domains, self._place_run(sighting)
+        run: str = self._execute(sql.select(table.c.run).filter_by(name=domain)).scalar_one()
+        if known and order.precedes(sighting.run, run):
+            return
+        if known and run == sighting.run:
+            both = stated.strictest(known)
+            # A purely relative and a purely absolute one have none that covers both.
+            stated = both if all(map(max, both.rtol, both.atol)) else known
+        if (stated, sighting.run) != (known, run):
+            change = table.update().filter_by(name=domain)
+            self._execute(change.values(tolerance=asdict(stated), run=sighting.run))
+
+    def note_launch(self, run: str, stamp: Stamp, **facts: Any) -> None:
+        """Record a run as its launcher sees it. It follows every run that is known."""
+        self._place_run(Sighting(run, stamp.began), launched=True)
+        self.history.note_run(run, stamp, **facts)
+
+    def _place_run(self, sighting: Sighting, *, launched: bool = False) -> RunOrder:
+        known = self.note("run order") or [(run.id, run.began) for run in self.history.runs()][::-1]
+        order = RunOrder(known)
+        if order.add(sighting, launched=launched):
+            self.set_note("run order", order.sightings)
+        return order
+
+    def configure_tolerances(self, tolerances: dict[str, Tolerance]) -> None:
+        """Record the orchestrator's own, which stand in where no run has stated one."""
+        self.set_note("tolerances", {name: asdict(each) for name, each in tolerances.items()})
+
+    def tolerance(self, domain: Domain) -> Tolerance | None:
+        """The one that the domain is trained for."""
+        if domain.tolerance:
+            return domain.tolerance
+        configured = (self.note("tolerances") or {}).get(domain.name)
+        try:
+            return tolerance_from_json(configured, domain.schema)
+        except InputError:  # it does not fit the outputs, as the orchestrator's log says
+            return None
 
     def forget_domain(self, name: str) -> None:
         for table in tables.metadata.tables.values():
             if "domain" in table.c:
                 self._execute(table.delete().filter_by(domain=name))
         self._execute(tables.domains.delete().filter_by(name=name))
+        skipped = self.note("skipped") or {}
+        self.set_note("skipped", {other: skipped[other] for other in skipped if other != name})
 
     def entries(
         self,
@@ -181,6 +232,10 @@ class Transaction:
             )
             for r in self._execute(query)
         ]
+
+    def lists(self, path: Path) -> bool:
+        query = tables.entries.select().filter_by(path=path.relative_to(self._root).as_posix())
+        return self._execute(query).first() is not None
 
     def latest(self, domain: str, type: EntryType) -> Entry | None:
         query = sql.select(sql.func.max(tables.entries.c.version))
@@ -241,6 +296,18 @@ class Transaction:
     def stats(self, run: str | None = None) -> dict[str, Stats]:
         """The ranks' counts for each domain, summed over one run or over all."""
         return reports.summed(self._connection, run)
+
+    def skipped(self, domain: str) -> set[int]:
+        """The versions of the candidates that training has passed without reading them."""
+        ranges = (self.note("skipped") or {}).get(domain, ())
+        return {version for low, high in ranges for version in range(low, high + 1)}
+
+    def add_skipped(self, domain: str, versions: Iterable[int]) -> None:
+        skipped = self.skipped(domain).union(versions)
+        lows = sorted(version for version in skipped if version - 1 not in skipped)
+        highs = sorted(version for version in skipped if version + 1 not in skipped)
+        ranges = list(zip(lows, highs, strict=True))
+        self.set_note("skipped", (self.note("skipped") or {}) | {domain: ranges})
 
     def trainings(self) -> dict[str, Any]:
         return {row.domain: row.state for row in self._execute(tables.trainings.select())}

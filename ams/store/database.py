@@ -2,22 +2,23 @@
 
 import json
 import re
+import sqlite3
 import uuid
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import sqlalchemy as sql
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from ams.errors import InputError, StoreError
-from ams.files import write_private
-from ams.store import POSTGRES_FILE
+from ams.files import write_whole
+from ams.store import POSTGRES_FILE, sqlite
 
 SQLITE_FILE = "catalog.sqlite"
-_LOCK_WAIT_SECONDS = 60
 _URL_FORM = "postgresql://USER:PASSWORD@HOST[:PORT]/DATABASE"
 _KEYS_IN_A_QUERY = 300  # of three values each, since some builds of SQLite take only 999
 
@@ -28,19 +29,32 @@ class DamagedCatalog(StoreError):
     """The catalog's file is not a sound database."""
 
 
-class Database:
-    """Begins transactions. Writers take turns, so what one has read stays true until it commits."""
+class _Access(NamedTuple):
+    """How a kind of transaction connects, and the statements that open it."""
 
-    def __init__(self, engine: sql.Engine, name: str, read: list[str], write: list[str]) -> None:
-        self.name = name  # without any password
-        self._engine, self._openings = engine, {False: read, True: write}
-        weakref.finalize(self, engine.dispose)
+    engine: sql.Engine
+    opening: tuple[str, ...] = ()
+
+
+class Database:
+    """Begins transactions. Writers take turns, so what one has read stays true until it commits.
+
+    `name` has no password. `creation` is the statements that make room for the tables.
+    """
+
+    def __init__(
+        self, name: str, read: _Access, write: _Access, creation: tuple[str, ...] = ()
+    ) -> None:
+        self.name, self._read, self._write, self._creation = name, read, write, creation
+        for access in (read, write):
+            weakref.finalize(self, access.engine.dispose)
 
     @contextmanager
-    def begin(self, *, write: bool) -> Iterator[sql.Connection]:
+    def begin(self, *, write: bool, create: bool = False) -> Iterator[sql.Connection]:
+        engine, opening = self._write if write else self._read
         try:
-            with self._engine.begin() as connection:
-                for statement in self._openings[write]:
+            with engine.begin() as connection:
+                for statement in opening + self._creation * create:
                     connection.exec_driver_sql(statement)
                 yield connection
         except DBAPIError as error:
@@ -54,6 +68,10 @@ def in_pieces(keys: Sequence[_Key]) -> Iterator[Sequence[_Key]]:
     """As many keys at a time as one query can name."""
     for start in range(0, len(keys), _KEYS_IN_A_QUERY):
         yield keys[start : start + _KEYS_IN_A_QUERY]
+
+
+def has_catalog(root: Path) -> bool:
+    return any((root / name).exists() for name in (SQLITE_FILE, POSTGRES_FILE))
 
 
 def open_database(root: Path) -> Database:
@@ -73,19 +91,26 @@ def open_database(root: Path) -> Database:
 def use_postgres(root: Path, url: str) -> None:
     """Give a store an empty schema of its own, so that stores can share a database."""
     schema = f"ams_{uuid.uuid4().hex[:15]}"
-    with _postgres(url, schema).begin(write=True) as connection:
-        connection.execute(sql.schema.CreateSchema(schema))
-    write_private(root / POSTGRES_FILE, json.dumps({"url": url, "schema": schema}))
+    with _postgres(url, schema).begin(write=True, create=True) as connection:
+        used = connection.engine.url
+    pointer = json.dumps({"url": url, "schema": schema}).encode()
+    secret = used.password or any("password" in key for key in used.query)
+    write_whole(root / POSTGRES_FILE, pointer, mode=0o600 if secret else 0o666)
 
 
 def _sqlite(path: Path) -> Database:
-    # No WAL: it fails on shared file systems. The driver begins no transaction of its own.
-    engine = sql.create_engine(
-        sql.URL.create("sqlite", database=str(path)),
-        poolclass=sql.NullPool,
-        connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None},
-    )
-    return Database(engine, str(path), ["BEGIN"], ["BEGIN IMMEDIATE"])
+    """With a rollback journal, since WAL fails on shared file systems."""
+
+    def engine(connect: Callable[[], sqlite3.Connection]) -> sql.Engine:
+        return sql.create_engine("sqlite://", creator=connect, poolclass=sql.NullPool)
+
+    try:
+        sqlite.create(path)
+    except OSError as error:
+        raise StoreError(f"cannot create the catalog {path}: {error.strerror}") from None
+    read = _Access(engine(partial(sqlite.begin_reading, path)))
+    write = _Access(engine(partial(sqlite.connect, path, "rw")), ("BEGIN IMMEDIATE",))
+    return Database(str(path), read, write)
 
 
 def _postgres(text: str, schema: str) -> Database:
@@ -108,8 +133,8 @@ def _postgres(text: str, schema: str) -> Database:
         ) from None
     place = f"SET LOCAL search_path TO {schema}"
     return Database(
-        engine,
         url.set(query={}).render_as_string(hide_password=True),
-        ["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", place],
-        [place, f"SELECT pg_advisory_xact_lock({int(schema[4:], 16)})"],
+        _Access(engine, ("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", place)),
+        _Access(engine, (place, f"SELECT pg_advisory_xact_lock({int(schema[4:], 16)})")),
+        (f"CREATE SCHEMA IF NOT EXISTS {schema}",),
     )

@@ -26,6 +26,21 @@ class Role(StrEnum):
     ORCHESTRATOR = "orchestrator"
 
 
+def services_elsewhere(catalog: Catalog) -> list[Service]:
+    """Those that are alive on other hosts, whose locks may not be visible from this one."""
+    with catalog.reading() as transaction:
+        services = transaction.history.services()
+    return [each for each in services if each.host != _host() and is_alive(each, time.time())]
+
+
+def is_alive(service: Service, now: float) -> bool:
+    return not service.stopped and now - service.heard < DEAD_SECONDS
+
+
+def _host() -> str:
+    return socket.gethostname()[:64]
+
+
 @contextmanager
 def pulsing(
     catalog: Catalog, role: Role, meter: Meter, waiting: Callable[[], int | None] | None = None
@@ -34,7 +49,7 @@ def pulsing(
 
     `waiting` tells the depth of the service's queue, and may take its time.
     """
-    identity = uuid.uuid4().hex, role, socket.gethostname()[:64], time.time()
+    identity = uuid.uuid4().hex, role, _host(), time.time()
     done, turn = threading.Event(), threading.Lock()
 
     def look() -> int | None:

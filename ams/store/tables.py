@@ -135,7 +135,8 @@ rounds = Table(
 # The last training of each domain: what the orchestrator needs to go on after a restart.
 trainings = Table("trainings", metadata, _domain(), Column("state", JSON, nullable=False))
 
-# The orchestrator's lease, and its ledger of the jobs that are under way.
+# The orchestrator's lease, tolerances and jobs; pinned models; the order of the runs; and the
+# shards that training has skipped.
 notes = Table(
     "notes", metadata, Column("name", String(32), primary_key=True), Column("content", JSON)
 )

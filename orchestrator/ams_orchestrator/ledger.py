@@ -3,6 +3,7 @@
 import socket
 import threading
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel
 
 from ams.errors import StoreError
 from ams.store.archive import Archive, holding
+from ams.store.catalog import Transaction
 from ams.store.pulse import Role, pulsing
 from ams.store.training import Request, Step
 from ams_orchestrator.schedulers.interface import JobSpec
@@ -52,17 +54,25 @@ class Ledger(BaseModel):
 def sole_orchestrator(archive: Archive) -> Iterator[None]:
     """Only one process at a time may train and publish on a store.
 
-    Many shared file systems lock only within a host, so other hosts are kept out by a lease.
+    Many shared file systems lock only within a host, so other hosts are kept out by a lease. If
+    this process stalls and another takes the lease, each further use of the archive's catalog
+    raises `StoreError`.
     """
-    done = threading.Event()
+    done, holder = threading.Event(), uuid.uuid4().hex
 
     def keep_renewing() -> None:
         while not done.wait(LEASE_SECONDS / 4):
             with suppress(StoreError):
-                _lease(archive, time.time())
+                _lease(archive, holder, time.time())
+
+    def fence(catalog: Transaction) -> None:
+        if (lease := catalog.note("lease")) and lease.get("holder") != holder:
+            problem = f"another orchestrator has taken over this store, on {lease['host']}"
+            raise StoreError(f"{archive.root}: {problem}")
 
     with holding(archive.root, "orchestrate", _BUSY):
-        _lease(archive, time.time())
+        _lease(archive, holder, time.time())
+        archive.catalog.fence = fence
         renewer = threading.Thread(target=keep_renewing, name="ams-lease", daemon=True)
         renewer.start()
         try:
@@ -71,13 +81,15 @@ def sole_orchestrator(archive: Archive) -> Iterator[None]:
         finally:
             done.set()
             renewer.join()
-            _lease(archive, 0)
+            with suppress(StoreError):  # a lease that is not given back runs out
+                _lease(archive, holder, 0)
+            archive.catalog.fence = None
 
 
-def _lease(archive: Archive, renewed: float) -> None:
+def _lease(archive: Archive, holder: str, renewed: float) -> None:
     host = socket.gethostname()
     with archive.catalog.writing() as catalog:
         lease = catalog.note("lease")
         if lease and lease["host"] != host and abs(time.time() - lease["renewed"]) < LEASE_SECONDS:
             raise StoreError(f"{archive.root}: {_BUSY}, on {lease['host']}")
-        catalog.set_note("lease", {"host": host, "renewed": renewed})
+        catalog.set_note("lease", {"host": host, "holder": holder, "renewed": renewed})

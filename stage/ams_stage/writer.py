@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -66,7 +66,8 @@ class Writer:
         self._action = handling.action() if handling.action else None
         self._models: dict[str, int] = {}
         self._conflicts: dict[Origin, str | None] = {}
-        self._meter = Meter()  # of the batch in hand
+        # Of the batch in hand. Only reports have a time, which places a run among the others.
+        self._meter, self._reported_at = Meter(), dict[Origin, float]()
 
     def write(self, frames: list[bytes]) -> Staged:
         self._meter = meter = Meter()
@@ -76,7 +77,7 @@ class Writer:
         if not frames:
             return staged
         with meter.timing("decode"):
-            for message in (each for data in frames for each in self._open(data, staged)):
+            for message in self._open(frames, staged):
                 if isinstance(message, RowsMessage):
                     groups[message.origin][message.id] = message.rows
                 else:
@@ -95,21 +96,36 @@ class Writer:
         meter.count("quarantined frames", staged.quarantined)
         return staged
 
-    def _open(self, data: bytes, staged: Staged) -> list[FromRank]:
-        """What is to be stored of a frame: nothing, if it has gone to quarantine."""
-        messages = []
-        try:
-            messages = self._decode(data)
-            return list(filter(None, map(self._admit, messages)))
-        except FormatError as error:
-            log.warning("a frame goes to quarantine: %s", ascii(str(error))[1:-1])
-            rows = Counter[str]()
-            for message in messages:
-                if isinstance(message, RowsMessage):
-                    rows[self._domain or message.origin.domain] += len(message.rows)
-            self._archive.quarantine(data, quarantine.note(str(error), rows))
-            staged.quarantined += 1
-            return []
+    def _open(self, frames: list[bytes], staged: Staged) -> Iterator[FromRank]:
+        """What is to be stored of the frames. The others go to quarantine."""
+        decoded = []
+        for data in frames:
+            try:
+                decoded.append((data, self._decode(data)))
+            except FormatError as error:
+                self._quarantine(data, [], error, staged)
+        self._reported_at = {
+            self._renamed(message.origin): message.stamp.time
+            for _, messages in decoded
+            for message in messages
+            if isinstance(message, Report)
+        }
+        for data, messages in decoded:
+            try:
+                yield from list(filter(None, map(self._admit, messages)))
+            except FormatError as error:
+                self._quarantine(data, messages, error, staged)
+
+    def _quarantine(
+        self, data: bytes, messages: list[FromRank], error: FormatError, staged: Staged
+    ) -> None:
+        log.warning("a frame goes to quarantine: %s", ascii(str(error))[1:-1])
+        rows = Counter[str]()
+        for message in messages:
+            if isinstance(message, RowsMessage):
+                rows[self._domain or message.origin.domain] += len(message.rows)
+        self._archive.quarantine(data, quarantine.note(str(error), rows))
+        staged.quarantined += 1
 
     def _commit(self, groups: dict[Origin, dict[FrameId, Rows]], staged: Staged) -> None:
         shards = []
@@ -123,7 +139,7 @@ class Writer:
 
     def _conflict(self, origin: Origin) -> str | None:
         if origin not in self._conflicts:
-            self._conflicts[origin] = self._archive.register(origin)
+            self._conflicts[origin] = self._archive.register(origin, self._reported_at.get(origin))
         return self._conflicts[origin]
 
     def _admit(self, message: FromRank) -> FromRank | None:
@@ -131,7 +147,7 @@ class Writer:
         if isinstance(message, Readings):
             return message
         if self._domain:
-            message = replace(message, origin=replace(message.origin, domain=self._domain))
+            message = replace(message, origin=self._renamed(message.origin))
         if isinstance(message, RowsMessage) and len(message.rows):
             message = self._act(message)
             if not len(message.rows):
@@ -140,6 +156,9 @@ class Writer:
         if conflict and isinstance(message, RowsMessage):
             raise FormatError(f"{message.origin.domain}: {conflict}")
         return message
+
+    def _renamed(self, origin: Origin) -> Origin:
+        return replace(origin, domain=self._domain) if self._domain else origin
 
     def _act(self, message: RowsMessage) -> RowsMessage:
         if not self._action:

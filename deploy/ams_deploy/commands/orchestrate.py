@@ -90,6 +90,9 @@ def orchestrate(
     prompts, control = Prompts(stop, finish, threading.Event(), SimpleQueue()), None
     archive = Archive(store)
     with sole_orchestrator(archive), ExitStack() as stack:
+        stated = {name: each for name, table in recipes.items() if (each := table.tolerance())}
+        with archive.catalog.writing() as catalog:
+            catalog.configure_tolerances(stated)
         if broker:
             from ams.rabbit.address import Address
             from ams.rabbit.control import NEW_DATA, TERMINATE, RabbitControl

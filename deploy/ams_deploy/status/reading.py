@@ -12,7 +12,7 @@ from ams.store import POSTGRES_FILE, quarantine
 from ams.store.archive import Archive
 from ams.store.database import SQLITE_FILE
 from ams.store.history import Service, Total
-from ams.store.pulse import DEAD_SECONDS, Role
+from ams.store.pulse import Role, is_alive
 from ams.store.runs import Run
 from ams_deploy.status.facts import (
     DomainFacts,
@@ -57,6 +57,7 @@ def read_status(archive: Archive, wanted: str | None = None) -> Status:
         by_rank = history.seconds_by_rank(run.id) if run else {}
         monitors = history.monitors(run.id) if run else Meter()
         services = _beside(run, runs, history.services())
+        tolerances = {name: catalog.tolerance(domain) for name, domain in known.items()}
         stored = {name: catalog.arrivals(name, 0)[0] for name in known}
         rounds = {name: history.trainings(name, 1) for name in known}
     lately, lately_seconds = _last_quarter(totals)
@@ -67,7 +68,7 @@ def read_status(archive: Archive, wanted: str | None = None) -> Status:
     }
     domains = []
     for name in sorted({*known, *quarantined.rows}):
-        tolerance = known[name].tolerance if name in known else None
+        tolerance = tolerances.get(name)
         domains.append(
             DomainFacts(
                 name,
@@ -138,7 +139,7 @@ def _service_facts(services: list[Service], role: Role, now: float) -> ServiceFa
     for each in lives:
         meter.merge(each.meter)
     stopped = sum(each.stopped for each in lives)
-    running = sum(not each.stopped and now - each.heard < DEAD_SECONDS for each in lives)
+    running = sum(is_alive(each, now) for each in lives)
     seconds = sum(each.heard - each.began for each in lives)
     died = len(lives) - stopped - running
     return ServiceFacts(running, stopped, died, seconds, meter) if lives else None

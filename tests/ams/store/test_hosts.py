@@ -1,0 +1,106 @@
+"""A store on a file system whose locks do not reach from one host to another."""
+
+import shutil
+import socket
+import sqlite3
+import time
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import ams
+from ams.store.archive import Archive
+from ams.store.pulse import DEAD_SECONDS, Role, pulsing
+from ams.store.upkeep import rebuild, remove_domain, remove_entries
+from ams_orchestrator.ledger import Ledger, sole_orchestrator
+from ams_orchestrator.timings import meter
+from llnl import in_process
+from support import AMS, commit, linear_model, numbered, wait_for
+
+
+@contextmanager
+def half_written(store):
+    """A commit that has reached the catalog's file, by a writer whose locks nobody sees."""
+    uri = f"{(store / 'catalog.sqlite').as_uri()}?nolock=1"
+    with closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as writer:
+        writer.executescript(
+            "PRAGMA cache_size = 1; BEGIN; UPDATE entries SET rows = 3;"
+            "INSERT INTO notes VALUES ('large', '\"' || hex(zeroblob(100000)) || '\"');"
+        )
+        yield writer
+
+
+def test_a_reader_sees_the_last_commit_and_leaves_the_next_alone(archive):
+    commit(archive, numbered(0, 5))
+    with half_written(archive.root) as writer:
+        before = {path: path.read_bytes() for path in archive.root.glob("catalog.sqlite*")}
+        assert [entry.rows for entry in ams.Store(archive.root).entries()] == [5]
+        assert "5; 0 quarantined" in in_process("status")
+        assert len(before) == 2 and before == {path: path.read_bytes() for path in before}
+        writer.execute("COMMIT")
+    assert [entry.rows for entry in ams.Store(archive.root).entries()] == [3]
+
+
+def test_the_next_writer_undoes_a_commit_that_was_cut_off(archive, tmp_path):
+    commit(archive, numbered(0, 5))
+    with half_written(archive.root):
+        crashed = shutil.copytree(archive.root, tmp_path / "crashed")
+    assert [entry.rows for entry in ams.Store(crashed).entries()] == [5]
+    commit(Archive(crashed), numbered(5, 7))
+    assert [entry.rows for entry in ams.Store(crashed).entries()] == [5, 2]
+    assert not (crashed / "catalog.sqlite-journal").exists()
+
+
+@pytest.mark.parametrize("role", Role)
+def test_upkeep_waits_for_a_service_on_another_host(archive, monkeypatch, role):
+    entry = commit(archive, numbered(0, 5))
+    with monkeypatch.context() as patch:
+        patch.setattr(socket, "gethostname", lambda: "node7")
+        with pulsing(archive.catalog, role, meter):
+            patch.undo()
+            for upkeep in (
+                lambda: rebuild(archive.root),
+                lambda: remove_entries(archive, "d", [entry]),
+                lambda: remove_domain(archive, "d"),
+            ):
+                with pytest.raises(ams.AMSError, match="a run is using this store, on node7"):
+                    upkeep()
+    assert entry.path.exists() and rebuild(archive.root).problems == []
+
+    with archive.catalog.writing() as catalog:
+        (service,) = catalog.history.services()
+        died = replace(service, stopped=False, heard=time.time() - DEAD_SECONDS)
+        catalog.history.put_service(died)
+    remove_domain(archive, "d")
+    assert not entry.path.exists()
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_an_orchestrator_that_has_lost_its_lease_can_change_nothing(archive, released):
+    commit(archive, numbered(0, 5))
+    lease = {"host": "node7", "renewed": 0 if released else time.time()}
+    with sole_orchestrator(archive):
+        with Archive(archive.root).catalog.writing() as catalog:
+            catalog.set_note("lease", lease)
+        with pytest.raises(ams.AMSError, match="has taken over this store, on node7"):
+            archive.add_model("d", linear_model([[1, 1]]), {})
+        with pytest.raises(ams.AMSError, match="has taken over"):
+            Ledger().write(archive)
+    with archive.catalog.reading() as catalog:
+        assert catalog.note("lease") == lease and not list(archive.root.glob("models/*/*"))
+
+
+def test_an_orchestrator_that_has_lost_its_lease_exits(archive, spawn, capfd):
+    def holder():
+        with archive.catalog.reading() as catalog:
+            return catalog.note("lease")
+
+    # With a job of the user's, there is no built-in trainer to leave behind.
+    Path("domains.toml").write_text('domains.d.train.command = ["true", "{output}"]')
+    orchestrator = spawn([*AMS, "orchestrate", "--domains", "domains.toml"])
+    wait_for(holder)
+    with archive.catalog.writing() as catalog:
+        catalog.set_note("lease", {"host": "node7", "renewed": time.time()})
+    assert orchestrator.wait(20) == 1 and "on node7" in capfd.readouterr().err
