@@ -55,6 +55,9 @@ def gather(archive: Archive, origin: Origin, random: np.random.Generator) -> Sou
             for entry in catalog.chosen(origin.domain, type, [v for t, v in chosen if t is type])
         ]
     through = through | dict(list(sizes))
+    if skipped := fresh.keys() - {v for t, v in chosen if t is EntryType.CANDIDATES}:
+        with archive.catalog.writing() as catalog:  # so that retention keeps them
+            catalog.add_skipped(origin.domain, skipped)
 
     assert origin.tolerance
     budget = most_rows(origin.tolerance)
