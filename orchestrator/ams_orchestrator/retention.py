@@ -16,18 +16,21 @@ _PAGE = 64
 def retain(archive: Archive, domain: str, through: int, limit_bytes: float) -> int:
     """Delete the oldest candidates that training has read, up to version `through`, and models.
 
-    Entries that a user has imported or added with metadata stay, and so does the model in use.
-    Returns the number of rows deleted.
+    Entries that a user has imported or added with metadata stay. So do the shards that training
+    has skipped, and the model in use. Returns the number of rows deleted.
     """
     schema, in_use = archive.domain(domain).schema, archive.model_in_use(domain)
     row = 8 * (schema.n_inputs + schema.n_outputs) + PROVENANCE.itemsize
     with archive.catalog.writing() as catalog:
         excess, old = row * catalog.arrivals(domain, 0)[0] - limit_bytes, []
-        candidates = _oldest_first(catalog, domain)
-        while excess > 0 and (entry := next(candidates, None)) and entry.version <= through:
+        candidates = _read_by_training(catalog, domain, through)
+        while excess > 0 and (entry := next(candidates, None)):
             if not entry.metadata:
                 old.append(entry)
                 excess -= row * entry.rows
+        if excess > 0 and (skipped := len(catalog.skipped(domain))):
+            kept = f"it keeps {skipped:,} shards that training has skipped"
+            log.warning("%s: the store is beyond AMS_KEEP_MB, since %s", domain, kept)
         if rows := sum(entry.rows for entry in old):
             log.info("%s: deleting the %d oldest rows, which are beyond AMS_KEEP_MB", domain, rows)
         trained = [e for e in catalog.entries(domain, EntryType.MODELS) if "round" in e.metadata]
@@ -40,9 +43,9 @@ def retain(archive: Archive, domain: str, through: int, limit_bytes: float) -> i
     return rows
 
 
-def _oldest_first(catalog: Transaction, domain: str) -> Iterator[Entry]:
-    """A page at a time, since the stagers wait meanwhile."""
-    after = 0
-    while page := catalog.entries(domain, EntryType.CANDIDATES, after, _PAGE):
-        yield from page
-        after = page[-1].version
+def _read_by_training(catalog: Transaction, domain: str, through: int) -> Iterator[Entry]:
+    """The oldest first, and a page at a time, since the stagers wait meanwhile."""
+    stored, skipped = catalog.sizes(domain, EntryType.CANDIDATES, 0), catalog.skipped(domain)
+    read = [version for version in stored if version <= through and version not in skipped]
+    for start in range(0, len(read), _PAGE):
+        yield from catalog.chosen(domain, EntryType.CANDIDATES, read[start : start + _PAGE])
