@@ -90,6 +90,10 @@ class Client(ABC):
     def _lost(self) -> None:
         """Forget the channel, if there was one. `changed` is held."""
 
+    def _ended_as_planned(self) -> bool:
+        """Whether the end of the last connection was a step of setting up, and so no problem."""
+        return False
+
     def _now_ready(self) -> None:
         with self.changed:
             if self.problem and not self._quiet:
@@ -117,14 +121,15 @@ class Client(ABC):
             while not self._closing.is_set():
                 began = time.monotonic()
                 problem = explain(self.address, self._converse())
+                planned = self._ended_as_planned()
                 with self.changed:
                     steady = self.ready and time.monotonic() - began > _STEADY_SECONDS
-                    self.ready, self.problem = False, problem
+                    self.ready, self.problem = False, None if planned else problem
                     self._lost()
                     self.changed.notify_all()
                 failures = 0 if steady else failures + 1
                 news = steady or not reported or (problem.final and str(problem) != reported)
-                if news and not (self._quiet or self._closing.is_set()):
+                if news and not (planned or self._quiet or self._closing.is_set()):
                     log.warning("%s; trying again", problem)
                     reported = str(problem)
                 self._closing.wait(back_off(failures, jitter.random()))

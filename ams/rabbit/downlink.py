@@ -1,5 +1,6 @@
 """A stager's end: frames from the data queue, in bounded memory."""
 
+import logging
 import time
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
@@ -14,6 +15,8 @@ from ams.rabbit.client import Client
 from ams.rabbit.queues import NamedQueue
 from ams.rabbit.topology import DATA, Topology
 from ams.transport.interface import Delivery
+
+log = logging.getLogger(__name__)
 
 # RabbitMQ limits deliveries by count alone, so the count follows the size of the messages.
 _PREFETCH_BYTES = 64 << 20
@@ -80,13 +83,19 @@ class RabbitDownlink(Client):
             self._consume()
 
         if self._queue == self._topology.queue(DATA):
-            self._topology.declare(channel, DATA, consume)
+            self._topology.declare(channel, DATA, consume, self._warn_of_type)
         else:
             self._named.declare(channel, consume)
 
-    @property
-    def unreachable(self) -> bool:
-        return super().unreachable and not self._named.retrying
+    def _ended_as_planned(self) -> bool:
+        return self._named.takes_next_step()
+
+    def _warn_of_type(self) -> None:
+        log.warning(
+            "%s is not a classic queue. A quorum queue drops a frame after 20 deliveries: drain "
+            "and delete it, or give it a policy with a delivery-limit of -1",
+            self._queue,
+        )
 
     def _consume(self, *_: Any) -> None:
         if channel := self._channel:

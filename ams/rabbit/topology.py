@@ -10,6 +10,7 @@ from typing import Any
 from pika.channel import Channel
 
 from ams.domain.names import folder_name
+from ams.rabbit.queues import CLASSIC, declare_classic
 
 DATA = "data"
 CONTROL = "control"
@@ -39,18 +40,27 @@ class Topology:
         """The durable queue that keeps the messages with a routing key."""
         return f"{self.exchange}.{key}"
 
-    def declare(self, channel: Channel, key: str, then: Callable[[], None]) -> None:
+    def declare(
+        self,
+        channel: Channel,
+        key: str,
+        then: Callable[[], None],
+        if_not_classic: Callable[[], None] = lambda: None,
+    ) -> None:
         """Make sure of the exchange and, unless `key` is CONTROL, of the key's queue."""
 
         def done(_: Any) -> None:
             then()
 
-        def bind(_: Any) -> None:
+        def bind(*_: Any) -> None:
             channel.queue_bind(self.queue(key), self.exchange, key, callback=done)
 
         def queue(_: Any) -> None:
-            arguments = _STREAM if key.startswith(_MODEL) else None
-            channel.queue_declare(self.queue(key), durable=True, arguments=arguments, callback=bind)
+            name = self.queue(key)
+            if key.startswith(_MODEL):
+                channel.queue_declare(name, durable=True, arguments=_STREAM, callback=bind)
+            else:
+                declare_classic(channel, name, bind, if_not_classic)
 
         after = done if key == CONTROL else queue
         channel.exchange_declare(self.exchange, "topic", durable=True, callback=after)
@@ -68,7 +78,7 @@ class Topology:
 
         def queue() -> None:
             channel.basic_qos(prefetch_count=32)
-            limits = {"x-max-length": 100_000, "x-max-length-bytes": 64 << 20}
+            limits = CLASSIC | {"x-max-length": 100_000, "x-max-length-bytes": 64 << 20}
             channel.queue_declare("", exclusive=True, arguments=limits, callback=bind)
 
         self.declare(channel, CONTROL, queue)

@@ -49,9 +49,8 @@ class _Line(Client):
         super().__init__(address, quiet=True)
         self._route, self._queue = route, NamedQueue(route.key)
 
-    @property
-    def unreachable(self) -> bool:
-        return super().unreachable and not self._queue.retrying
+    def _ended_as_planned(self) -> bool:
+        return self._queue.takes_next_step()
 
     def _opened(self, channel: Channel) -> None:
         def declared(_: Any) -> None:
