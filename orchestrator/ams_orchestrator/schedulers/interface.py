@@ -149,7 +149,7 @@ def new_folder(parent: Path, role: str) -> Path:
 def why_not_runnable(program: str, directory: Path, environment: Mapping[str, str]) -> str | None:
     if not directory.is_dir():
         return f"the directory {directory} does not exist"
-    path = str(directory / program) if os.sep in program else program
+    path = str(directory.absolute() / program) if os.sep in program else program
     if shutil.which(path, path=environment.get("PATH")):
         return None
     return "it is not executable" if os.sep in program and Path(path).exists() else NOT_FOUND
