@@ -2,15 +2,36 @@
 
 import logging
 import os
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from ams.escapes import printable_lines
 from ams.settings import detect_rank
 
 _LEVELS = ("debug", "info", "warning", "error")
 _HANDLER_NAME = "ams-environment"
 
 log = logging.getLogger("ams")
+
+
+class _Escaper(logging.Handler):
+    """Escapes the control characters in a record of any `ams` logger, before it is written.
+
+    It is a handler, since a logger's filters do not see the records of its children.
+    """
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(TypeError, ValueError):  # the next handler reports a malformed record
+            if (escaped := printable_lines(message := record.getMessage())) != message:
+                record.msg, record.args = escaped, None
+        # As `logging` itself does where it finds no handler.
+        alone = log.handlers == [self] and not (log.propagate and logging.root.handlers)
+        if alone and logging.lastResort and record.levelno >= logging.lastResort.level:
+            logging.lastResort.handle(record)
+
+
+log.handlers.insert(0, _Escaper())
 
 
 def configure_logging() -> None:

@@ -20,7 +20,7 @@ from ams.store.database import in_pieces, open_database
 from ams.store.history import History
 from ams.store.run_order import RunOrder, Sighting
 from ams.transport.frame import FrameId
-from ams.transport.messages import Origin, Readings, Report, Stamp
+from ams.transport.messages import Origin, Readings, Report
 
 
 class EntryType(StrEnum):
@@ -157,10 +157,9 @@ class Transaction:
             change = table.update().filter_by(name=domain)
             self._execute(change.values(tolerance=asdict(stated), run=sighting.run))
 
-    def note_launch(self, run: str, stamp: Stamp, **facts: Any) -> None:
-        """Record a run as its launcher sees it. It follows every run that is known."""
-        self._place_run(Sighting(run, stamp.began), launched=True)
-        self.history.note_run(run, stamp, **facts)
+    def note_launch(self, run: str, began: float) -> None:
+        """Place a run that is running now after every known one, whatever the clocks say."""
+        self._place_run(Sighting(run, began), launched=True)
 
     def _place_run(self, sighting: Sighting, *, launched: bool = False) -> RunOrder:
         known = self.note("run order") or [(run.id, run.began) for run in self.history.runs()][::-1]

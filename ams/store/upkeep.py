@@ -16,7 +16,7 @@ from ams.store import POSTGRES_FILE
 from ams.store.archive import Archive, holding, list_shard
 from ams.store.catalog import Catalog, Entry, EntryType, Transaction
 from ams.store.database import SQLITE_FILE, DamagedCatalog, has_catalog, use_postgres
-from ams.store.pulse import services_elsewhere
+from ams.store.pulse import Role, services_elsewhere
 from ams.store.shard import read_shard, write_shard
 from ams.store.training import is_selection
 from ams.transport.frame import FrameId
@@ -39,6 +39,12 @@ def _alone(root: Path) -> Iterator[None]:
             if has_catalog(root) and (remote := services_elsewhere(Catalog(root))):
                 raise StoreError(f"{root}: {busy}, on {remote[0].host}; {later}")
         yield
+
+
+def stager_is_running(archive: Archive) -> bool:
+    with suppress(StoreError), holding(archive.root, "stage", ""):
+        return any(each.role == Role.STAGER for each in services_elsewhere(archive.catalog))
+    return True
 
 
 def remove_entries(archive: Archive, domain: str, entries: list[Entry]) -> None:
@@ -112,8 +118,9 @@ def recover_catalog(archive: Archive) -> None:
     It takes one transaction, so no other process sees a part of the entries or adds its own first.
     """
     with archive.catalog.reading() as catalog:
-        if not catalog_is_lost(archive.root, catalog):
-            return
+        empty = catalog.is_empty()
+    if not (empty and any(any(stored_files(archive.root, type)) for type in EntryType)):
+        return
     with archive.catalog.writing() as catalog:
         if not catalog.is_empty():  # another process was quicker
             return
@@ -122,14 +129,6 @@ def recover_catalog(archive: Archive) -> None:
     log.warning("%s: the catalog was lost or empty; %s", archive.root, found)
     for problem in outcome.problems:
         log.warning("%s", problem)
-
-
-def catalog_is_lost(root: Path, catalog: Transaction) -> bool:
-    return catalog.is_empty() and has_files(root)
-
-
-def has_files(root: Path) -> bool:
-    return any(any(stored_files(root, type)) for type in EntryType)
 
 
 def stored_files(root: Path, type: EntryType) -> Iterator[Path]:

@@ -6,6 +6,9 @@ import time
 from contextlib import suppress
 from typing import TextIO
 
+from ams.escapes import printable
+from ams_deploy.streams import unescaped
+
 _LOG_SECONDS = (5, 60)  # between plain lines: at first, and at most
 
 
@@ -17,13 +20,13 @@ class Display:
         self._next = time.monotonic() + self._interval
 
     def say(self, message: str) -> None:
-        _write(f"ams: {message}\n")
+        _write(sys.stderr, f"ams: {message}\n")
 
     def progress_due(self) -> bool:
         return time.monotonic() >= self._next
 
     def progress(self, line: str) -> None:
-        self.say(line)
+        self.say(printable(line))
         self._next = time.monotonic() + self._interval
         self._interval = min(_LOG_SECONDS[1], 1.3 * self._interval)
 
@@ -40,26 +43,22 @@ class TerminalDisplay(Display):
         self._height = 0
 
     def progress(self, line: str) -> None:
-        from rich.cells import set_cell_size
-
         self._next = time.monotonic() + 0.5
-        with suppress(OSError):
+        with suppress(OSError, ImportError):
+            from rich.cells import set_cell_size
+
             width, height = os.get_terminal_size(sys.stderr.fileno())
             width, height = width or 80, height or 24
             if height != self._height:  # make room, then keep scrolling out of the last row
-                _write(f"\x1bD\x1b7\x1b[1;{height - 1}r\x1b8\x1b[1A")
+                _steer(f"\x1bD\x1b7\x1b[1;{height - 1}r\x1b8\x1b[1A")
                 self._height = height
-            _write(f"\x1b7\x1b[{height};1H\x1b[2K{set_cell_size(f'ams: {line}', width - 1)}\x1b8")
+            line = set_cell_size(f"ams: {printable(line)}", width - 1)
+            _steer(f"\x1b7\x1b[{height};1H\x1b[2K{line}\x1b8")
 
     def close(self) -> None:
         if self._height:
-            _write(f"\x1b7\x1b[r\x1b[{self._height};1H\x1b[2K\x1b8")
+            _steer(f"\x1b7\x1b[r\x1b[{self._height};1H\x1b[2K\x1b8")
             self._height = 0
-
-
-def printable(text: str) -> str:
-    """With escapes for the characters that could steer a terminal or hide others."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def is_screen(stream: TextIO) -> bool:
@@ -70,7 +69,11 @@ def open_display() -> Display:
     return TerminalDisplay() if is_screen(sys.stderr) else Display()
 
 
-def _write(text: str) -> None:
+def _steer(sequence: str) -> None:
+    _write(unescaped(sys.stderr), sequence)
+
+
+def _write(stream: TextIO, text: str) -> None:
     with suppress(OSError):  # a closed pipe or terminal must not stop the run
-        sys.stderr.write(text)
-        sys.stderr.flush()
+        stream.write(text)
+        stream.flush()

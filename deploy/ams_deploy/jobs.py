@@ -48,6 +48,10 @@ class Jobs:
             self.interrupt(signal.SIGTERM)
         return None
 
+    def forward(self, number: int) -> None:
+        name = signal.Signals(number).name
+        self._say(f"{name} is not passed on to a workflow's jobs; send it to them directly")
+
     def interrupt(self, number: int) -> None:
         """Whatever the signal, the jobs get SIGTERM. They are cancelled if it comes again."""
         now = time.monotonic()

@@ -1,6 +1,7 @@
 """All that a deployment will do, settled before anything starts."""
 
 import math
+import os
 import shlex
 import time
 from collections.abc import Callable, Mapping
@@ -27,7 +28,7 @@ class Setting:
     @property
     def one_host(self) -> bool:
         """Whether the catalog is SQLite."""
-        return not (self.store / POSTGRES_FILE).exists()
+        return not os.path.lexists(self.store / POSTGRES_FILE)  # it raises no PermissionError
 
 
 @dataclass(frozen=True)

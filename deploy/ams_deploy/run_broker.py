@@ -1,12 +1,8 @@
 """The broker of one run: the user's, or a private one that lives as long as the run."""
 
-import hashlib
-import os
 import socket
 import time
-import uuid
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from ams.errors import BrokerError
@@ -14,15 +10,8 @@ from ams.rabbit.address import Address
 from ams_deploy.broker.private import PrivateBroker, check
 from ams_deploy.broker.setup import LOOPBACK, Wishes
 
+PRIVATE_FOLDER = "broker"  # in the store
 _RESTART_SECONDS = 5
-
-
-def store_namespace(store: Path) -> str:
-    """Differs for a copy of the store, and for a new store in the same place."""
-    with suppress(FileExistsError):
-        (store / "identity").symlink_to(uuid.uuid4().hex)  # written and claimed in one step
-    identity = os.fsencode((store / "identity").readlink()) + os.fsencode(store.resolve())
-    return f"store-{hashlib.sha256(identity).hexdigest()[:16]}"
 
 
 class RunBroker:
@@ -35,7 +24,7 @@ class RunBroker:
         self._say, self._private = say, None
         self._next_look = 0.0
         if given == "private":
-            self._private = PrivateBroker(store / "broker")
+            self._private = PrivateBroker(store / PRIVATE_FOLDER)
             self._private.start(Wishes(socket.gethostname() if spans else LOOPBACK, tls=spans))
             self.setting = str(self._private.credentials)
             return
@@ -52,8 +41,8 @@ class RunBroker:
             self._next_look = time.monotonic() + 0.5
             if not self._private.running:
                 self._say("the private broker ended; starting it again")
-                self._private.launch()
                 self._next_look += _RESTART_SECONDS
+                self._private.launch()
 
     def stop(self) -> None:
         if self._private:

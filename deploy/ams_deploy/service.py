@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ams.errors import AMSError
+from ams_deploy.failures import in_words
 from ams_orchestrator.schedulers.interface import JobSpec, Resources, Scheduler, Status, new_folder
 from ams_orchestrator.schedulers.job import Job
 from ams_orchestrator.schedulers.local import LocalScheduler
@@ -52,8 +53,8 @@ class Service:
             if not self.job and now >= self._next_start:
                 self._started = now
                 self._submit(self._scheduler)
-        except AMSError as error:
-            self._died(str(error), now)
+        except (AMSError, OSError) as error:
+            self._died(self._trouble(error), now)
 
     def finish(self, flag: str, give_up: Callable[[], bool]) -> bool:
         """Wait for a job that has been told to complete its work, and say whether it did.
@@ -68,8 +69,8 @@ class Service:
             if code := job.wait(give_up):
                 self._say(self._ending(job.status))
             return code == 0
-        except AMSError as error:
-            self._say(str(error))
+        except (AMSError, OSError) as error:
+            self._say(self._trouble(error))
             return False
 
     def stop(self) -> bool:
@@ -88,6 +89,9 @@ class Service:
     def _ending(self, status: Status) -> str:
         why = f": {self.job.last_words(1)}" if self.job and (status.code or 0) < 128 else ""
         return f"`ams {self._spec.folder.name}` {status}{why}"
+
+    def _trouble(self, error: Exception) -> str:
+        return f"`ams {self._spec.folder.name}`: {in_words(error)}"
 
     def _died(self, message: str, now: float) -> None:
         self._deaths = 1 if now - self._started > _HEALTHY_SECONDS else min(self._deaths + 1, 20)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from ams.errors import AMSError
 from ams_orchestrator.schedulers.interface import GRACE_SECONDS, shell_code
 from ams_orchestrator.schedulers.shepherd import adopt_orphans
 
@@ -17,6 +18,10 @@ from ams_orchestrator.schedulers.shepherd import adopt_orphans
 _FORWARD_SECONDS = 1.0
 # Set for the command alone, and so for all that it starts. The services share every other variable.
 _MARK = "AMS_FOREGROUND"
+
+
+class NotExecutable(AMSError):
+    """The system cannot start the command's file, such as a script whose interpreter is missing."""
 
 
 def _owns_terminal() -> bool:
@@ -33,7 +38,10 @@ class Simulation:
         self._run = environment["AMS_RUN"]
         whole = os.environ | environment | {_MARK: self._run}
         # Descriptors that the launcher inherited, such as MPI's, are the command's too.
-        self._process = subprocess.Popen(command, env=whole, close_fds=False)
+        try:
+            self._process = subprocess.Popen(command, env=whole, close_fds=False)
+        except OSError as error:
+            raise NotExecutable(error.strerror) from None
         self._plan: list[tuple[float, int]] = []
         self._interrupts = 0
 
@@ -52,6 +60,10 @@ class Simulation:
                 self._plan[0] = (min(self._plan[0][0], time.monotonic() + 2), signal.SIGTERM)
             return None
         return shell_code(code)
+
+    def forward(self, number: int) -> None:
+        """Send a signal to the command alone, as if it had been started without a launcher."""
+        self._process.send_signal(number)
 
     def interrupt(self, number: int) -> None:
         """Pass a signal on, and follow it with stronger ones. Each repeat moves one step on."""

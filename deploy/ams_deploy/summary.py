@@ -5,10 +5,10 @@ from pathlib import Path
 
 from ams.domain.evidence import CONFIDENCE, MIN_RATE, violations_at_most
 from ams.domain.stats import Stats
+from ams.escapes import printable
 from ams.store.archive import Archive
 from ams.store.catalog import Domain
 from ams.store.training import MIN_TRAINING_ROWS, held_out_rows
-from ams_deploy.display import printable
 from ams_orchestrator.policy import Progress
 from ams_orchestrator.promotion import read_progress
 
@@ -48,7 +48,7 @@ def summarise(archive: Archive, run: str, *, learning: bool, quarantined: list[P
     with archive.catalog.reading() as catalog:
         totals, domains = catalog.stats(run), catalog.domains()
     past = read_progress(archive)
-    lines = [f"summary (store {archive.root})"]
+    lines = [f"summary (store {printable(str(archive.root))})"]
     for name, stats in totals.items():
         table = figures(stats)
         if learning:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from contextlib import closing
@@ -254,3 +255,17 @@ def test_a_forked_child_has_connections_of_its_own(broker, store):
     assert not list(store.glob("spool/**/*.frame"))
     ams_command("stage", "--until-idle")
     assert numbers(store) == list(range(30))
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_the_printer_finds_the_namespace_of_a_store_s_run(broker, spawn, monkeypatch, named):
+    monkeypatch.delenv("AMS_NAMESPACE")
+    words = ["--store", "s", "--mode", "collect", *["--namespace", broker.namespace] * named]
+    said = ams_command("run", *words, "--", "true").stderr
+    namespace = re.search(r"the namespace on the broker is (\S+)", said)[1]
+    assert (namespace == broker.namespace) == named
+    printer = spawn([*AMS, "messages", "--store", "s", "--count", "1"], **PIPES)
+    assert f"the namespace {namespace} on" in printer.stderr.readline()
+    broker.namespace = namespace
+    send(broker, *frames(0, 1))
+    assert printer.communicate()[0].startswith("rows ")

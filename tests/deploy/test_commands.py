@@ -1,13 +1,17 @@
 """`ams store` and `ams train`."""
 
 import json
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
 import ams
-from support import ams_command, commit, linear_model, numbered, save
+from ams.transport.directory import write_frame
+from ams_stage.stager import among_stagers
+from llnl import in_process
+from support import ams_command, commit, linear_model, message_of, numbered, save
 
 
 def hdf5(name="rows.h5", **datasets):
@@ -79,3 +83,26 @@ def test_a_sorted_table_trains_a_model_that_ranks_use(archive):
 def test_training_on_too_few_rows_says_how_many_it_needs(archive):
     commit(archive, numbered(0, 500))
     assert "too few rows: risk=0.01 needs 1250" in ams_command("train", code=1).stdout
+
+
+def test_training_stages_the_waiting_frames_unless_a_stager_runs(archive):
+    archive.directory.send(message_of(numbered(0, 500)).encode())
+    with among_stagers(archive.root):
+        assert "a stager is still to commit" in in_process("train", code=1)
+    assert archive.directory.waiting() == 1
+    said = in_process("train", code=1)
+    assert "staged 500 rows" in said and "too few rows" in said
+
+
+def test_a_store_with_only_spooled_frames_is_not_called_empty(archive):
+    write_frame(archive.root / "spool/default/rank", message_of(numbered(0, 5)).encode())
+    assert "only spooled frames; `ams import" in in_process("train", code=1)
+
+
+def test_the_orchestrator_s_tolerance_stands_in_where_the_rows_have_none(archive):
+    commit(archive, numbered(0, 5), rtol=None)
+    for rtol in (0.01, 0.02):
+        Path("domains.toml").write_text(f"domains.d.rtol = {rtol}")
+        ams_command("orchestrate", "--domains", "domains.toml", "--until-trained")
+        assert f"rtol {rtol}, atol 0" in in_process("status")
+        assert "too few rows" in in_process("train", code=1)

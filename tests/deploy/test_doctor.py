@@ -7,13 +7,14 @@ from pathlib import Path
 import pytest
 
 from ams.inference.backend import KERNELS
+from ams_deploy.doctor.contents import check_contents
 from ams_deploy.doctor.installation import are_strangers, check_c_library, check_kernel, check_mpi
 from ams_deploy.doctor.storage import check_store, judge_file_system
 from ams_deploy.doctor.surroundings import check_broker, check_scheduler, check_settings
 from ams_orchestrator.schedulers.place import Backend
 from compilers import need
 from servers import mpiexec
-from support import ams_command, commit, numbered
+from support import ams_command, commit, linear_model, numbered, publish
 
 
 def said(findings):
@@ -116,3 +117,24 @@ def test_slurm(enter, monkeypatch):
         bare.setenv("PATH", "/nowhere")
         text = said(check_scheduler(Backend.SLURM))
     assert re.match("error: .*not on the PATH.*--scheduler local", text)
+
+
+@pytest.mark.parametrize("kind", ["candidates", "models", "exchange/published"])
+@pytest.mark.parametrize("damage", ["cut short", "overwritten"])
+def test_a_store_with_a_damaged_file(archive, kind, damage):
+    commit(archive, numbered(0, 5000))
+    publish(archive, linear_model([[1, 1]]))
+    assert "error" not in said(check_contents(archive.root))
+    (path,) = archive.root.glob(f"{kind}/*/*")
+    data = path.read_bytes()
+    half = len(data) // 2
+    path.write_bytes(data[:half] + (b"\xff" * 8 + data[half + 8 :]) * (damage == "overwritten"))
+    named = "d: the publication is damaged" if "published" in kind else f"damaged.*{path.name}"
+    assert re.search(f"error: .*{named}", said(check_store(archive.root)))
+
+
+def test_a_catalog_that_was_emptied_is_left_as_it_is(archive):
+    commit(archive, numbered(0, 5))
+    (archive.root / "catalog.sqlite").write_bytes(b"")
+    for _ in range(2):
+        assert re.search("1 files are not in the catalog.*rebuild", said(check_store(archive.root)))

@@ -47,8 +47,8 @@ def test_a_run_that_is_known_only_by_its_reports(archive, earlier, later):
 
 def test_launched_runs_keep_their_order_when_the_clock_steps_back(archive):
     with archive.catalog.writing() as catalog:
-        catalog.note_launch("a", Stamp("", 2000, 2000))
-        catalog.note_launch("b", Stamp("", 1000, 1000))
+        catalog.note_launch("a", 2000)
+        catalog.note_launch("b", 1000)
     send(archive, "b", 1e-3, began=1000)
     send(archive, "a", 1e-1, began=2000)
     assert staged_rtol(archive) == 1e-3

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ams.errors import FormatError
+from ams.escapes import printable
 from ams.rabbit.control import decode_control
 from ams.rabbit.topology import CONTROL, DATA
 from ams.transport.messages import Publication, Readings, Report, decode_from_rank
-from ams_deploy.display import printable
 
 KINDS = ("rows", "report", "model", "control", "unreadable")
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from ams.errors import AMSError, BrokerError
+from ams.errors import AMSError, BrokerError, InputError
 from ams.files import write_private
 from ams.rabbit.address import Address
 from ams.rabbit.publisher import Publisher
@@ -47,7 +47,7 @@ def find_server() -> Path:
     """The command as it stands on the PATH."""
     found = shutil.which("rabbitmq-server", path=f"{os.environ.get('PATH', '')}:/usr/sbin")
     if not found:
-        raise AMSError("rabbitmq-server is not installed; get it from your system or conda-forge")
+        raise InputError("rabbitmq-server is not installed; get it from your system or conda-forge")
     return Path(found)
 
 

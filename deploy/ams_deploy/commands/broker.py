@@ -10,6 +10,7 @@ import typer
 from ams.errors import BrokerError
 from ams.settings import DEFAULT_NAMESPACE
 from ams_deploy.commands.options import NamespaceOption, RequiredBroker
+from ams_deploy.streams import print_for_shell
 
 app = typer.Typer(
     help="""Start or stop a private RabbitMQ, check a broker, or send a message.
@@ -48,7 +49,7 @@ def start(
 
     broker = PrivateBroker(folder, outlive=True)
     broker.start(Wishes(host, port, tls, config))
-    print(broker.credentials)
+    print_for_shell(str(broker.credentials))
 
 
 @app.command()

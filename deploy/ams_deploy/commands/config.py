@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from ams.compiled import install
+from ams_deploy.streams import print_for_shell
 
 
 def config(
@@ -31,4 +32,4 @@ def config(
         *([str(install.CMAKE_DIR)] if cmake_dir else []),
     ]
     lone_path = len(words) == 1 and not cflags  # for "$(...)", which needs no escapes
-    print(words[0] if lone_path else " ".join(map(install.for_shell, words)))
+    print_for_shell(words[0] if lone_path else " ".join(map(install.for_shell, words)))

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from ams.escapes import printable
 from ams_deploy.commands.options import DEFAULT_STORE, BrokerOption, SchedulerOption
 
 
@@ -40,8 +41,8 @@ def doctor(
     failed = False
     for topic, findings in checks.items():
         for finding in findings:
-            print(f"{finding.level:<9}{topic:<11}{finding.text}", flush=True)
+            print(f"{finding.level:<9}{topic:<11}{printable(finding.text)}", flush=True)
             if finding.mend:
-                print(f"{'':<20}to mend: {finding.mend}")
+                print(f"{'':<20}to mend: {printable(finding.mend)}")
             failed |= finding.level is Level.ERROR
     raise typer.Exit(int(failed))

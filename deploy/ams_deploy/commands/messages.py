@@ -2,22 +2,33 @@
 
 import json
 import math
+import os
 import signal
 import time
 from contextlib import closing, suppress
+from pathlib import Path
 from queue import Empty, Full, Queue
 from typing import Annotated, Any
 
 import typer
 
+from ams.domain.names import check_namespace
 from ams.errors import InputError
 from ams.settings import DEFAULT_NAMESPACE
-from ams_deploy.commands.options import NamespaceOption, RequiredBroker, set_by
+from ams_deploy.commands.options import DEFAULT_STORE, BrokerOption, existing, set_by
+from ams_deploy.streams import note
 
 
 def messages(
-    broker: RequiredBroker,
-    namespace: NamespaceOption = DEFAULT_NAMESPACE,
+    broker: BrokerOption = None,
+    store: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Listen to its run, on its private broker by default."),
+    ] = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option(envvar="AMS_NAMESPACE", metavar="NAME", help="Default: the store's."),
+    ] = None,
     domain: Annotated[list[str] | None, typer.Option(help="Show only these.")] = None,
     rank: Annotated[list[int] | None, typer.Option(help="Show only these.")] = None,
     kind: Annotated[
@@ -42,6 +53,7 @@ def messages(
 
     if unknown := set(kind or ()) - set(KINDS):
         raise InputError(f"--kind is {min(unknown)!r}, but must be {', '.join(KINDS)}")
+    broker, namespace = _where_to_listen(store, broker, namespace)
     filters: dict[str, list[Any] | None] = {"domain": domain, "rank": rank, "kind": kind}
     records: Queue[dict[str, Any]] = Queue(10_000)
 
@@ -56,7 +68,7 @@ def messages(
 
     with closing(Listener(Address.of(broker), Topology(namespace), "#", hear)) as listener:
         listener.wait_until_ready(20)
-        typer.echo(f"ams: listening to the namespace {namespace} on {listener.address}", err=True)
+        note(f"listening to the namespace {namespace} on {listener.address}")
         total, recent = Rates(), Rates()
         began = since = time.monotonic()
         end = began + (math.inf if seconds is None else seconds)
@@ -71,3 +83,23 @@ def messages(
                 show(recent.over(now - since))
                 recent, since = Rates(), now
         show(total.over(time.monotonic() - began))
+
+
+def _where_to_listen(
+    named: Path | None, broker: str | None, namespace: str | None
+) -> tuple[str, str]:
+    """The broker and the namespace. The store supplies what the user has not given."""
+    from ams_deploy.broker.private import PrivateBroker
+    from ams_deploy.namespaces import derived_namespace, recorded_namespace
+    from ams_deploy.run_broker import PRIVATE_FOLDER
+
+    store = existing(named) if named else Path(os.environ.get("AMS_STORE") or DEFAULT_STORE)
+    if not broker or broker == "private":
+        credentials = PrivateBroker(store / PRIVATE_FOLDER).credentials
+        if not credentials.exists():
+            raise InputError(f"the store {store} has no private broker; name one with --broker")
+        broker = str(credentials)
+    namespace = namespace or recorded_namespace(store)
+    if not namespace:  # a store that is named awaits its first run
+        namespace = derived_namespace(store) if named else DEFAULT_NAMESPACE
+    return broker, check_namespace(namespace)

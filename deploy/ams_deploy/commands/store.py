@@ -10,8 +10,10 @@ import typer
 
 from ams.domain.names import check_name
 from ams.errors import InputError, StoreError
+from ams.escapes import printable
 from ams_deploy.commands import exports
 from ams_deploy.commands.options import DEFAULT_STORE, DomainOption, StoreOption, existing
+from ams_deploy.streams import note
 
 app = typer.Typer(
     help="""List, add, remove and export entries, or rebuild the catalog.
@@ -45,14 +47,15 @@ def list_entries(
     if as_json:
         print(json.dumps([asdict(item) for item in entries], indent=2, default=str))
         return
-    width = max((len(item.domain) for item in entries), default=0) + 2
+    width = max((len(printable(item.domain)) for item in entries), default=0) + 2
     print(
         f"{'domain':<{max(width, 8)}}{'entry':<12}{'version':>7}{'rows':>12}  {'created':<21}file"
     )
     for item in entries:
         created = datetime.fromtimestamp(item.created).isoformat(" ", "seconds")
         print(
-            f"{item.domain:<{max(width, 8)}}{item.type:<12}{item.version:>7}{item.rows:>12,}  "
+            f"{printable(item.domain):<{max(width, 8)}}"
+            f"{item.type:<12}{item.version:>7}{item.rows:>12,}  "
             f"{created:<21}{item.path.relative_to(store.absolute())}"
         )
 
@@ -157,6 +160,6 @@ def rebuild(
     else:
         outcome = upkeep.rebuild(existing(store).absolute())
     for line in outcome.problems:
-        typer.echo(f"ams: {line}", err=True)
+        note(line)
     print(f"added {outcome.added} entries and dropped {outcome.dropped}")
     raise typer.Exit(1 if outcome.problems else 0)

@@ -1,5 +1,6 @@
 """`ams train`."""
 
+import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -27,22 +28,37 @@ def train(
 ) -> None:
     """Train on stored rows, and publish the model if it beats the one in use.
 
-    Exits with 1 if a domain is left without a model.
+    Waiting frames are staged first. Exits with 1 if a domain is left without a model.
 
     Example: ams train --store ams-store --domain eos
     """
     from ams.store.archive import Archive
+    from ams_deploy.staging import stage_waiting
     from ams_orchestrator.ledger import sole_orchestrator
 
     archive = Archive(store)
+    if staged := stage_waiting(archive):
+        print(staged)
     with archive.catalog.reading() as catalog:
         names = list(catalog.domains()) if domain is None else [domain]
     if not names:
-        raise StoreError(f"the store {archive.root} is empty; fill it with `ams run`")
+        raise StoreError(f"the store {archive.root} {_why_no_rows(archive)}")
     with sole_orchestrator(archive):
         tolerances = [_state_tolerance(archive, name, rtol, atol, risk) for name in names]
         served = [_train(archive, *each, rounds) for each in zip(names, tolerances, strict=True)]
     raise typer.Exit(0 if all(served) else 1)
+
+
+def _why_no_rows(archive: "Archive") -> str:
+    from ams_deploy.summary import spooled_frames
+
+    if spooled_frames(archive.root):
+        return f"has only spooled frames; `ams import {archive.root / 'spool'}` stores them"
+    if any(archive.root.glob("quarantine/*.frame")):
+        return f"has only frames in {archive.root / 'quarantine'}, with the reasons"
+    if archive.directory.waiting():
+        return "has only frames that a stager is still to commit; try again"
+    return "is empty; fill it with `ams run`"
 
 
 def _state_tolerance(
@@ -56,13 +72,16 @@ def _state_tolerance(
     from ams.transport.messages import Origin
 
     domain = archive.domain(name)
-    if not (domain.tolerance or rtol or atol):
+    with archive.catalog.reading() as catalog:
+        known = catalog.tolerance(domain)
+    if not (known or rtol or atol):
         raise InputError(f"{name}: no tolerance is known; state one with --rtol")
-    old = domain.tolerance or Tolerance((0.0,), (0.0,), DEFAULT_RISK)
+    old = known or Tolerance((0.0,), (0.0,), DEFAULT_RISK)
     tolerance = Tolerance.of(
         rtol or old.rtol, atol or old.atol, old.risk if risk is None else risk
     ).by_column(domain.schema)
-    archive.register(Origin(name, domain.schema, tolerance))
+    if rtol or atol or risk is not None:
+        archive.register(Origin(name, domain.schema, tolerance), time.time())
     return tolerance
 
 

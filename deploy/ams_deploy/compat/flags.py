@@ -8,6 +8,7 @@ from typing import Any
 
 from ams.errors import InputError
 from ams_deploy.failures import plain_failures
+from ams_deploy.streams import note
 
 Main = Callable[[list[str]], int | None]
 
@@ -21,10 +22,6 @@ def program(main: Main) -> Callable[[], None]:
             sys.exit(main(sys.argv[1:]))
 
     return run
-
-
-def note(text: str) -> None:
-    print(f"ams: {text}", file=sys.stderr)
 
 
 class Parser(argparse.ArgumentParser):

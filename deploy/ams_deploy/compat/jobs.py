@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from ams.compat.documents import Section
 from ams.errors import InputError
-from ams_deploy.compat.flags import note
+from ams_deploy.streams import note
 from ams_orchestrator.tables import JobTable
 
 CLI_KEYS = ("executable", "cli_args", "cli_kwargs", "stdout", "stderr", "is_mpi", "environ")

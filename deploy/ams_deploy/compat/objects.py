@@ -12,8 +12,8 @@ from ams.rabbit.compat.config import BrokerConfig
 from ams.store.archive import Archive
 from ams.store.catalog import EntryType
 from ams_deploy.compat.export import export_model
-from ams_deploy.compat.flags import note
 from ams_deploy.compat.stores import all_entries
+from ams_deploy.streams import note
 
 
 def write_objects(

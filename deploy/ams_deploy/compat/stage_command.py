@@ -20,10 +20,11 @@ from ams.store.archive import Archive
 from ams_deploy.commands.options import set_by
 from ams_deploy.compat.action import Listening, TheirAction
 from ams_deploy.compat.broker import read_broker
-from ams_deploy.compat.flags import Parser, note, program
+from ams_deploy.compat.flags import Parser, program
 from ams_deploy.compat.stores import open_store
 from ams_deploy.importing import Import
 from ams_deploy.staging import Tap, run_stager
+from ams_deploy.streams import note
 from ams_stage.action import ActionSource, UserAction
 from ams_stage.compat.files import read_any
 from ams_stage.compat.frames import decode_any

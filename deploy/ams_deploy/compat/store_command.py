@@ -16,8 +16,9 @@ from ams.store.catalog import Entry, EntryType
 from ams.store.shard import Shard, write_shard
 from ams.store.upkeep import remove_entries
 from ams_deploy.commands.store import json_object
-from ams_deploy.compat.flags import Parser, note, program
+from ams_deploy.compat.flags import Parser, program
 from ams_deploy.compat.stores import all_entries, as_row, find_store, latest, open_store
+from ams_deploy.streams import note
 from ams_stage.compat.files import read_any
 from ams_stage.compat.shelf import FOLDER, is_native, shelve, unshelve
 from ams_stage.files import Importer

@@ -9,7 +9,7 @@ from ams.domain.names import folder_name
 from ams.errors import InputError, StoreError
 from ams.store.archive import Archive
 from ams.store.catalog import Entry, EntryType
-from ams_deploy.compat.flags import note
+from ams_deploy.streams import note
 from ams_stage.compat.entries import connect, database_url, sqlite_file
 from ams_stage.compat.shelf import shelved
 

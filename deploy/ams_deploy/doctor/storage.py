@@ -9,12 +9,10 @@ from pathlib import Path
 
 import psutil
 
-from ams.errors import AMSError
 from ams.files import write_whole
 from ams.store import POSTGRES_FILE
-from ams.store.catalog import Catalog
-from ams.store.database import SQLITE_FILE
 from ams.transport.directory import write_frame
+from ams_deploy.doctor.contents import check_contents
 from ams_deploy.doctor.finding import Finding, Level
 
 _ELSEWHERE = "name another folder with --store"
@@ -37,7 +35,7 @@ def check_store(store: Path) -> Iterator[Finding]:
     state = "is writable" if folder == store else "can be created"
     yield Finding(Level.OK, f"{store} {state}, on {kind} with {free:,.1f} GiB free")
     yield from judge_file_system(kind, locks=locks, sqlite=not (store / POSTGRES_FILE).exists())
-    yield from _check_catalog(store)
+    yield from check_contents(store)
 
 
 def judge_file_system(kind: str, *, locks: bool, sqlite: bool) -> Iterator[Finding]:
@@ -73,22 +71,3 @@ def _file_system(folder: Path) -> str:
     real = folder.resolve()
     found = (kinds[path] for path in (real, *real.parents) if path in kinds)
     return str(next(found, "an unknown file system"))
-
-
-def _check_catalog(store: Path) -> Iterator[Finding]:
-    rebuild = "run `ams store rebuild`"
-    if not any((store / name).exists() for name in (SQLITE_FILE, POSTGRES_FILE)):
-        if any(store.glob("candidates/*/*.h5")):
-            yield Finding(Level.WARNING, "it has shards, but no catalog", rebuild)
-        return
-    try:
-        with Catalog(store).reading() as catalog:
-            entries = catalog.entries(None, None)
-    except AMSError as error:
-        yield Finding(Level.ERROR, str(error))
-        return
-    if missing := [entry.path for entry in entries if not entry.path.exists()]:
-        problem = f"{len(missing):,} of the catalog's files are missing, such as {missing[0]}"
-        yield Finding(Level.ERROR, problem, f"put them back, or {rebuild} to drop them")
-    else:
-        yield Finding(Level.OK, f"the catalog opens; files listed and present: {len(entries):,}")

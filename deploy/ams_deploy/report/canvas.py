@@ -14,7 +14,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from ams_deploy.display import printable
+from ams.escapes import printable
 
 # Okabe and Ito's colours, which those with a colour blindness can tell apart.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (

@@ -10,10 +10,10 @@ from markupsafe import Markup
 
 from ams.domain.evidence import CONFIDENCE
 from ams.domain.meter import Meter
+from ams.escapes import printable
 from ams.store.archive import Archive
 from ams.store.catalog import EntryType
 from ams.store.history import Total, Training
-from ams_deploy.display import printable
 from ams_deploy.report import course, learning
 from ams_deploy.report.canvas import Plot, styled
 from ams_deploy.report.cards import Card, card

@@ -12,6 +12,7 @@ from ams_deploy.status.facts import State, Status
 from ams_deploy.status.limits import limits
 from ams_deploy.status.reading import read_status
 from ams_deploy.status.wording import as_text, limit_lines
+from ams_deploy.streams import unescaped
 
 _SECONDS = 2.0
 _WIDTHS = (50, 100)
@@ -36,7 +37,8 @@ def watch(archive: Archive, run: str | None, *, as_lines: bool) -> None:
             print(json.dumps(as_json(status)), flush=True)
         elif is_screen(sys.stdout):
             text = as_text(status, width()) if last else _screenful(status)
-            print(f"\x1b[H\x1b[2J{text}", flush=True)
+            unescaped(sys.stdout).write("\x1b[H\x1b[2J")
+            print(text, flush=True)
         else:
             print(as_text(status, width()), end="\n\n", flush=True)
         if last:

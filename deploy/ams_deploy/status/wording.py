@@ -5,7 +5,7 @@ import textwrap
 from ams.domain.meter import Meter
 from ams.domain.stats import MISSES
 from ams.domain.tolerance import Tolerance
-from ams_deploy.display import printable
+from ams.escapes import printable
 from ams_deploy.status.facts import DomainFacts, ServiceFacts, State, Status
 from ams_deploy.status.limits import Limit, limits
 from ams_deploy.status.units import amount, date, duration, many

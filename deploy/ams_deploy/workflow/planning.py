@@ -94,4 +94,6 @@ def _jobs(workflow: Workflow) -> dict[str, JobSpec]:
         spec = job.spec(folder, workflow.store / "logs" / f"{name}.out")
         environment = {"AMS_TOLERANCES": json.dumps(tolerances), **spec.environment}
         specs[name] = replace(spec, environment=environment)
+        for word in (str(spec.output), *spec.command, *environment, *environment.values()):
+            os.fsencode(word)  # if the locale cannot spell it, fail before any job has started
     return specs

@@ -199,6 +199,13 @@ def test_stores_share_a_database_and_its_password_stays_private(postgres, tmp_pa
     assert "wr0ng" not in str(caught.value) and "\n" not in str(caught.value)
 
 
+def test_a_catalog_s_url_without_a_password_follows_the_umask(postgres, store, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", "pg-s3cret")
+    move_to_postgres(store, postgres.replace(":pg-s3cret", ""))
+    (store / "plain").touch()
+    assert (store / "catalog.json").stat().st_mode == (store / "plain").stat().st_mode
+
+
 def test_tolerances_that_cannot_be_merged_leave_the_first(archive):
     absolute = replace(ORIGIN.tolerance, rtol=(0.0,), atol=(1.0,))
     for tolerance in (ORIGIN.tolerance, absolute):

@@ -1,0 +1,34 @@
+"""The namespace under which a store's rows pass through a broker."""
+
+import hashlib
+import os
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from ams.domain.names import check_namespace
+from ams.files import write_whole
+
+_RECORD = "namespace"
+
+
+def derived_namespace(store: Path) -> str:
+    """A run's default. It differs for a copy of the store, and for a new store in its place."""
+    with suppress(FileExistsError):
+        (store / "identity").symlink_to(uuid.uuid4().hex)  # written and claimed in one step
+    identity = os.fsencode((store / "identity").readlink()) + os.fsencode(store.resolve())
+    return f"store-{hashlib.sha256(identity).hexdigest()[:16]}"
+
+
+def record_namespace(store: Path, namespace: str) -> None:
+    """It is only a hint for `ams messages`, so a failure to write it stops nothing."""
+    with suppress(OSError):
+        write_whole(store / _RECORD, namespace.encode(), durable=False)
+
+
+def recorded_namespace(store: Path) -> str | None:
+    """That of the store's last run or stager that had a broker."""
+    try:
+        return check_namespace((store / _RECORD).read_bytes().decode(errors="replace"))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
