@@ -107,7 +107,9 @@ class _Gated(nn.Module):
             score = torch.where(score < self.cut, sure, unsure) * self.threshold
         # Never NaN, which their `max` rule accepts.
         uncertainty = torch.where(usable, score, math.inf).type_as(given)
-        return values, uncertainty.unsqueeze(1).repeat(1, self.columns)
+        # The 2024 library reads N * n_out numbers from this tensor's memory, whatever its shape.
+        # So one column is a view of them all, and no library can misread the file.
+        return values, uncertainty.unsqueeze(1).repeat(1, values.size(1))[:, : self.columns]
 
 
 def encode_torchscript(model: Model, threshold: float, *, per_output: bool) -> bytes:
