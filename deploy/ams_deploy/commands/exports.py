@@ -9,6 +9,7 @@ import typer
 
 from ams.errors import InputError, StoreError
 from ams_deploy.commands.options import DEFAULT_STORE, DomainOption, StoreOption, existing
+from ams_deploy.streams import note
 
 OutputOption = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", dir_okay=False)]
 
@@ -35,10 +36,7 @@ def view(
     write_view(_outside(store, output), shards)
     print(f"{output}: {sum(shard.rows for shard in shards):,} rows in {len(shards):,} shards")
     if len(shards) > _MANY_FILES:
-        typer.echo(
-            f"ams: a reader needs `ulimit -n` above {len(shards)}, or it silently gets NaN",
-            err=True,
-        )
+        note(f"a reader needs `ulimit -n` above {len(shards)}, or it silently gets NaN")
 
 
 def _outside(store: Path, output: Path) -> Path:
@@ -58,8 +56,13 @@ def export(
     output: OutputOption,
     store: StoreOption = DEFAULT_STORE,
     version: Annotated[int | None, typer.Option(help="Default: the model in use.")] = None,
-    library: Annotated[Generation, typer.Option(help="Which will load it.")] = Generation.TENSOR,
-    threshold: Annotated[float, typer.Option(help="The one that the simulation has.")] = 1.0,
+    library: Annotated[
+        Generation, typer.Option(help="Sets the uncertainty's shape. Both read the default.")
+    ] = Generation.TENSOR,
+    threshold: Annotated[
+        float | None,
+        typer.Option(help="The one that the simulation has. Default: that of --update, or 1."),
+    ] = None,
     update: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="AMS_OBJECTS or credentials of a running 2024 library."),
@@ -75,10 +78,15 @@ def export(
     from ams_deploy.models import stored_model
 
     model = stored_model(Archive(existing(store)), domain, version)
-    notice = update and Update.of(update, output)
+    notice = update and Update.of(update, domain, output, threshold)
+    if notice and (threshold := notice.threshold) is None:
+        note(f"{update} has no threshold; unless the simulation's is 1, give it with --threshold")
+    threshold = 1.0 if threshold is None else threshold
     per_output = library is Generation.POINTWISE or bool(update)
     export_model(model, _outside(store, output), threshold, per_output=per_output)
     advice = "its own threshold" if model.threshold is None else f"threshold {threshold:g}"
     print(f"{output}: model {model.card['version']} of {domain}; use it with {advice}")
     if notice:
         notice.send()
+    else:
+        note('the 2024 library also needs "uq_type": "deltaUQ"')

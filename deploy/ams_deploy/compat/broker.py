@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ams.compat.documents import document
+from ams.compat.documents import Section, document
 from ams.errors import InputError
 from ams.rabbit.address import Address
 from ams.rabbit.compat.config import BrokerConfig
@@ -20,20 +20,60 @@ def read_broker(path: Path) -> BrokerConfig:
 
 @dataclass(frozen=True)
 class Update:
-    """The message that makes the ranks of the 2024 library load another model."""
+    """The message that makes the ranks of the 2024 library load another model.
+
+    They keep the `threshold` that they started with. It is None if nobody has said what it is.
+    """
 
     broker: BrokerConfig
     model: Path
+    threshold: float | None
 
     @classmethod
-    def of(cls, config: Path, model: Path) -> "Update":
+    def of(cls, config: Path, domain: str, model: Path, threshold: float | None) -> "Update":
         broker, model = read_broker(config), model.absolute()
         if not broker.exchange:
             raise InputError(f"{config}: the key 'rabbitmq-exchange' is missing")
         if ":" in str(model):
             raise InputError(f"their library would cut the path {model} at the colon")
-        return cls(broker, model)
+        with document(config) as data:
+            if "db" in data:
+                threshold = _threshold_in_use(Section(data), domain, threshold)
+        return cls(broker, model, threshold)
 
     def send(self) -> None:
         route = Route(self.broker.routing_key, self.broker.exchange)
         send(Address.of(self.broker.url), route, b"UPDATE:" + bytes(self.model))
+
+
+def _threshold_in_use(objects: Section, domain: str, given: float | None) -> float:
+    """From an AMS_OBJECTS file. Refuses one whose ranks would ignore or misuse an update."""
+    if not objects.section("db").get("update_surrogate", bool, True):
+        raise InputError("db.update_surrogate is false, so their library ignores updates")
+    names, models = objects.section("domain_models"), objects.section("ml_models")
+    described = {name: models.section(names.get(name, str)) for name in names}
+    loaded = [name for name, model in described.items() if model.get("model_path", str, "")]
+    if others := [name for name in loaded if name != domain]:
+        raise InputError(
+            f"it has a model for {others[0]!r}, which could be replaced by that of {domain!r}, "
+            "since an update names no domain"
+        )
+    if domain not in described:
+        if given is None:
+            raise InputError(
+                f"it names no model for {domain!r}; if the program registers one itself, give its "
+                "threshold with --threshold"
+            )
+        return given
+    model = described[domain]
+    if not loaded:
+        raise InputError(
+            f"it names no model for {domain!r} in {model.name('model_path')}, and their library "
+            "replaces only a model that it has; export one, and start the simulation with it"
+        )
+    if (kind := model.get("uq_type", str, "deltaUQ")) != "deltaUQ":
+        raise InputError(f"{model.name('uq_type')} is {kind!r}, but an export needs 'deltaUQ'")
+    threshold: float = model.get("threshold", float)
+    if given not in (None, threshold):
+        raise InputError(f"{model.name('threshold')} is {threshold}, but --threshold is {given}")
+    return threshold

@@ -2,6 +2,7 @@
 
 import uuid
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ import ams
 from ams.domain.schema import Schema
 from ams.inference.backend import evaluate
 from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Activation, Gate, Layer, Model
+from ams.rabbit.address import Address
+from ams_deploy.broker.setup import free_ports
 from llnl import credentials, in_process, jit, write_json
 from servers import lacking
 from support import Recorder, linear_model, publish, wait_for
@@ -164,12 +167,30 @@ def test_an_export_answers_the_rows_that_the_native_model_does(archive):
     assert module.float()(torch.zeros(0, 3))[0].dtype == torch.float32
 
 
+def test_the_2024_library_reads_the_default_export_rightly(archive):
+    """It takes N * n_out uncertainties from the tensor's address, and never asks for the shape."""
+    publish(archive, linear_model([[2], [3], [4]]))
+    in_process("store", "export", "--domain", "d", "-o", "d.pt")
+    module, x = jit("load", "d.pt").double(), torch.linspace(0, 1, 50).double()[:, None]
+    for _ in range(4):  # TorchScript optimises a graph after its first runs
+        with torch.inference_mode():
+            uncertainty = module(x)[1]
+        as_read = uncertainty.as_strided((50, 3), (3, 1))
+        assert uncertainty.shape == (50, 1) and torch.equal(as_read < 1, (x < 0.5).expand(50, 3))
+
+
+def objects_of(config, updates=True, **keys):
+    model = {"model_path": "first.pt", "threshold": 1, "uq_type": "deltaUQ"} | keys
+    db = {"dbType": "rmq", "rmq_config": config, "update_surrogate": updates}
+    return {"db": db, "ml_models": {"m": model}, "domain_models": {"d": "m"}}
+
+
 def test_a_running_library_is_told_of_an_export(archive, broker, answers, tmp_path):
     publish(archive, linear_model([[2]], 100))
     exchange = uuid.uuid4().hex
     config = credentials(broker.address, exchange=exchange, routing_key="training")
     words = ["store", "export", "--domain", "d", "--update"]
-    words += [write_json("sim.json", {"db": {"rmq_config": config}}), "-o"]
+    words += [write_json("sim.json", objects_of(config, threshold=0.05)), "-o"]
     assert "nobody listens" in in_process(*words, "d.pt", code=1)
     assert "at the colon" in in_process(*words, "d:1.pt", code=1)
     with broker.channel() as channel:
@@ -179,4 +200,35 @@ def test_a_running_library_is_told_of_an_export(archive, broker, answers, tmp_pa
         in_process(*words, "d.pt")
         body = wait_for(lambda: channel.basic_get(queue, auto_ack=True)[2])
     assert body.decode() == f"UPDATE:{tmp_path / 'd.pt'}"
-    assert answers("d.pt", [[0.25], [0.75]], 1, uq_type="deltaUQ") == [100.5, 0]
+    assert answers("d.pt", [[0.25], [0.75]], 0.05, uq_type="deltaUQ") == [100.5, 0]
+
+    words = ["store", "export", "--domain", "d", "-o", "d.pt", "--update"]
+    with broker.channel() as channel:
+        channel.exchange_declare(f"{exchange}.lasting", "fanout")
+    config["rabbitmq-exchange"] += ".lasting"
+    assert "has no threshold" in in_process(*words, write_json("login.json", config))
+    words += [write_json("sim.json", {"db": {"rmq_config": config}}), "--threshold", 7]
+    assert "use it with threshold 7" in in_process(*words)
+
+
+@pytest.mark.parametrize(
+    ("model", "changes", "words", "problem"),
+    [
+        ({"model_path": ""}, {}, [], "names no model for 'd' in ml_models.m.model_path"),
+        ({"model_path": None}, {}, ["--threshold", 1], "names no model for 'd'"),
+        ({}, {"domain_models": None}, [], "names no model for 'd'; if the program registers"),
+        ({}, {"domain_models": {"d": "m", "e": "m"}}, [], "an update names no domain"),
+        ({"uq_type": "random"}, {}, [], "an export needs 'deltaUQ'"),
+        ({"threshold": 0.5}, {}, ["--threshold", 2], "is 0.5, but --threshold is 2"),
+        ({"threshold": 0}, {}, [], "the threshold must be from"),
+        ({"updates": False}, {}, [], "update_surrogate is false"),
+    ],
+)
+def test_an_update_that_would_be_ignored_or_misused_is_refused(
+    archive, model, changes, words, problem
+):
+    publish(archive, linear_model([[2]]))
+    config = credentials(Address("127.0.0.1", free_ports(1)[0], "u", "p", "v"), exchange="models")
+    path = write_json("sim.json", objects_of(config, **model) | changes)
+    words = ["store", "export", "--domain", "d", "-o", "d.pt", "--update", path, *words]
+    assert problem in in_process(*words, code=1) and not Path("d.pt").exists()
