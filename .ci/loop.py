@@ -3,6 +3,7 @@
 import time
 
 import numpy as np
+import torch
 
 import ams
 
@@ -22,4 +23,10 @@ while anomaly.stats().surrogate_rows < 20_000:
     answers = anomaly(*rows)
 wrong = np.mean(np.abs(answers / anomaly.__wrapped__(*rows) - 1) > 1e-3)
 print(f"kepler: {wrong:.1%} of the last call's rows were off")
+
+# Older releases of NumPy and torch hand a tensor's memory over as read-only.
+x, y = torch.ones(3), torch.zeros(3)
+with ams.Executor("tensors") as executor:
+    executor.execute(lambda ins, _, outs: outs[0].copy_(2 * ins[0]), [x], outs=[y])
+assert y.tolist() == [2, 2, 2]
 raise SystemExit(int(wrong > 0.03))

@@ -49,7 +49,7 @@ def _print_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
 
-        print(f"ams {version('ams')}")
+        print(f"ams {version('ams-surrogate')}")
         raise typer.Exit
 
 

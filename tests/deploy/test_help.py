@@ -84,8 +84,9 @@ def test_every_public_name_loads_on_first_use():
 
 
 def test_the_version(call):
-    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    assert call("ams", "--version") == (0, f"ams {version}\n")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert call("ams", "--version") == (0, f"ams {project['version']}\n")
+    assert project["name"] == "ams-surrogate"  # on PyPI, `ams` is another project
 
 
 @pytest.mark.parametrize(
@@ -138,3 +139,10 @@ def test_ctrl_c_is_silent(spawn, words):
     with Path("slow.json").open("w"):  # returns once the command is reading it
         process.send_signal(signal.SIGINT)
         assert (process.communicate()[1].strip(), process.returncode) == ("", 130)
+
+
+def test_the_suite_can_send_ctrl_c_when_it_runs_in_the_background():
+    words = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--timeout=20", "--basetemp=nested"]
+    command = [sys.executable, *words, f"{__file__}::test_ctrl_c_is_silent[ams deploy]"]
+    done = run(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN))
+    assert "1 passed" in done.stdout
