@@ -69,6 +69,10 @@ def _load(data: bytes, device: torch.device | None) -> Network:
         elif "constants.pkl" in names:
             where = device or (None if torch.cuda.is_available() else CPU)
             network = adopt_network(torch.jit.load(io.BytesIO(data), where))  # type: ignore[no-untyped-call]
+        elif "model.weights.h5" in names:
+            raise FormatError("it is a Keras model, and neither TorchScript nor torch.export's")
+        elif names and all(name.endswith(".npy") for name in names):
+            raise FormatError("it is a NumPy archive, and neither TorchScript nor torch.export's")
         else:
             raise FormatError(
                 "it is neither TorchScript nor a torch.export file; load what torch.save wrote "
