@@ -15,6 +15,7 @@ from ams.arrays import Array
 from ams.domain.schema import Schema
 from ams.domain.tolerance import tolerance_from_json
 from ams.errors import FormatError
+from ams.file_formats import foreign_model
 from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Activation, Gate, Layer, Model
 
 FORMAT_VERSION = 1
@@ -84,7 +85,7 @@ def read_model(path: Path) -> Model:
             raise FormatError(f"it is larger than the limit of {MAX_MODEL_BYTES >> 20} MiB")
         return decode_model(path.read_bytes())
     except (OSError, FormatError) as error:
-        raise FormatError(f"cannot load the model {path}: {error}") from None
+        raise FormatError(f"cannot load the model {path}: {foreign_model(path) or error}") from None
 
 
 def _assemble(description: Any, tensors: dict[str, Array]) -> Model:
