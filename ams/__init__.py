@@ -28,9 +28,9 @@ if TYPE_CHECKING:
     from ams.errors import AMSError
     from ams.executor.decorator import surrogate
     from ams.executor.executor import Executor
-    from ams.model.export import export_mlp
     from ams.monitor import AMSMonitor
     from ams.store.store import Store
+    from ams.tensors.export import export_mlp
 
 __all__ = [
     "AMSConfigureFSDatabase",
@@ -64,7 +64,7 @@ _HOMES = (
     "errors",
     "executor.executor",
     "executor.decorator",
-    "model.export",
+    "tensors.export",
     "monitor",
     "compat.allocators",
     "compat.api",

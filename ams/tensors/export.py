@@ -12,11 +12,20 @@ from ams.arrays import Array
 from ams.domain.schema import Schema
 from ams.errors import FormatError, InputError
 from ams.files import write_whole
-from ams.model.file import encode_model
+from ams.floats import quiet_floats
+from ams.inference.backend import evaluate
+from ams.model.file import decode_model, encode_model
 from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Activation, Layer, Model, plain_columns
 
 if TYPE_CHECKING:
     import torch
+
+# The check takes normal samples. Each batch scales its rows from 1 to one of these magnitudes.
+_MAGNITUDES, _SAMPLE_ROWS = (1.0, 1e-4, 1e2, 1e6), 128
+# A difference is rounding if it is no larger than this relative change of the weights would make.
+# That is a thousand times float32's own rounding.
+_WEIGHT_CHANGE = 1e-4
+_ACTIVATION_ERROR = 1e-6  # absolute, of the kernel's activations
 
 
 def export_mlp(sequential: "torch.nn.Sequential", path: str | os.PathLike[str]) -> None:
@@ -24,6 +33,7 @@ def export_mlp(sequential: "torch.nn.Sequential", path: str | os.PathLike[str]) 
 
     The network maps the input columns to the output columns and one more, the score: a row is
     accepted when its score is below the executor's threshold. It runs in float32.
+    Nothing is written unless the file gives the module's answers on sample rows.
     """
     layers = _layers(sequential)
     n_in, n_out = layers[0].weight.shape[1], layers[-1].bias.size - 1
@@ -35,9 +45,73 @@ def export_mlp(sequential: "torch.nn.Sequential", path: str | os.PathLike[str]) 
     inputs, outputs = plain_columns(INPUT_COLUMN, n_in), plain_columns(OUTPUT_COLUMN, n_out)
     try:
         model = Model(Schema.of_columns(n_in, n_out), inputs, outputs, tuple(layers))
-        write_whole(Path(path), encode_model(model))
+        data = encode_model(model)
+        _check(sequential, decode_model(data))
+        write_whole(Path(path), data)
     except (FormatError, OSError) as error:
         raise InputError(f"export_mlp: {error}") from None
+
+
+def _check(module: "torch.nn.Module", model: Model) -> None:
+    """Refuse a module that does more than its layers show, in a `forward` or a hook of its own."""
+    random = np.random.default_rng(0)
+    for magnitude in _MAGNITUDES:
+        scales = np.geomspace(1, magnitude, _SAMPLE_ROWS)[:, None]
+        rows = (random.normal(size=(_SAMPLE_ROWS, model.schema.n_inputs)) * scales).astype("f4")
+        wanted, found = _run_module(module, rows), _run_model(model, rows)
+        if wanted.shape != found.shape:
+            raise InputError(
+                f"export_mlp: for {len(rows)} rows the module gives the shape {wanted.shape}, "
+                f"but its layers give {found.shape}"
+            )
+        with quiet_floats():
+            change = np.abs(_run_model(_perturbed(model, random), rows) - found)
+            allowed = np.max(change, axis=0, where=np.isfinite(change), initial=0)
+            if model.layers[-1].activation is not Activation.NONE:
+                allowed += _ACTIVATION_ERROR
+            close = np.abs(found - wanted) <= allowed + _WEIGHT_CHANGE * np.abs(found)
+        differs = ~close & (np.isfinite(found) | np.isfinite(wanted))
+        if differs.any():
+            row, column = np.argwhere(differs)[0]
+            raise InputError(
+                f"export_mlp: on a sample row, column {column} is {wanted[row, column]:.6g} in the "
+                f"module but {found[row, column]:.6g} in the file. A `forward` or a hook of its "
+                "own, such as a skip connection, cannot be exported; pass the module as `model=`"
+            )
+
+
+def _perturbed(model: Model, random: "np.random.Generator") -> Model:
+    def changed(values: Array) -> Array:
+        return (values * random.normal(1, _WEIGHT_CHANGE, values.shape)).astype(np.float32)
+
+    layers = (replace(x, weight=changed(x.weight), bias=changed(x.bias)) for x in model.layers)
+    return replace(model, layers=tuple(layers))
+
+
+def _run_model(model: Model, rows: Array) -> Array:
+    result = evaluate(model, rows)
+    return np.column_stack([result.predictions, result.scores])
+
+
+def _run_module(module: "torch.nn.Module", rows: Array) -> Array:
+    """The module's answers in evaluation mode, in at least float32. It is left as it was."""
+    import torch
+
+    from ams.tensors.precision import full_float32
+
+    weights = {name: x.float() if x.itemsize < 4 else x for name, x in module.named_parameters()}
+    modes = [(part, part.training) for part in module.modules()]
+    first = next(iter(weights.values()))
+    try:
+        with torch.no_grad(), full_float32(), torch.autocast(first.device.type, enabled=False):
+            x = torch.tensor(rows, dtype=first.dtype, device=first.device)
+            result: Array = torch.func.functional_call(module.eval(), weights, (x,)).cpu().numpy()
+            return result
+    except Exception as error:  # the user's own code may raise anything
+        raise InputError(f"export_mlp: the module fails on sample rows: {error}") from None
+    finally:
+        for part, training in modes:
+            part.training = training
 
 
 def _layers(sequential: "torch.nn.Module") -> list[Layer]:

@@ -71,3 +71,63 @@ def test_what_cannot_be_exported_is_refused(tmp_path, layers, problem):
     with pytest.raises(ams.AMSError, match=problem):
         ams.export_mlp(nn.Sequential(*layers), tmp_path / "mlp")
     assert not list(tmp_path.iterdir())
+
+
+class Skip(nn.Sequential):
+    def __init__(self, *layers, gain=1.0):
+        super().__init__(*layers)
+        self.gain = gain
+
+    def forward(self, x):
+        return super().forward(x) + self.gain * x
+
+
+class ScaledTanh(nn.Tanh):
+    def forward(self, x):
+        return 1.7 * super().forward(x)
+
+
+def hooked(module, hook):
+    module.register_forward_hook(lambda _, __, result: hook(result))
+    return module
+
+
+@pytest.mark.parametrize(
+    ("middle", "problem"),
+    [
+        (lambda: Skip(nn.Linear(8, 8), nn.Tanh()), "in the module but .* in the file"),
+        (lambda: Skip(nn.Linear(8, 8), nn.Tanh(), gain=1e-3), "in the module but"),
+        (ScaledTanh, "in the module but"),
+        (lambda: hooked(nn.ReLU(), lambda x: x.clamp(max=50)), "in the module but"),
+        (lambda: hooked(nn.ReLU(), lambda x: x[:1]), r"the module gives the shape \(1, 3\)"),
+        (lambda: hooked(nn.ReLU(), lambda x: x[:, :4]), "the module fails on sample rows"),
+    ],
+)
+def test_a_module_that_does_more_than_its_layers_is_refused(tmp_path, middle, problem):
+    torch.manual_seed(0)
+    with pytest.raises(ams.AMSError, match=problem):
+        ams.export_mlp(nn.Sequential(nn.Linear(3, 8), middle(), nn.Linear(8, 3)), tmp_path / "mlp")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("scale", [1e-8, 1e-3, 1e5])
+@pytest.mark.parametrize("activation", [nn.Tanh, nn.SiLU, nn.Sigmoid, nn.GELU, nn.Softplus])
+def test_rounding_is_no_difference(scale, activation):
+    """The first and last layers hold the scaling of physical values, as users fold it in."""
+    torch.manual_seed(0)
+    hidden = [x for _ in range(4) for x in (nn.Linear(64, 64), activation())]
+    network = nn.Sequential(nn.Linear(3, 64), activation(), *hidden, nn.Linear(64, 3))
+    with torch.no_grad():
+        network[0].weight /= scale
+        network[-1].weight *= scale
+        network[-1].bias *= scale
+    inputs = np.random.default_rng(0).normal(size=(20, 3)) * scale
+    found = answers(network, inputs)
+    np.testing.assert_allclose(found, expected(network, inputs), atol=1e-5 * scale)
+
+
+def test_the_module_is_left_as_it_was():
+    network = nn.Sequential(nn.Linear(3, 8), nn.Dropout(0.5), nn.Tanh().eval(), nn.Linear(8, 3))
+    ams.export_mlp(network.half(), "mlp.safetensors")
+    assert [layer.training for layer in network] == [True, True, False, True]
+    assert network[0].weight.dtype == torch.float16
