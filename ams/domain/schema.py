@@ -10,6 +10,12 @@ from ams.errors import InputError
 MAX_COLUMNS = 4096
 
 
+def check_columns(side: str, width: int) -> None:
+    """Refuse a number of input or output columns that no domain can have."""
+    if not 1 <= width <= MAX_COLUMNS:
+        raise InputError(f"a domain takes 1 to {MAX_COLUMNS} {side} columns, but got {width}")
+
+
 @dataclass(frozen=True)
 class Field:
     """One array of a call. `shape` leaves out the row axes."""
@@ -38,11 +44,8 @@ class Schema:
     flat: bool = False
 
     def __post_init__(self) -> None:
-        for side, width in (("input", self.n_inputs), ("output", self.n_outputs)):
-            if not 1 <= width <= MAX_COLUMNS:
-                raise InputError(
-                    f"a domain takes 1 to {MAX_COLUMNS} {side} columns, but got {width}"
-                )
+        check_columns("input", self.n_inputs)
+        check_columns("output", self.n_outputs)
 
     @classmethod
     def of_columns(cls, inputs: int, outputs: int) -> "Schema":

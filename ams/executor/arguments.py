@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import sys
 from collections.abc import Callable
 from enum import Enum
 from typing import Any
@@ -12,24 +11,27 @@ import numpy as np
 from ams.arrays import Values, dtype_name
 from ams.errors import InputError
 from ams.executor.guises import Guise, adopt, has_dlpack
+from ams.executor.metadata import PLAIN_ARRAYS
 from ams.executor.place import HOST
+from ams.executor.tracing import holds_tracer, needs_gradients
 
 _NUMBERS = ("float", "int", "uint")
 
 
 def _is_rows(value: Any) -> bool:
     # Other subclasses of ndarray carry masks or units, which a model would lose.
-    if not (isinstance(value, np.ndarray) and type(value) in (np.ndarray, np.memmap)):
+    if type(value) not in PLAIN_ARRAYS:
         return has_dlpack(value) and getattr(value, "ndim", 1) > 0
-    return value.ndim > 0 and value.dtype.kind in "fiubc"
+    return bool(value.ndim > 0 and value.dtype.kind in "fiubc")
 
 
 def _is_scalar(value: Any) -> bool:
     """An infinite number is a setting, such as "no upper limit", and could not be learnt from."""
-    if isinstance(value, np.ndarray):
+    if type(value) in PLAIN_ARRAYS:
         number = value.ndim == 0 and value.dtype.kind in "fiu"
     elif has_dlpack(value):
         number = getattr(value, "ndim", 1) == 0 and dtype_name(value).startswith(_NUMBERS)
+        number = number and not holds_tracer(value)
     else:
         number = isinstance(value, int | float | np.integer | np.floating)
     return number and not isinstance(value, bool | Enum) and bool(abs(value) != math.inf)
@@ -85,27 +87,27 @@ class Arguments:
                     self._keywords[name] = name
         self.arrays = [name for name, value in self._values.items() if _is_rows(value)]
         self.names = self.arrays  # of the fields: the arrays and the numbers
-        self.others = {
-            name: value for name, value in self._values.items() if name not in self.arrays
-        }
+        self._array_names = frozenset(self.arrays)
+        self.others = {name: x for name, x in self._values.items() if name not in self._array_names}
         if self.others:
             self.others = {name: x for name, x in self.others.items() if not _is_scalar(x)}
             self.names = [name for name in self._values if name not in self.others]
         self.others |= open_ended
 
     @property
-    def needs_gradients(self) -> bool:
-        """Whether autograd is following an argument, which it cannot do through a surrogate."""
-        torch = sys.modules.get("torch")
-        return (
-            torch is not None
-            and any(isinstance(x, torch.Tensor) and x.requires_grad for x in self._values.values())
-            and bool(torch.is_grad_enabled())
-        )
+    def given(self) -> list[Any]:
+        """The arrays, as the caller gave them."""
+        return [self._values[name] for name in self.arrays]
+
+    @property
+    def traced(self) -> bool:
+        """Whether autograd or JAX follows an argument, which neither can do through a surrogate."""
+        values = self._values.values()
+        return needs_gradients(values) or any(map(holds_tracer, values))
 
     def fields(self, row_dims: int) -> list[Values]:
         """The arrays and the broadcast numbers. An argument has one place, whichever it is."""
-        arrays, place = [self._values[name] for name in self.arrays], HOST
+        arrays, place = self.given, HOST
         for array in arrays:
             if not isinstance(array, np.ndarray):
                 self._guises = [self._adopt(name) for name in self.arrays]
@@ -113,7 +115,7 @@ class Arguments:
                 break
         grid = arrays[0].shape[:row_dims]
         for i, name in enumerate(self.names):
-            if name not in self.arrays:
+            if name not in self._array_names:
                 arrays.insert(i, place.constant(_number(self._values[name]), grid))
         return arrays
 
@@ -121,14 +123,14 @@ class Arguments:
         """The fields without those of the numbers."""
         if len(fields) == len(self.arrays):
             return fields
-        return [x for name, x in zip(self.names, fields, strict=True) if name in self.arrays]
+        return [x for name, x in zip(self.names, fields, strict=True) if name in self._array_names]
 
     def kinds(self) -> tuple[object, ...]:
         """Equal for two calls if their arrays come from the same libraries and devices."""
         return tuple([(x.make, x.place) for x in self._guises]) if self._guises else ()
 
     def call(self, function: Callable[..., Any], arrays: list[Values]) -> Any:
-        """Call the function with these in place of its arrays."""
+        """Call the function with these in place of its arrays, as the kinds that it was given."""
         if self._guises:
             arrays = list(map(Guise.dress, self._guises, arrays))
         values = self._values | dict(zip(self.arrays, arrays, strict=True))

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from ams.executor.guises import has_dlpack
+from ams.executor.metadata import split_unit
 
 _PLAIN = (str, bytes, Number, np.generic, Enum, type(None))
 _MAX_DEPTH = 8
@@ -44,10 +45,13 @@ def _frozen(value: Any, depth: int = 0) -> object:
         return repr(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if quantity := split_unit(value):
+        magnitude, unit = quantity
+        return _frozen(magnitude, depth), str(unit)
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value.shape, value.dtype.str, hashlib.sha256(value.tobytes()).hexdigest()
     if has_dlpack(value):
-        with suppress(AttributeError, RuntimeError):  # not every kind can give its values
+        with suppress(AttributeError, RuntimeError, TypeError):  # not every kind has values
             if math.prod(value.shape) <= _MAX_ITEMS:
                 return str(value.dtype), repr(value.tolist())
     if depth < _MAX_DEPTH:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,9 +13,11 @@ from ams.domain.stats import Stats
 from ams.domain.tolerance import DEFAULT_RISK, Bound
 from ams.errors import InputError
 from ams.executor.layout import LayoutTransform, TensorBundle, check_row_dims
+from ams.executor.metadata import has_mask_or_unit
 from ams.executor.pipeline import Physics, Policy
 from ams.executor.runner import Runner
 from ams.executor.serving import Correction
+from ams.executor.subsets import Backup, SubsetFailed, SubsetGuard, call_physics
 from ams.executor.terms import GivenModel, Terms, in_domain
 from ams.mpi.team import Team, check_communicator
 from ams.settings import Settings
@@ -51,6 +54,7 @@ class Executor:
         terms = Terms.of(domain, rtol, atol, risk, model, threshold, correct=correct)
         self._row_dims = check_row_dims(row_dims)
         self._runner = open_runner(terms, Settings.from_environment(), comm, balance, policy)
+        self._guard = SubsetGuard(domain)
 
     def execute(
         self,
@@ -68,7 +72,7 @@ class Executor:
         arrays, torch tensors or arrays with DLPack, and the physics gets the same kind.
         """
         axes = self._row_dims if row_dims is None else row_dims
-        execute(self._runner, physics, ins, inouts, outs, axes)
+        execute(self._runner, physics, ins, inouts, outs, axes, self._guard)
 
     def stats(self) -> Stats:
         """What has happened to this executor's rows, in this process."""
@@ -108,23 +112,81 @@ def execute(
     inouts: Sequence[Values],
     outs: Sequence[Values],
     row_dims: int,
+    guard: SubsetGuard | None = None,
 ) -> None:
-    """Check the arguments of a call, and make it."""
-    if row_dims == 1 and callable(physics):
+    """Check the arguments of a call, and make it. Without a `guard`, any error fails the call."""
+    if runner.team:
+        with runner.team.call():
+            layout = _lay_out(runner.domain, physics, ins, inouts, outs, row_dims)
+            _run_balanced(runner, physics, layout, guard)
+        return
+    failed = False
+    if row_dims == 1 and callable(physics) and not (guard and guard.needs_whole):
         began = time.perf_counter()
         if runner.economy.owed <= 0:
-            if runner.run_fused(physics, ins, inouts, outs, began):
-                return
+            guarded = partial(guard.compute, physics, (ins, inouts, outs)) if guard else physics
+            try:
+                if runner.run_fused(guarded, ins, inouts, outs, began):
+                    return
+            except SubsetFailed:
+                failed = True
         elif rows := _plain_rows(ins, inouts, outs):
             began = time.perf_counter()
             physics(list(ins), list(inouts), list(outs))
             runner.count_aside(rows, time.perf_counter() - began)
             return
-    if runner.team is None:
-        runner.run(physics, _lay_out(runner.domain, physics, ins, inouts, outs, row_dims))
+    layout = _lay_out(runner.domain, physics, ins, inouts, outs, row_dims)
+    if not guard:
+        runner.run(physics, layout)
         return
-    with runner.team.call():
-        runner.run(physics, _lay_out(runner.domain, physics, ins, inouts, outs, row_dims))
+    if name := _masked_or_with_unit(layout):
+        guard.warn(f"{name} has a mask or a unit")
+    elif not (failed or guard.needs_whole):
+        try:
+            runner.run(guard.around(physics, layout.fields), layout)
+            return
+        except SubsetFailed:
+            failed = True
+    _bypass(runner, physics, layout, undo=failed)
+    if failed:
+        guard.worked_whole()
+
+
+def _run_balanced(
+    runner: Runner, physics: Physics, layout: LayoutTransform, guard: SubsetGuard | None
+) -> None:
+    """No rank can leave a balanced call to compute its own rows, since the others wait for it."""
+    if name := _masked_or_with_unit(layout):
+        raise InputError(
+            f"{runner.domain}: {name} has a mask or a unit, which other ranks would not get; "
+            "pass a plain array"
+        )
+    try:
+        runner.run(guard.around(physics, layout.fields) if guard else physics, layout)
+        return
+    except SubsetFailed as failure:
+        error = failure.__cause__ or failure
+    raise error
+
+
+def _masked_or_with_unit(layout: LayoutTransform) -> str | None:
+    """The name of a field that would lose something if its rows were packed."""
+    fields = enumerate(layout.given.all)
+    return next((layout.name(i) for i, field in fields if has_mask_or_unit(field)), None)
+
+
+def _bypass(runner: Runner, physics: Physics, layout: LayoutTransform, *, undo: bool) -> None:
+    """Run the physics on the caller's whole arrays. With `undo`, an error leaves them unchanged."""
+    fields, began = layout.fields, time.perf_counter()
+    backup = Backup(fields.outputs) if undo else None
+    try:
+        call_physics(physics, layout, fields)
+    except BaseException:
+        if backup:
+            backup.restore()
+        raise
+    layout.write_back(fields.outputs)
+    runner.count_bypass(layout.rows, time.perf_counter() - began)
 
 
 def _plain_rows(*kinds: Sequence[Values]) -> int:

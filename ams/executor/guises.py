@@ -14,6 +14,9 @@ from ams.memory.addresses import writeable_view
 
 # DLPack's numbers for memory that the host can read: its own, and that pinned by CUDA or ROCm.
 HOST_DEVICES = frozenset({1, 3, 11})
+_CUDA_MANAGED = 13
+# Packages whose arrays must never change, although their DLPack capsules do not say so.
+_IMMUTABLE = frozenset({"jax", "jaxlib", "tensorflow"})
 
 Maker = Callable[[Values], Any]  # from an array that AMS works on to one of the caller's kind
 
@@ -26,6 +29,7 @@ class Guise:
     values: Values
     place: Place = HOST
     make: Maker | None = None
+    read_only: bool = False  # where the flags of `values` do not show it
 
     def dress(self, values: Values) -> Any:
         """Rows of this field as the caller's kind of array."""
@@ -56,14 +60,14 @@ def adopt(value: Any) -> Guise:
     if tensor and value.requires_grad:
         value = value.detach()
     try:
-        place = HOST
-        if _device_type(value, tensor) in HOST_DEVICES:
+        place, read_only, device_type = HOST, False, _device_type(value, tensor)
+        if device_type in HOST_DEVICES or (device_type == _CUDA_MANAGED and _on_host(value)):
             values: Values = np.from_dlpack(value) if tensor else _host_view(value)
             make = torch.from_numpy if torch and tensor else _maker(value)
         else:
             from ams.tensors.device import on_device
 
-            values, place = on_device(value)
+            values, place, read_only = on_device(value)
             # The physics gets an alias, so that no gradient's history sticks to a buffer.
             make = type(values).detach if tensor else _maker(value)
     except InputError:
@@ -73,14 +77,36 @@ def adopt(value: Any) -> Guise:
         raise InputError(
             f"is a {type(value).__name__}{dtype} that cannot be read: {error}"
         ) from None
+    read_only = read_only or _package(value) in _IMMUTABLE
     # What cannot be made for some rows is not handed over for all rows either.
-    return Guise(value if make else values, values, place, make)
+    return Guise(value if make else values, values, place, make, read_only)
 
 
 def _device_type(value: Any, tensor: bool) -> int:
     if tensor and not value.is_meta:  # torch's own answer takes microseconds
         return 1 if value.is_cpu else 0
     return int(value.__dlpack_device__()[0])
+
+
+def _package(value: object) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def _on_host(managed: Any) -> bool:
+    """Whether to read managed memory on the host, because torch cannot reach its device."""
+    from ams.tensors.device import has_cuda
+
+    if has_cuda():
+        return False
+    try:
+        if make := _maker(managed):
+            make(np.zeros(1))
+    except Exception as error:  # each library has its own
+        raise InputError(
+            f"is in managed memory, and its library takes no rows from the host ({error}); "
+            "install a torch with CUDA"
+        ) from None
+    return True
 
 
 def _host_view(value: Any) -> Array:
@@ -99,5 +125,5 @@ def _host_view(value: Any) -> Array:
 def _maker(value: Any) -> Maker | None:
     """The `from_dlpack` of the array's library."""
     namespace = value.__array_namespace__() if hasattr(value, "__array_namespace__") else None
-    homes = (namespace, type(value), sys.modules.get(type(value).__module__.partition(".")[0]))
+    homes = (namespace, type(value), sys.modules.get(_package(value)))
     return next((home.from_dlpack for home in homes if hasattr(home, "from_dlpack")), None)  # type: ignore[union-attr]

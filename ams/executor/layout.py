@@ -95,8 +95,11 @@ class LayoutTransform:
         """The name of a field of `TensorBundle.all`."""
         if self._names:
             return self._names[index]
-        kinds = ("ins", "inouts", "outs")
-        return [f"{k}[{i}]" for k in kinds for i in range(len(getattr(self.given, k)))][index]
+        for kind, fields in (("ins", self.given.ins), ("inouts", self.given.inouts)):
+            if index < len(fields):
+                return f"{kind}[{index}]"
+            index -= len(fields)
+        return f"outs[{index}]"
 
     def _adopt(self, arrays: list[Values]) -> list[Values]:
         guises: list[Guise] = []
@@ -113,7 +116,7 @@ class LayoutTransform:
     def _check(self, arrays: list[Values]) -> tuple[int, ...]:
         row_dims, first_written, host = self._row_dims, len(self.given.ins), self.place is HOST
         grid: tuple[int, ...] = arrays[0].shape[:row_dims]
-        shapes = self._shapes
+        shapes, guises = self._shapes, self.guises
         for index, array in enumerate(arrays):
             shape = array.shape
             if host and array.dtype.char not in "dfbBhHiIlLqQ?":
@@ -123,13 +126,24 @@ class LayoutTransform:
             elif shape[:row_dims] != grid:
                 came, wanted = ("x".join(map(str, s)) for s in (shape[:row_dims], grid))
                 problem = f"has {came} rows, but {self.name(0)} has {wanted}"
-            elif index >= first_written and host and not array.flags.writeable:
+                problem += self._row_hint(index, shape, arrays[0].shape)
+            elif index >= first_written and (
+                (host and not array.flags.writeable) or (guises and guises[index].read_only)
+            ):
                 problem = "is read-only, but an output must be writeable"
             else:
                 shapes.append(shape[row_dims:])
                 continue
             raise InputError(f"{self.name(index)} {problem}")
         return grid
+
+    def _row_hint(self, index: int, shape: tuple[int, ...], first: tuple[int, ...]) -> str:
+        """The likely way out, for a field whose rows are not those of the first."""
+        axes = self._row_dims
+        for suspect, ours, theirs in ((index, shape, first), (0, first, shape)):
+            if len(ours) > axes and theirs[:axes] == ours[-axes:]:
+                return f"; the rows must be on the first axis, so transpose {self.name(suspect)}"
+        return "; pass constants that are not rows as a tuple" if self._names else ""
 
     def signature(self) -> object:
         """Equal for two calls if their schemas have the same shapes."""
@@ -144,7 +158,11 @@ class LayoutTransform:
         return Schema(tuple(described[:a]), tuple(described[a:b]), tuple(described[b:]), context)
 
     def dress(self, fields: TensorBundle) -> TensorBundle:
-        """Rows of the fields, each as the kind of array that the caller gave."""
+        """Rows of the fields, each as the kind of array that the caller gave.
+
+        They are ready for the user's code on any stream: the work that packs them is finished.
+        """
+        self.place.finish()
         return fields.like(list(map(Guise.dress, self.guises, fields.all)))
 
     def write_back(self, results: list[Values]) -> None:

@@ -80,6 +80,9 @@ class Place(Protocol):
     def constant(self, value: float, shape: tuple[int, ...]) -> Values:
         """One number, broadcast."""
 
+    def concatenate(self, first: Values, second: Values) -> Values:
+        """A new array with the rows of both."""
+
     def snapshot(self, field: Values) -> Any:
         """What `undo` needs."""
 
@@ -166,6 +169,9 @@ class _Host:
 
     def constant(self, value: float, shape: tuple[int, ...]) -> Array:
         return np.ndarray(shape, _FLOAT64, np.float64(value).tobytes(), 0, (0,) * len(shape))
+
+    def concatenate(self, first: Array, second: Array) -> Array:
+        return np.concatenate([first, second])
 
     def snapshot(self, field: Array) -> bytes:
         return field.tobytes()

@@ -1,15 +1,38 @@
 """The form of what a wrapped function returns, so that a model can return the same."""
 
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ams.arrays import Values, dtype_name
+from ams.arrays import Array, Values, dtype_name
 from ams.domain.schema import Field
 from ams.errors import InputError
 from ams.executor.guises import Guise, Maker, adopt, has_dlpack
+from ams.executor.metadata import PLAIN_ARRAYS, WithUnit, split_unit
 from ams.executor.place import HOST, Place
+
+_NUMBERS = (int, float, np.number, np.bool_)
+
+
+class NotRebuildable(Exception):
+    """A result holds something that a prediction does not give, such as a mask or labels."""
+
+
+@dataclass(frozen=True)
+class _AsList:
+    """Makes a list with a `row_type` for each row, as a list comprehension gives it."""
+
+    row_type: type | None  # None for a number
+    ndim: int
+
+    def __call__(self, values: Array) -> Any:
+        if values.ndim > self.ndim:  # a grid, of which the function only sees flat rows
+            return values
+        rows = values.tolist()
+        return list(map(_constructor(self.row_type), rows)) if self.row_type else rows
 
 
 @dataclass(frozen=True)
@@ -25,27 +48,25 @@ class Form:
 
     @classmethod
     def of(cls, result: Any, rows: int, place: Place) -> tuple["Form", list[Values]]:
-        """The form of a function's result for `rows` rows, and its arrays."""
-        several = isinstance(result, tuple) or (isinstance(result, list) and _of_arrays(result))
-        container, items = (type(result), result) if several else (None, [result])
+        """The form of a function's result for `rows` rows, and its arrays.
+
+        Raises `NotRebuildable`, or `InputError` if the result is not a real value for each row.
+        """
+        container, items = _unpack(result)
         arrays, fields, makers = [], [], []
         for name, item in zip(_names(container, len(items)), items, strict=True):
-            try:
-                guise = _adopted(item)
-                if guise.place is not place:
-                    raise InputError(f"is on {guise.place}, but the inputs are on {place}")
-                shape = tuple(guise.values.shape)
-                if shape[:1] != (rows,):
-                    raise InputError(
-                        f"has shape {shape}, but must have {rows} rows, as the inputs do"
-                    )
-            except InputError as error:
-                raise InputError(f"{name} {error}") from None
+            guise, mark = _adopted(name, item)
+            if guise.place is not place:
+                raise NotRebuildable(f"{name} is on {guise.place}, but the inputs are on {place}")
+            shape = tuple(guise.values.shape)
+            if shape[:1] != (rows,):
+                raise InputError(
+                    f"{name} has shape {shape}, but must have {rows} rows, as the inputs do"
+                )
             arrays.append(guise.values)
             makers.append(guise.make)
             # The mark keeps a later run from taking this for a NumPy array.
-            name = f"{name} (tensor)" if guise.make else name
-            fields.append(Field(name, shape[1:], dtype_name(guise.values)))
+            fields.append(Field(name + mark, shape[1:], dtype_name(guise.values)))
         return cls(container, tuple(fields), tuple(makers) if any(makers) else ()), arrays
 
     @classmethod
@@ -56,6 +77,11 @@ class Form:
             if names == _names(container, len(fields)):
                 return cls(container, fields)
         return None
+
+    @property
+    def units(self) -> dict[int, str]:
+        """The unit of each array that has one, by its position."""
+        return {i: str(x.unit) for i, x in enumerate(self.makers) if isinstance(x, WithUnit)}
 
     def widened(self, other: "Form | None") -> "Form":
         """This form with dtypes that also hold those of `other`, if only they differ.
@@ -76,33 +102,93 @@ class Form:
     def wrap(self, arrays: list[Values]) -> Any:
         if self.makers:
             arrays = [make(x) if make else x for make, x in zip(self.makers, arrays, strict=True)]
-        if self.container is None:
-            return arrays[0]
-        return getattr(self.container, "_make", self.container)(arrays)
+        return arrays[0] if self.container is None else _constructor(self.container)(arrays)
+
+
+def on_grid(result: Any, grid: tuple[int, ...]) -> Any:
+    """A result for flat rows, reshaped by its own library. Labelled arrays cannot be, and stay."""
+    container, items = _unpack(result)
+    items = [x.reshape(*grid, *x.shape[1:]) if hasattr(x, "reshape") else x for x in items]
+    return items[0] if container is None else _constructor(container)(items)
+
+
+def _constructor(container: Any) -> Callable[[list[Any]], Any]:
+    """What makes a list, a tuple or a named tuple from its items."""
+    make: Callable[[list[Any]], Any] = getattr(container, "_make", container)
+    return make
+
+
+def _unpack(result: Any) -> tuple[Any, Any]:
+    """The container's type, or None for a single array, and the arrays."""
+    several = isinstance(result, tuple) or (isinstance(result, list) and _of_arrays(result))
+    return (type(result), result) if several else (None, [result])
+
+
+def _is_array(item: Any) -> bool:
+    return hasattr(type(item), "__array__") or has_dlpack(item)
 
 
 def _of_arrays(items: list[Any]) -> bool:
     """As against a list with a number for each row, which in torch is a tensor too."""
-    return all(
-        isinstance(item, np.ndarray) or (has_dlpack(item) and getattr(item, "ndim", 1))
-        for item in items
-    )
+    return all(_is_array(item) and getattr(item, "ndim", 1) for item in items)
 
 
-def _adopted(item: Any) -> Guise:
-    if not has_dlpack(item):
-        try:
-            guise = Guise(item, np.asarray(item))
-        except ValueError:
-            guise = Guise(item, np.empty((), object))
+def _adopted(name: str, item: Any) -> tuple[Guise, str]:
+    """The values of one array of a result and the way back; and a mark for its field's name."""
+    mark = ""
+    if type(item) in PLAIN_ARRAYS:
+        guise = Guise(item, item)
+    elif quantity := WithUnit.of(item):
+        guise, mark = Guise(item, quantity[0], HOST, quantity[1]), f" [{quantity[1].unit}]"
+    elif has_dlpack(item):
+        guise, mark = _adopted_tensor(name, item), " (tensor)"
+    elif isinstance(item, list | tuple):
+        guise, mark = _adopted_list(name, item), " (list)"
+    elif (_is_array(item) or split_unit(item)) and not isinstance(item, np.generic):
+        raise _not_rebuildable(name, item)
     else:
-        guise = adopt(item)
+        guise = Guise(item, np.asarray(item))
     if guise.place is HOST and guise.values.dtype.kind not in "fiub":
         kind = getattr(item, "dtype", type(item).__name__)
         raise InputError(
-            f"must be an array of real numbers, but got {kind}; return several arrays as a tuple"
+            f"{name} must be an array of real numbers, but got {kind}; "
+            "return several arrays as a tuple"
         )
+    return guise, mark
+
+
+def _adopted_tensor(name: str, item: Any) -> Guise:
+    try:
+        guise = adopt(item)
+    except InputError as error:
+        raise NotRebuildable(f"{name} {error}") from None
+    torch = sys.modules.get("torch")
+    subclass = torch and isinstance(item, torch.Tensor) and type(item) is not torch.Tensor
+    if subclass or not guise.make:
+        raise _not_rebuildable(name, item)
     return guise
+
+
+def _adopted_list(name: str, item: Any) -> Guise:
+    """A list with a number for each row, or with a list or a tuple of numbers."""
+    row_type = type(item[0]) if item and isinstance(item[0], list | tuple) else None
+    if type(item) is not list or not _only_numbers(item):
+        raise _not_rebuildable(name, item)
+    try:
+        values = np.asarray(item)
+    except ValueError:  # the rows differ in length
+        values = np.empty((), object)
+    return Guise(item, values, HOST, _AsList(row_type, values.ndim))
+
+
+def _only_numbers(item: Any) -> bool:
+    if isinstance(item, list | tuple):
+        return all(map(_only_numbers, item))
+    return isinstance(item, _NUMBERS)
+
+
+def _not_rebuildable(name: str, item: Any) -> NotRebuildable:
+    return NotRebuildable(f"{name} is a {type(item).__name__}, which a prediction cannot rebuild")
 
 
 def _names(container: Any, count: int) -> list[str]:

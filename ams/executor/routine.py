@@ -1,7 +1,7 @@
 """Runs a function that returns its results as physics that writes them in place."""
 
 import inspect
-import logging
+import math
 import os
 import threading
 import time
@@ -12,18 +12,21 @@ from typing import Any
 import numpy as np
 
 from ams.arrays import Values, dtype_name
+from ams.domain.schema import check_columns
 from ams.domain.stats import Stats
 from ams.errors import InputError
 from ams.executor.arguments import Arguments, plain_fields, plain_pattern
 from ams.executor.context import Context, attributes_read
 from ams.executor.layout import LayoutTransform, TensorBundle
 from ams.executor.place import HOST, Place
-from ams.executor.results import Form
+from ams.executor.results import Form, NotRebuildable, on_grid
 from ams.executor.runner import Runner
+from ams.executor.subsets import SubsetFailed, SubsetGuard
 from ams.executor.terms import Terms, in_domain
+from ams.executor.tracing import compile_seconds, holds_tracer
 from ams.settings import Settings
 
-log = logging.getLogger(__name__)
+_TRACED = "torch's autograd or JAX is tracing the call"
 
 _opening = threading.Lock()
 
@@ -40,88 +43,92 @@ class Routine:
     """A wrapped function. Its runner opens at the first call, when the environment is set."""
 
     def __init__(self, function: Callable[..., Any], terms: Terms, row_dims: int) -> None:
-        self._function, self._terms, self._row_dims = function, terms, row_dims
         try:
-            self._signature = inspect.signature(function)
+            signature = inspect.signature(function)
         except ValueError:  # compiled functions often have none
-            self._signature = inspect.signature(lambda *args, **kwargs: None)
-        self._watched = attributes_read(function)
+            signature = inspect.signature(lambda *args, **kwargs: None)
+        self.__setstate__((function, terms, row_dims, signature, attributes_read(function)))
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """A pickled copy is one that has never been called, and opens a runner of its own."""
+        return self._function, self._terms, self._row_dims, self._signature, self._watched
+
+    def __setstate__(
+        self, state: tuple[Callable[..., Any], Terms, int, inspect.Signature, frozenset[str]]
+    ) -> None:
+        self._function, self._terms, self._row_dims, self._signature, self._watched = state
         self._runner: Runner | None = None
+        self._guard = SubsetGuard(self._terms.domain)
         self._first: Context | None = None
         self._digest = ""
         self._bookkeeping: frozenset[str] | None = None  # attributes that the function changes
-        self._impurity = ""
-        self._plain = False  # whether the function's own result is what the wrapper would give
-        self._warned = False
+        self._impure = False  # whether the function writes into an argument
         self._pattern: tuple[bool, ...] = ()  # of a call that had no argument but its fields
-        self._forms: dict[tuple[Any, ...], Form] = {}  # by the dtypes and kinds of the inputs
+        self._forms: dict[tuple[Any, ...], Form] = {}  # by `_form_key`
 
     def stats(self) -> Stats:
         """What has happened to the function's rows, in this process."""
         return self._runner.stats() if self._runner else Stats()
 
     def call(self, args: Any, kwargs: Any) -> Any:
-        began, runner = time.perf_counter(), self._runner
-        if runner and runner.economy.owed > 0 and self._plain:
+        began, runner, failure = time.perf_counter(), self._runner, None
+        if runner and runner.economy.owed > 0 and self._row_dims == 1:
             for value in args:
                 if type(value) is np.ndarray and value.ndim and len(value):
                     result = self._function(*args, **kwargs)
                     runner.count_aside(len(value), time.perf_counter() - began)
                     return result
-        if runner and self._pattern and not (kwargs or self._impurity):
+        if runner and self._pattern and not (kwargs or self._guard.needs_whole):
             # The long way draws other audits, and might not meet these faults again.
             try:
                 if (answer := self._answer_as_before(runner, args, began)) is not None:
                     return answer
-            except _FormChanged:
-                return self._call_the_long_way(args, kwargs, began, form_changed=True)
-            except _WroteToArgument as error:
-                self._note_write(error)
-        return self._call_the_long_way(args, kwargs, began, form_changed=False)
+            except (SubsetFailed, _FormChanged, _WroteToArgument) as error:
+                failure = type(error)
+        return self._call_the_long_way(args, kwargs, began, failure)
 
-    def _call_the_long_way(
-        self, args: Any, kwargs: Any, began: float, *, form_changed: bool
-    ) -> Any:
-        arguments = Arguments(self._signature, args, kwargs)
+    def _call_the_long_way(self, args: Any, kwargs: Any, began: float, failure: type | None) -> Any:
+        """`failure` is the type of error with which the model's route has failed in this call."""
+        arguments, guard = Arguments(self._signature, args, kwargs), self._guard
+        as_given = partial(self._function, *args, **kwargs)
         if not arguments.arrays:
-            self._warn("no argument is an array of rows")
-            return self._function(*args, **kwargs)
+            guard.warn("no argument is an array of rows")
+            return as_given()
+        flat = self._row_dims == 1
+        if arguments.traced:
+            guard.warn(_TRACED)
+            return self._bypass(arguments, as_given if flat else partial(self._traced, arguments))
         try:
             fields = arguments.fields(self._row_dims)
         except InputError as error:
-            raise in_domain(self._terms.domain, error) from None
+            if not flat:
+                raise in_domain(self._terms.domain, error) from None
+            guard.warn(str(error))
+            return self._bypass(arguments, as_given)
         if arguments.names[0] != arguments.arrays[0]:  # so that no error blames a number
             self._lay_out(arguments.arrays, arguments.arrays_among(fields))
         inputs = self._lay_out(arguments.names, fields)
         context = Context(arguments.others, self._watched)
         ignored = self._bookkeeping or frozenset()
-        tracked = arguments.needs_gradients
-        hidden = tracked or context.hides_rows(inputs.grid, ignored)
-        runner = self._open(None if hidden else context)
-        if tracked:
-            self._warn("an argument requires gradients")
-        elif hidden:
-            self._warn("values for each row come in something other than a plain array argument")
-        elif changes := context.changes(self._first or context, ignored):
-            self._warn(
+        if context.hides_rows(inputs.grid, ignored):
+            guard.warn("values for each row come in something other than a plain array argument")
+            return self._bypass(arguments, as_given, inputs.rows)
+        runner = self._open(context)
+        if changes := context.changes(self._first or context, ignored):
+            guard.warn(
                 f"{', '.join(changes)} changed since the first call (a number that varies must be "
                 "an argument of its own)"
             )
-        elif not self._impurity:
-            if self._row_dims == 1 and len(args) == len(fields) and not arguments.others:
+        elif not guard.needs_whole:
+            if flat and len(args) == len(fields) and not arguments.others:
                 self._pattern = plain_pattern(args)
             try:
-                return self._answer(runner, arguments, inputs, began, form_changed)
+                return self._answer(runner, arguments, inputs, began, failure)
             except _WroteToArgument as error:
-                self._note_write(error)
-
-        began = time.perf_counter()
-        if hidden or self._row_dims == 1:
-            result = self._function(*args, **kwargs)
-        else:
-            result = self._on_flat_rows(arguments, inputs)
-        runner.count_bypass(inputs.rows, time.perf_counter() - began)
-        return result
+                self._impure = True
+                guard.give_up(f"the function writes into {error} (ams.Executor takes inouts)")
+        compute = as_given if flat else partial(self._on_flat_rows, arguments, inputs)
+        return self._bypass(arguments, compute, inputs.rows)
 
     def _open(self, context: Context | None) -> Runner:
         if self._runner is None or (context and not self._first):
@@ -131,24 +138,24 @@ class Routine:
                 self._runner = self._runner or Runner(self._terms, Settings.from_environment())
         return self._runner
 
-    def _warn(self, reason: str) -> None:
-        if not self._warned:
-            self._warned = True
-            log.warning("%s: the physics answers, since %s", self._terms.domain, reason)
-
-    def _note_write(self, error: _WroteToArgument) -> None:
-        self._impurity = str(error)
-        self._warn(f"the function writes into {error} (ams.Executor takes inouts)")
+    def _bypass(self, arguments: Arguments, compute: Callable[[], Any], rows: int = 0) -> Any:
+        """Give what `compute` returns, and count the rows as bypassed."""
+        rows = rows or math.prod(getattr(arguments.given[0], "shape", [0])[: self._row_dims])
+        runner, began = self._open(None), time.perf_counter()
+        result = compute()
+        runner.count_bypass(rows, time.perf_counter() - began)
+        return result
 
     def _answer_as_before(self, runner: Runner, args: Any, began: float) -> Any:
         """A fused call for arguments like those of an earlier one, or else None."""
         ins = plain_fields(self._pattern, args)
-        form = ins and self._forms.get((*[field.dtype for field in ins], ()))
-        if not form or form.makers:
+        form = ins and self._forms.get(_form_key(ins, ()))
+        if not form:
             return None
         outs = form.allocate((len(ins[0]),), HOST)
         physics = partial(self._physics, partial(Arguments, self._signature, args, {}), form, HOST)
-        return form.wrap(outs) if runner.run_fused(physics, ins, (), outs, began) else None
+        guarded = partial(self._guard.compute, physics, (ins, (), outs))
+        return form.wrap(outs) if runner.run_fused(guarded, ins, (), outs, began) else None
 
     def _physics(
         self,
@@ -159,7 +166,11 @@ class Routine:
         _: list[Values],
         outs: list[Values],
     ) -> None:
-        found, arrays = self._evaluate(arguments(), ins, place)
+        result = self._evaluate(arguments(), ins, place)
+        try:
+            found, arrays = Form.of(result, len(ins[0]), place)
+        except (InputError, NotRebuildable):
+            raise _FormChanged from None
         if found != form and found.widened(form) != form:
             raise _FormChanged
         _fill(outs, arrays)
@@ -170,25 +181,44 @@ class Routine:
         arguments: Arguments,
         inputs: LayoutTransform,
         began: float,
-        form_changed: bool,
+        failure: type | None,
     ) -> Any:
-        place = inputs.place
-        key = (*[field.dtype for field in inputs.fields.ins], arguments.kinds())
-        if not form_changed and (form := self._forms.get(key) or _stored_form(runner, inputs)):
-            physics = partial(self._physics, lambda: arguments, form, place)
+        key = _form_key(inputs.fields.ins, arguments.kinds())
+        if not failure and (form := self._forms.get(key) or _stored_form(runner, inputs)):
+            physics = partial(self._physics, lambda: arguments, form, inputs.place)
             layout = self._lay_out(arguments.names, inputs.given.ins, form, inputs)
             try:
-                runner.run(physics, layout, self._digest, began=began)
+                guarded = self._guard.around(physics, layout.fields)
+                runner.run(guarded, layout, self._digest, began=began)
                 if inputs.rows:
                     self._forms.setdefault(key, form)
                 return form.wrap(layout.given.outs)
-            except _FormChanged:
-                pass
+            except (SubsetFailed, _FormChanged) as error:
+                failure = type(error)
+        result = self._answer_whole(runner, arguments, inputs, key)
+        if failure is SubsetFailed:
+            self._guard.worked_whole()
+        return result
 
-        # Only the function can say what it returns, so it computes this whole call.
-        began = time.perf_counter()
-        found, arrays = self._evaluate(arguments, inputs.fields.ins, place)
-        seconds = time.perf_counter() - began
+    def _answer_whole(
+        self, runner: Runner, arguments: Arguments, inputs: LayoutTransform, key: tuple[Any, ...]
+    ) -> Any:
+        """The function computes the caller's whole arrays, which shows what it returns."""
+        try:
+            check_columns("input", sum(math.prod(x.shape[1:]) for x in inputs.fields.ins))
+        except InputError as error:
+            raise in_domain(self._terms.domain, error) from None
+        began, compiled = time.perf_counter(), compile_seconds()
+        result = self._evaluate(arguments, inputs.fields.ins, inputs.place)
+        # Compiling is no part of what a row costs, and so of what a model saves.
+        seconds = max(0.0, time.perf_counter() - began - (compile_seconds() - compiled))
+        described = self._describe(result, inputs)
+        if described and any(old.units != described[0].units for old in [*self._forms.values()]):
+            self._guard.give_up("the unit of the result has changed")
+        if not described or self._guard.needs_whole:
+            runner.count_bypass(inputs.rows, seconds)
+            return self._on_grid(result, described, inputs)
+        found, arrays = described
         form = found.widened(self._forms.get(key))
         layout = self._lay_out(arguments.names, inputs.given.ins, form, inputs)
         if inputs.rows:  # with no rows, functions often get the trailing axes wrong
@@ -196,14 +226,13 @@ class Routine:
             self._forms[key] = form
         return form.wrap(layout.given.outs)
 
-    def _evaluate(
-        self, arguments: Arguments, ins: list[Values], place: Place
-    ) -> tuple[Form, list[Values]]:
+    def _evaluate(self, arguments: Arguments, ins: list[Values], place: Place) -> Any:
+        """Call the function on these fields, and check that it leaves them alone."""
         ins = arguments.arrays_among(ins)
         before = [place.snapshot(field) for field in ins]
+        place.finish()
         result = arguments.call(self._function, ins)
-        items = result if type(result) is tuple else [result]
-        self._plain = self._row_dims == 1 and all(type(item) is np.ndarray for item in items)
+        place.finish()
         states = zip(arguments.arrays, ins, before, strict=True)
         written = [name for name, field, snapshot in states if place.undo(field, snapshot)]
         if written:
@@ -211,25 +240,53 @@ class Routine:
         if self._bookkeeping is None and self._first:
             changes = Context(arguments.others, self._watched).changes(self._first)
             self._bookkeeping = frozenset(changes) - arguments.others.keys()
-        return self._form_of(result, len(ins[0]), place)
+        return result
+
+    def _describe(self, result: Any, inputs: LayoutTransform) -> tuple[Form, list[Values]] | None:
+        """`Form.of` a whole call's result. None, with a warning, if a model could not give it."""
+        try:
+            return Form.of(result, inputs.rows, inputs.place)
+        except NotRebuildable as error:
+            if holds_tracer(result):  # `jax.jit` traces what is done to constants too
+                self._guard.warn(_TRACED)
+            else:
+                self._guard.give_up(str(error))
+        except InputError as error:
+            if inputs.rows > 1 or self._row_dims > 1:
+                raise in_domain(self._terms.domain, error) from None
+            self._guard.warn(f"the function drops the row axis in a call of {inputs.rows} rows")
+        return None
+
+    def _traced(self, arguments: Arguments) -> Any:
+        """Call the function on a grid's flat rows, with the operations of the tracing library."""
+        axes, given = self._row_dims, arguments.given
+        grid = tuple(given[0].shape[:axes])
+        rows = [array.reshape(math.prod(grid), *array.shape[axes:]) for array in given]
+        return on_grid(arguments.call(self._function, rows), grid)
 
     def _on_flat_rows(self, arguments: Arguments, inputs: LayoutTransform) -> Any:
         """The function sees a grid as rows, whoever answers."""
         rows = arguments.arrays_among(inputs.fields.ins)
+        inputs.place.finish()
         result = arguments.call(self._function, rows)
-        if self._impurity:
+        inputs.place.finish()
+        if self._impure:
             for given, flat in zip(arguments.arrays_among(inputs.given.ins), rows, strict=True):
                 writeable = inputs.place is not HOST or given.flags.writeable
                 if writeable and not inputs.place.overlap(given, flat):
                     given[...] = flat.reshape(given.shape)
-        form, arrays = self._form_of(result, inputs.rows, inputs.place)
-        return form.wrap([array.reshape(*inputs.grid, *array.shape[1:]) for array in arrays])
+        return self._on_grid(result, self._describe(result, inputs), inputs)
 
-    def _form_of(self, result: Any, rows: int, place: Place) -> tuple[Form, list[Values]]:
-        try:
-            return Form.of(result, rows, place)
-        except InputError as error:
-            raise in_domain(self._terms.domain, error) from None
+    def _on_grid(
+        self, result: Any, described: tuple[Form, list[Values]] | None, inputs: LayoutTransform
+    ) -> Any:
+        """The function's result for flat rows, with the caller's row axes."""
+        if self._row_dims == 1:
+            return result
+        if not described:
+            return on_grid(result, inputs.grid)
+        form, arrays = described
+        return form.wrap([array.reshape(*inputs.grid, *array.shape[1:]) for array in arrays])
 
     def _lay_out(
         self, names: list[str], ins: list[Values], form: Form | None = None, inputs: Any = None
@@ -239,16 +296,21 @@ class Routine:
         try:
             return LayoutTransform(TensorBundle(ins, [], outs), self._row_dims, names)
         except InputError as error:
-            hint = "; pass constants that are not rows as a tuple" if "row" in str(error) else ""
-            raise InputError(f"{self._terms.domain}: {error}{hint}") from None
+            raise in_domain(self._terms.domain, error) from None
+
+
+def _form_key(ins: list[Values], kinds: tuple[object, ...]) -> tuple[Any, ...]:
+    """What a result's form may depend on. For one row, some functions drop the row axis."""
+    return (*[field.dtype for field in ins], kinds, len(ins[0]) == 1)
 
 
 def _stored_form(runner: Runner, inputs: LayoutTransform) -> Form | None:
     """Lets the first call of a later run use the stored model."""
     stored = runner.stored_schema
-    dtypes = [dtype_name(field) for field in inputs.fields.ins]
-    if stored and inputs.place is HOST and [field.dtype for field in stored.ins] == dtypes:
-        return Form.from_fields(stored.outs)
+    if stored and inputs.place is HOST and inputs.rows != 1:
+        dtypes = [dtype_name(field) for field in inputs.fields.ins]
+        if [field.dtype for field in stored.ins] == dtypes:
+            return Form.from_fields(stored.outs)
     return None
 
 

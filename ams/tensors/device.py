@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.dlpack import from_dlpack
 
 from ams.arrays import Array, dtype_name
 from ams.domain.tolerance import Tolerance
@@ -17,7 +17,9 @@ from ams.inference.backend import Backend
 from ams.link.channel import Offer
 from ams.memory.allocators import Resource
 from ams.memory.workspace import Key, Workspace
+from ams.tensors.dlpack import import_array
 from ams.tensors.memory import finish_work
+from ams.tensors.precision import full_float32
 from ams.tensors.rows import join, widest
 from ams.tensors.twin import TwinBackend
 
@@ -55,7 +57,9 @@ class Device:
             array(("answers", i), f.shape, f.dtype if f.dtype in _FLOATS else self._wide)
             for i, f in enumerate(outputs)
         ]
-        misses = backend.predict(inputs, answers, threshold, verdicts, scores)
+        # A user's own torch model keeps the precision that the user has chosen.
+        with full_float32() if isinstance(backend, TwinBackend) else nullcontext():
+            misses = backend.predict(inputs, answers, threshold, verdicts, scores)
         return list(map(_converted, answers, outputs)), verdicts, misses
 
     def draw(self, random: np.random.Generator, rows: int, rate: float) -> Tensor:
@@ -120,6 +124,9 @@ class Device:
     def constant(self, value: float, shape: tuple[int, ...]) -> Tensor:
         return torch.full((), value, dtype=self._wide, device=self._device).expand(shape)
 
+    def concatenate(self, first: Tensor, second: Tensor) -> Tensor:
+        return torch.cat([first, second])
+
     def snapshot(self, field: Tensor) -> Tensor:
         return field.clone(memory_format=torch.contiguous_format)
 
@@ -133,16 +140,20 @@ class Device:
 _device = cache(Device)
 
 
-def on_device(value: object) -> tuple[Tensor, Device]:
-    """A tensor or a DLPack array as a tensor that shares its memory, and where that is."""
-    tensor = value if isinstance(value, Tensor) else from_dlpack(value)
+def on_device(value: object) -> tuple[Tensor, Device, bool]:
+    """A tensor that shares the value's memory, where that is, and whether it is read-only."""
+    tensor, read_only = (value, False) if isinstance(value, Tensor) else import_array(value)
     if tensor.layout != torch.strided:
         raise InputError(f"must be dense, but has the layout {tensor.layout}")
     if tensor.dtype not in _DTYPES:
         raise InputError(
             f"must hold float32, float64, signed integers, uint8 or booleans, not {tensor.dtype}"
         )
-    return tensor, _device(tensor.device)
+    return tensor, _device(tensor.device), read_only
+
+
+def has_cuda() -> bool:
+    return torch.cuda.is_available()
 
 
 def _converted(values: Tensor, like: Tensor) -> Tensor:

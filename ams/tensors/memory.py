@@ -11,6 +11,7 @@ from torch.utils.dlpack import from_dlpack, to_dlpack  # type: ignore[attr-defin
 
 from ams.errors import InputError
 from ams.memory.addresses import bytes_at
+from ams.tensors.dlpack import CheckedArray
 
 
 def device_bytes(nbytes: int) -> torch.Tensor:
@@ -39,7 +40,7 @@ def as_bytes(memory: Any, nbytes: int, device: torch.device) -> torch.Tensor:
     with torch.inference_mode(False):  # the buffer outlives the mode of the call that made it
         if not isinstance(memory, int):
             # A tensor's own `__dlpack__` works only while its device is the current one.
-            source = to_dlpack(memory) if isinstance(memory, torch.Tensor) else memory
+            source = to_dlpack(memory) if isinstance(memory, torch.Tensor) else CheckedArray(memory)
             return from_dlpack(source).view(-1).view(torch.uint8)[:nbytes]
         if device.type == "cpu":
             return torch.from_numpy(bytes_at(memory, nbytes))

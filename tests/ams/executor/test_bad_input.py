@@ -1,4 +1,8 @@
+import itertools
 import re
+import sys
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -66,6 +70,44 @@ def test_bad_terms_are_refused_at_once(options, message):
 def test_an_unusable_domain_name(name):
     with refused("a domain name must"):
         ams.Executor(name, rtol=1e-3)
+
+
+@pytest.mark.parametrize("count", [4096, 20_000])
+def test_the_work_for_many_fields_is_in_proportion_to_their_number(count):
+    fields, steps = [np.zeros(2)] * count, itertools.count()
+    physics = Recorder(lambda *ins: len(ins))
+    function = ams.surrogate("d", rtol=1e-3)(lambda *ins: physics.calls.append(0) or ins[0])
+    executor = ams.Executor("d", rtol=1e-3)
+
+    def trace(*_):
+        assert next(steps) < 1000 * count
+        return trace
+
+    for call in (
+        partial(executor.execute, physics, fields, outs=fields[:1]),
+        partial(function, *fields),
+    ):
+        with (
+            refused(f"1 to 4096 input columns, but got {count}") if count > 4096 else nullcontext()
+        ):
+            sys.settrace(trace)
+            try:
+                call()
+            finally:
+                sys.settrace(None)
+    assert len(physics.calls) == (0 if count > 4096 else 2)
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_species_on_the_first_axis_get_a_hint_to_transpose(first):
+    fields = [np.ones((9, 50)), np.ones(50)][:: 1 if first else -1]
+    with refused(f"the rows must be on the first axis, so transpose ins[{int(not first)}]"):
+        ams.Executor("d", rtol=1e-3).execute(print, fields, outs=[np.ones(50)])
+    function = ams.surrogate("d", rtol=1e-3)(lambda a, b: a)
+    with refused(f"so transpose {'a' if first else 'b'}"):
+        function(*fields)
+    with refused("b has 9 rows, but a has 50; pass constants that are not rows as a tuple"):
+        function(np.ones(50), np.ones(9))
 
 
 def test_too_many_tolerances():

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 from typing import NamedTuple
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -309,6 +310,18 @@ def test_a_later_run_takes_the_short_way_too(archive, monkeypatch):
     f(X)
     monkeypatch.setattr(Routine, "_answer", None)
     assert f(X).tolist() == (2 * X + 1).tolist()
+
+
+def test_a_function_can_be_pickled_after_a_call():
+    @marked([[2]])
+    def f(x, fluid="CO2"):
+        return 2 * x
+
+    f(X), f(X)
+    copy = cloudpickle.loads(cloudpickle.dumps(f))
+    assert copy.stats().calls == 0 and copy(X).tolist() == (2 * X).tolist()
+    assert copy(X).tolist() == f(X).tolist() == (2 * X + MARK).tolist()
+    assert (copy.stats().calls, f.stats().calls) == (2, 3)
 
 
 def test_a_ufunc_gets_no_defaults_that_the_caller_left_out():
