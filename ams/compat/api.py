@@ -18,8 +18,10 @@ from ams.domain.stats import Stats
 from ams.domain.tolerance import DEFAULT_RISK, Bound, Tolerance
 from ams.errors import InputError
 from ams.executor.executor import execute, open_runner
+from ams.executor.layout import TensorBundle
 from ams.executor.pipeline import Physics
 from ams.executor.runner import Runner
+from ams.executor.subsets import SubsetGuard
 from ams.executor.terms import ModelPath, Terms
 from ams.mpi.team import check_communicator
 from ams.rabbit.compat.config import namespace_of
@@ -47,6 +49,7 @@ class _Library:
     objects: Objects = field(default_factory=Objects)
     models: dict[int, Described] = field(default_factory=dict)
     executors: dict[int, Runner] = field(default_factory=dict)
+    guards: dict[int, SubsetGuard] = field(default_factory=dict)  # by executor
     files: dict[int, RankFile] = field(default_factory=dict)  # by executor
 
 
@@ -186,6 +189,7 @@ def _create(model: int, settings: Settings, comm: Any, *, balance: bool) -> int:
             debug = described.debug and not objects.database.text
             file = objects.database.open(terms.domain, settings.rank, described.label, debug=debug)
             _library.files[handle], recording = file, Recording(file, debug)
+        _library.guards[handle] = SubsetGuard(terms.domain)
         _library.executors[handle] = open_runner(terms, settings, comm, balance, recording)
         return handle
 
@@ -200,7 +204,12 @@ def AMSExecute(
     row_dims: int = 1,
 ) -> None:
     """The same as `Executor.execute`."""
-    execute(_executor(executor), physics, ins, inouts, outs, row_dims)
+    execute(_executor(executor), physics, ins, inouts, outs, row_dims, _library.guards[executor])
+
+
+def execute_compiled(executor: int, physics: Physics, fields: TensorBundle, row_dims: int) -> None:
+    """`AMSExecute` for a compiled callback, whose status fails the call without a retry."""
+    execute(_executor(executor), physics, fields.ins, fields.inouts, fields.outs, row_dims)
 
 
 def executor_stats(executor: int) -> Stats:
@@ -212,7 +221,7 @@ def AMSDestroyExecutor(executor: int) -> None:
     """Deliver an executor's rows and free it."""
     with _lock:
         runner = _executor(executor)
-        del _library.executors[executor]
+        del _library.executors[executor], _library.guards[executor]
         file = _library.files.pop(executor, None)
     if file:
         file.flush()

@@ -103,17 +103,17 @@ def execute(
     row_dims: int,
     device_orders: bytes | None,
 ) -> None:
+    fields = TensorBundle(ins, inouts, outs)
     if device_orders:
         from ams.compiled.device import DeviceCall
 
         try:
-            call = DeviceCall(physics, TensorBundle(ins, inouts, outs), device_orders.decode())
+            call = DeviceCall(physics, fields, device_orders.decode())
         except Exception:
             abandon_call(executor)
             raise
         physics, fields = call.physics, call.fields
-        ins, inouts, outs = fields.ins, fields.inouts, fields.outs
-    api.AMSExecute(executor, physics, ins, inouts, outs, row_dims=row_dims)
+    api.execute_compiled(executor, physics, fields, row_dims)
 
 
 def abandon_call(executor: int) -> None:
