@@ -110,3 +110,76 @@ def test_a_damaged_first_row_is_not_taken_for_a_title(text):
 def test_every_double_survives(rows, marks):
     lines = [["rho", "T", "p"], *([repr(x).replace(".", marks[1]) for x in row] for row in rows)]
     assert read("\n".join(map(marks[0].join, lines))) == rows
+
+
+BODY = "1.5 300 -0.125\n2.25 1000 4e-07\n"
+NUMBERED = "1 1.5 300 -0.125\n2 2.25 1000 4e-07\n"
+BY_NUMBER = ("1-2",), ("3",)
+XVG = '# gmx energy\n@    title "Gas"\n@ view 0.1, 0.1, 0.7, 0.8\n@TYPE xy\n@ legend 0.7 0.8\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        (XVG + BODY, BY_NUMBER),
+        ("@ world 0 1\n" + BODY, BY_NUMBER),
+        ("# DATE: 2024-01-01\n\nGAS\nN 2 R 1.5 2.25\n\n" + NUMBERED, (("2,3",), ("4",))),
+        ("# i rho T p\nGAS\nN 2 EQ 0.5\n\n" + NUMBERED, ()),
+        ("grid 1 2 by 300 400\nnx = 2, ny = 1\n" + BODY, BY_NUMBER),
+        ("bounds 1 2 3 4\nrho T p\n" + BODY, ()),
+        ('TITLE = "Gas"\nVARIABLES = "rho", "T", "p"\nZONE T="F=BLOCK", I=2, F=POINT\n' + BODY, ()),
+        ("variables=rho,T,p\nzone i= 2 j= 1\n" + BODY.replace(" ", ", "), ()),
+        (
+            '# p of gas\nVARIABLES = "rho [kg/m3]"\n"T"\n"p"\nZONE\n I=2, DATAPACKING=POINT\n'
+            + BODY,
+            (),
+        ),
+        ("VARIABLES = rho T p\n" + BODY, BY_NUMBER),
+        ("variables = 3\n" + CLEAN, ()),
+        ("2 3\n1 1\n" + CLEAN, ()),
+    ],
+)
+def test_a_table_under_lines_that_are_not_data(text, columns):
+    assert read(text, *columns) == read(text.replace("\n", "\r\n"), *columns) == ROWS
+
+
+@pytest.mark.parametrize(
+    "between",
+    ["", "# rho T p", "# restart from checkpoint", "# T = 300K", "# run 2 follows", "# the end"],
+)
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_a_remark_or_the_same_header_continues_the_table(between, gap):
+    text = f"# rho T p\n{BODY}{gap}{between}\n{BODY}# x y z\n"
+    assert read(text) == read(text, *BY_NUMBER) == 2 * ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        (f"! rho T p\n{BODY}\n! sound speed\n! rho T c\n{BODY}", "line 6 looks like the header"),
+        (f"# rho T p\n{BODY}# T rho p\n{BODY}", "line 4 looks like"),
+        (f"# rho T p\n{BODY}# x y z\n{BODY}", "line 4 looks like"),
+        (f"# rho T p [Pa]\n{BODY}# rho T p [bar]\n{BODY}", "line 4 looks like"),
+        (f"# rho T pressure\n{BODY}# rho T sound speed\n{BODY}", "line 4 looks like"),
+        (f"# time mass heat\n{BODY}\n# angle torque force\n{BODY}", "line 5 looks like"),
+        (CLEAN + "#angle,torque,force\n1,2,3\n", "line 4 looks like"),
+        (f"x y\n1 2\n3 4\n\nrho T p\n{BODY}{BODY}", "line 2 begins the rows of another table"),
+        (f"A\nN 2\n\n{BODY}\nB\nN 2\n\n{BODY}", "line 7 has 1 cells"),
+        (f"{XVG}{BODY}&\n{BODY}", "line 8 has 1 cells"),
+        (f"VARIABLES = a b c\nZONE I=2\n{BODY}ZONE I=2\n{BODY}", "line 5 has 2 cells"),
+        (f"VARIABLES = a b c\nZONE I=2, F=BLOCK\n{BODY}", "line 2: Tecplot's F=BLOCK"),
+        (f"ZONE I=2\n datapacking = block\n{BODY}", "line 2: Tecplot's datapacking = block"),
+        (f"ZONE N=2, E=1, ZONETYPE=FETRIANGLE\n{BODY}1 2 2\n", "Tecplot's ZONETYPE=FETRIANGLE"),
+        (f"VARIABLES = a b c d e f\nZONE I=1\n{BODY}", "line 3 has 3 cells, but the table has 6"),
+        (f"%%MatrixMarket matrix coordinate real\n3 3 2\n{BODY}", "it is a Matrix Market file"),
+        (f"rho T p\nhot 300\n{BODY}", "line 2 has 2 cells"),
+    ],
+)
+def test_several_tables_and_other_packings_are_refused(text, problem):
+    with pytest.raises(ams.AMSError, match=f"cannot read table: .*{problem}"):
+        read(text, *BY_NUMBER)
+
+
+def test_the_legend_of_a_plot_is_no_header():
+    with pytest.raises(ams.AMSError, match="no column 'p'"):
+        read('@ s0 legend "p"\n' + NUMBERED, ("1",), ("p",))

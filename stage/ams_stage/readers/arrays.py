@@ -16,6 +16,7 @@ from ams.errors import FormatError
 from ams.store.shard import open_hdf5
 from ams.transport.messages import Origin
 from ams_stage.readers.columns import Columns
+from ams_stage.readers.conventions import is_variable, variables
 from ams_stage.stager import FLUSH_BYTES
 
 
@@ -33,10 +34,11 @@ def spans(members: Mapping[str, Any], columns: Columns) -> Iterator[tuple[slice,
     names = list(members)
     sides = [[names[place] for place in side] for side in columns.choose(names)]
     arrays = {name: _checked(name, members[name]) for side in sides for name in side}
-    first, count = sides[0][0], len(arrays[sides[0][0]])
+    arrays |= variables({name: x for name, x in arrays.items() if isinstance(x, h5py.Dataset)})
+    first, count = sides[0][0], arrays[sides[0][0]].shape[0]
     for name, array in arrays.items():
-        if len(array) != count:
-            raise FormatError(f"{first} has {count} rows and {name} has {len(array)}")
+        if array.shape[0] != count:
+            raise FormatError(f"{first} has {count} rows and {name} has {array.shape[0]}")
     widths = [sum(math.prod(arrays[name].shape[1:]) for name in side) for side in sides]
     Schema.of_columns(*widths)
     step = max(1, FLUSH_BYTES // (8 * sum(widths)))
@@ -61,7 +63,11 @@ def datasets(file: Any) -> dict[str, Any]:
     names: list[str] = []
     file.visit(names.append)
     found = {name: file.get(name) for name in [*file, *names]}  # a visit leaves out links
-    return {name: item for name, item in found.items() if isinstance(item, h5py.Dataset)}
+    return {
+        name: item
+        for name, item in found.items()
+        if isinstance(item, h5py.Dataset) and is_variable(item)
+    }
 
 
 def read_hdf5(path: Path, columns: Columns) -> Iterator[Piece]:

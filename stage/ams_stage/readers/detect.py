@@ -5,6 +5,8 @@ from pathlib import Path
 
 import h5py
 
+from ams.errors import FormatError
+from ams.file_formats import known_format
 from ams_stage.readers.arrays import Piece, read_hdf5, read_numpy
 from ams_stage.readers.columns import Columns
 from ams_stage.readers.table import read_table
@@ -21,4 +23,10 @@ def read_rows(path: Path, columns: Columns) -> Iterator[Piece]:
     """A `Reader` of HDF5, NumPy files and tables. Its errors name the file."""
     if first_bytes(path).startswith((b"\x93NUMPY", b"PK\x03\x04")):
         return read_numpy(path, columns)
-    return read_hdf5(path, columns) if h5py.is_hdf5(path) else read_table(path, columns)
+    if h5py.is_hdf5(path):
+        return read_hdf5(path, columns)
+    if name := known_format(path):
+        raise FormatError(
+            f"cannot read {path}: it is {name}; save its rows as a text table, .npz or HDF5"
+        )
+    return read_table(path, columns)

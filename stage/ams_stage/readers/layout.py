@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import mode
 from typing import NamedTuple
 
@@ -28,6 +28,7 @@ class Layout:
     names: list[str]  # "" for each column if there is no header
     first: int  # the number of the line on which the rows begin
     sample: list[str]  # cells of the first rows
+    above: list[Line]  # the lines before them
 
 
 def split(texts: Iterable[str], delimiter: str) -> Iterator[Line]:
@@ -62,7 +63,8 @@ def trimmed(cells: list[str]) -> list[str]:
     return cells
 
 
-def find_layout(head: list[str], columns: Columns) -> Layout:
+def find_layout(head: list[str], columns: Columns, names: list[str]) -> Layout:
+    """`names` are those of the columns, where the file's format has given them."""
     stated = re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE) if head else None
     trials = [_try(head, each, columns) for each in (stated[1] if stated else _DELIMITERS)]
     merit, layout = max(trials, key=lambda trial: trial[0])
@@ -73,7 +75,15 @@ def find_layout(head: list[str], columns: Columns) -> Layout:
             if any(map(str.strip, head))
             else "it is empty"
         )
-    return layout
+    given = len(names) > 1 and columns.mentions(names) >= columns.mentions(layout.names)
+    return replace(layout, names=names) if given else layout
+
+
+def _is_parameters(cells: list[str], width: int) -> bool:
+    """Such as "grid 10 20": it begins with a word, and does not have the width of a row."""
+    first = cells[0].strip() if cells else ""
+    word = first[:1].isalpha() and not is_number(first)
+    return word and width not in (len(cells), len(trimmed(cells)))
 
 
 def _try(head: list[str], delimiter: str, columns: Columns) -> tuple[float, Layout]:
@@ -85,6 +95,9 @@ def _try(head: list[str], delimiter: str, columns: Columns) -> tuple[float, Layo
     counts = {x.number: 0 if x.comment else sum(map(is_number, x.cells)) for x in lines}
     rows = [line for line in lines if counts[line.number] >= 2]
     width = mode(len(trimmed(line.cells)) for line in rows[::-1]) if rows else 0
+    if rows and is_number(rows[-1].cells[0]):
+        counts |= {line.number: 0 for line in lines if _is_parameters(line.cells, width)}
+        rows = [line for line in rows if counts[line.number]]
     usual = mode(counts[line.number] for line in rows[::-1]) if rows else 1
     full = next((x.number for x in rows if counts[x.number] >= usual), len(head) + 1)
     above = [line for line in lines if line.number < full and len(trimmed(line.cells)) >= 2]
@@ -102,7 +115,8 @@ def _try(head: list[str], delimiter: str, columns: Columns) -> tuple[float, Layo
     def begins(line: Line) -> bool:
         """A damaged first row must be reported, not taken for a title."""
         if header:
-            return line.number > header.number and counts[line.number] > 0
+            suspect = not (header.comment or line.comment) and any(map(is_number, line.cells))
+            return line.number > header.number and (suspect or counts[line.number] > 0)
         return counts[line.number] >= (1 if len(trimmed(line.cells)) == width else 2)
 
     first = next((line.number for line in lines if begins(line)), len(head) + 1)
@@ -111,4 +125,4 @@ def _try(head: list[str], delimiter: str, columns: Columns) -> tuple[float, Layo
     merit = sum(map(is_number, sample)) / sum(map(bool, sample)) if sample else 0
     merit += 0.25 * (bool(header) and len(names) == width)
     merit += columns.mentions(names) / (1 + columns.mentions(names))
-    return merit, Layout(delimiter, names, first, sample)
+    return merit, Layout(delimiter, names, first, sample, [x for x in lines if x.number < first])

@@ -1,12 +1,11 @@
 """Rows from a table in a text file."""
 
-import codecs
-import json
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
+import chardet
 import numpy as np
 
 from ams.domain.schema import Schema
@@ -15,10 +14,18 @@ from ams_stage.readers.arrays import Piece
 from ams_stage.readers.columns import Columns
 from ams_stage.readers.layout import Layout, Line, find_layout, split, trimmed
 from ams_stage.readers.numbers import Numbers, is_number
+from ams_stage.readers.preamble import strip_preamble
+from ams_stage.readers.sections import only_table
 
 _MAX_LINE = 1 << 20
 _HEAD_LINES, _HEAD_CHARACTERS = 1000, 1 << 18
 _PIECE_CELLS = 1 << 18
+_ENCODINGS = (
+    "cp1252",
+    "utf-8",
+    "utf-8-sig",
+    *(f"utf-{n}{x}" for n in (16, 32) for x in ("", "-le", "-be")),
+)
 _SUMS = ("total", "totals", "sum", "subtotal", "grand total")
 
 
@@ -26,11 +33,11 @@ def read_table(path: Path, columns: Columns) -> Iterator[Piece]:
     try:
         with path.open(encoding=_encoding(path), errors="replace") as file:
             texts = _lines(file)
-            head = _head(texts)
-            layout = find_layout(head, columns)
+            head, names = strip_preamble(_head(texts))
+            layout = find_layout(head, columns, names)
             inputs, outputs = columns.choose(layout.names)
             Schema.of_columns(len(inputs), len(outputs))
-            lines = split(chain(head, texts), layout.delimiter)
+            lines = only_table(split(chain(head, texts), layout.delimiter), layout, columns)
             rows = _rows(lines, layout, inputs + outputs, columns.decimal)
             while block := list(islice(rows, 1 + _PIECE_CELLS // len(inputs + outputs))):
                 values = np.array(block)
@@ -41,15 +48,10 @@ def read_table(path: Path, columns: Columns) -> Iterator[Piece]:
 
 def _encoding(path: Path) -> str:
     with path.open("rb") as file:
-        start = file.read(_HEAD_CHARACTERS)
-    encoding: str = json.detect_encoding(start)
-    try:
-        text = codecs.getincrementaldecoder(encoding)().decode(start)
-    except UnicodeError:
-        encoding, text = "cp1252", start.decode("latin-1")
-    if "\0" in text[:1024]:
-        raise FormatError("it is not a frame, an HDF5 or NumPy file, or text: it has NUL bytes")
-    return encoding
+        start = file.read(_HEAD_CHARACTERS).rstrip(b"\x1a")
+    if encoding := chardet.detect(start, include_encodings=_ENCODINGS)["encoding"]:
+        return encoding
+    raise FormatError("it is not a frame, an HDF5 or NumPy file, or text")
 
 
 def _lines(file: TextIO) -> Iterator[str]:
@@ -73,10 +75,7 @@ def _rows(
     lines: Iterator[Line], layout: Layout, places: list[int], decimal: str
 ) -> Iterator[list[float]]:
     numbers, width = Numbers(layout.sample, layout.delimiter, decimal), len(layout.names)
-    for number, cells, comment in lines:
-        # A row that starts with a comment's mark is a comment, wherever it is.
-        if comment or number < layout.first:
-            continue
+    for number, cells, _ in lines:
         if len(cells) != width and not len(trimmed(cells)) <= width < len(cells):
             raise FormatError(_misfit(number, cells, layout))
         if cells[0].strip(" :").casefold() in _SUMS:
