@@ -145,7 +145,15 @@ def test_a_table_under_lines_that_are_not_data(text, columns):
 
 @pytest.mark.parametrize(
     "between",
-    ["", "# rho T p", "# restart from checkpoint", "# T = 300K", "# run 2 follows", "# the end"],
+    [
+        "",
+        "# rho T p",
+        "# restart from checkpoint",
+        "# T = 300K",
+        "# run 2 follows",
+        "# Batch B starts",
+        "# the end",
+    ],
 )
 @pytest.mark.parametrize("gap", ["", "\n"])
 def test_a_remark_or_the_same_header_continues_the_table(between, gap):
@@ -163,7 +171,7 @@ def test_a_remark_or_the_same_header_continues_the_table(between, gap):
         (f"# rho T pressure\n{BODY}# rho T sound speed\n{BODY}", "line 4 looks like"),
         (f"# time mass heat\n{BODY}\n# angle torque force\n{BODY}", "line 5 looks like"),
         (CLEAN + "#angle,torque,force\n1,2,3\n", "line 4 looks like"),
-        (f"x y\n1 2\n3 4\n\nrho T p\n{BODY}{BODY}", "line 2 begins the rows of another table"),
+        (f"x y\n1 2\n3 4\n\nrho T p\n{BODY}{BODY}", "line 1 looks like the header of another"),
         (f"A\nN 2\n\n{BODY}\nB\nN 2\n\n{BODY}", "line 7 has 1 cells"),
         (f"{XVG}{BODY}&\n{BODY}", "line 8 has 1 cells"),
         (f"VARIABLES = a b c\nZONE I=2\n{BODY}ZONE I=2\n{BODY}", "line 5 has 2 cells"),

@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
 
 from ams.errors import FormatError
 from ams_stage.readers.columns import Columns
 from ams_stage.readers.layout import Layout, Line, trimmed
 from ams_stage.readers.numbers import is_number
 
-_ANOTHER = "another table; give each table a file of its own"
+_ANOTHER = "line {} looks like the header of another table; give each table a file of its own"
 _UNIT = re.compile(r"\[.*?\]|\(.*?\)")
-_PLAIN_WORD = re.compile(r"([A-Za-z][a-z]+|[aAI])[.:!]?")
+_PLAIN_WORD = re.compile(r"[A-Za-z][a-z]+[.:!]?")
 
 
 def only_table(lines: Iterator[Line], layout: Layout, columns: Columns) -> Iterator[Line]:
@@ -26,7 +25,7 @@ def only_table(lines: Iterator[Line], layout: Layout, columns: Columns) -> Itera
         if line.comment:
             header = line.number if _is_new_header(line, layout, after_blank) else header
         elif header:
-            raise FormatError(f"line {header} looks like the header of {_ANOTHER}")
+            raise FormatError(_ANOTHER.format(header))
         else:
             yield line
 
@@ -36,10 +35,11 @@ def _check_above(layout: Layout, columns: Columns) -> None:
     headers = sum(columns.mentions(trimmed(line.cells)) > 0 for line in layout.above)
     if headers == 1 and columns.mentions(layout.names):
         return
-    numeric = [x for x in layout.above if not x.comment and all(map(is_number, trimmed(x.cells)))]
-    for a, b in pairwise(numeric):
-        if b.number == a.number + 1 and len(trimmed(a.cells)) == len(trimmed(b.cells)) > 1:
-            raise FormatError(f"line {a.number} begins the rows of {_ANOTHER}")
+    for header, *rows in zip(layout.above, layout.above[1:], layout.above[2:], strict=False):
+        width = len(trimmed(header.cells))
+        counts = [sum(map(is_number, line.cells)) for line in (header, *rows)]
+        if width > 1 and counts == [0, width, width] and not rows[0].comment:
+            raise FormatError(_ANOTHER.format(header.number))
 
 
 def _is_new_header(comment: Line, layout: Layout, after_blank: bool) -> bool:
@@ -49,12 +49,12 @@ def _is_new_header(comment: Line, layout: Layout, after_blank: bool) -> bool:
         return False
     if any(cells == trimmed(line.cells) for line in layout.above):
         return False
+    # Plain words may be a remark, unless they are set out as the first table's names are.
+    delimited = layout.delimiter != " " and len(cells) == width
     for known in (x for x in map(_words, layout.above) if len(x) >= width):
-        if words[:2] == known[:2] or (layout.delimiter != " " and len(cells) == width):
-            return True
-        # Plain words may be a remark. They are names if the first table's are plain words too.
-        same_style = _is_plain(words) == _is_plain(known) and (after_blank or not _is_plain(words))
-        if len(words) == len(known) == width and (same_style or {*words} & {*known}):
+        names = delimited or not _is_plain(words) or (after_blank and _is_plain(known))
+        alike = len(words) == len(known) == width and (names or {*words} & {*known})
+        if alike or words[:2] == known[:2]:
             return True
     return False
 
@@ -64,4 +64,5 @@ def _words(line: Line) -> list[str]:
 
 
 def _is_plain(words: list[str]) -> bool:
-    return all(map(_PLAIN_WORD.fullmatch, words))
+    """Whether most are words of a sentence, as against symbols such as T, rho_0 or x."""
+    return 2 * sum(bool(_PLAIN_WORD.fullmatch(word)) for word in words) > len(words)
