@@ -32,7 +32,7 @@ _MAX_NEIGHBOUR_VALUES = 1 << 20
 _GROWTH_GAIN = 0.3  # the share of the misses that the next width takes away
 
 # A round trains for this share of the time that the physics took for its rows, up to a limit.
-_TIME_SHARE, _MAX_ROUND_SECONDS = 0.25, 120.0
+_TIME_SHARE, _MAX_ROUND_SECONDS = 0.1, 120.0
 _STEPS_TO_GROW = 2500  # a wider network is worth starting only if a round can give it these steps
 
 
