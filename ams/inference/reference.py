@@ -93,7 +93,8 @@ class ReferenceBackend:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        # The neighbours' features, and each member's residuals at them, oldest first.
+        # The neighbours' features, and each member's residuals at them. The latest row is the
+        # first, so that it wins a tie. The list is replaced whole, so `predict` needs no lock.
         widths = [model.schema.n_inputs, *[model.schema.n_outputs] * len(model.members)]
         self._neighbours = [np.empty((0, width), np.float32) for width in widths]
 
@@ -107,9 +108,9 @@ class ReferenceBackend:
             changes = increments(model.outputs, inputs, outputs) - model.outputs["shift"]
             targets = (changes * np.where(scale != 0, 1 / scale, 0)).astype(np.float32)
             new = [x, *(targets - forward(layers, x) for layers in model.members)]
-        finite = np.isfinite(np.hstack(new)).all(axis=1)
-        pairs = zip(self._neighbours, new, strict=True)
-        self._neighbours = [np.concatenate([old, part[finite]])[-kept:] for old, part in pairs]
+        finite = np.isfinite(np.hstack([inputs, outputs, *new])).all(axis=1)
+        pairs = zip(new, self._neighbours, strict=True)
+        self._neighbours = [np.concatenate([part[finite][::-1], old])[:kept] for part, old in pairs]
 
     def predict(
         self,
@@ -147,6 +148,7 @@ class ReferenceBackend:
             else:
                 results, scores = results[:, :-1], results[:, -1]
             values = _physical(model.outputs, results, inputs)
+        finite = np.isfinite(x).all(axis=1) & np.isfinite(values).all(axis=1)
         if model.constraints:
             assert model.tolerance
             values, moved = constrain(model.constraints, model.tolerance, inputs, values)
@@ -158,7 +160,7 @@ class ReferenceBackend:
         if model.gate:
             scores += model.gate.gain * np.log(np.maximum(leverage, 1))
 
-        finite = np.isfinite(x).all(axis=1) & np.isfinite(scores)
+        finite &= np.isfinite(scores)
         for field, span in column_spans(outputs):
             field[...] = values[:, span]
             finite &= np.isfinite(field).all(axis=1)

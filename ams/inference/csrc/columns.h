@@ -78,8 +78,10 @@ static TARGET __attribute__((noinline)) void warp(double kind, double unit, int 
                                                   Doubles *values)
 {
     if (kind == WARP_ROOT) {
-        for (int h = 0; h < halves; h++)
-            values[h] = square_root(square_root(either(values[h] < 0, every(0), values[h]) + unit));
+        for (int h = 0; h < halves; h++) {
+            const Doubles x = values[h]; /* 0 * x keeps minus infinity from passing as zero */
+            values[h] = square_root(square_root(either(x < 0, 0 * x, x) + unit));
+        }
         return;
     }
     const double gain = 1 / unit;

@@ -35,11 +35,13 @@ static int read_layer(PyObject *described, int n_in, Layer *layer)
 {
     const char *weight, *bias;
     Py_ssize_t weight_bytes, bias_bytes;
+    if (!PyTuple_Check(described)) return refuse("a layer is not a tuple");
     if (!PyArg_ParseTuple(described, "y#y#if", &weight, &weight_bytes, &bias, &bias_bytes,
                           &layer->activation, &layer->parameter))
         return 0;
-    if (bias_bytes < 4 || bias_bytes > 1 << 16 || weight_bytes != bias_bytes * n_in)
+    if (!bias_bytes || bias_bytes % 4 || bias_bytes > 1 << 16 || weight_bytes != bias_bytes * n_in)
         return refuse("a layer does not fit the one before it");
+    if (layer->activation < NONE || layer->activation > ELU) return refuse("no such activation");
     layer->n_in = n_in;
     layer->n_out = (int)(bias_bytes / 4);
     size_t panel_size = PANEL * ((size_t)n_in + 1), pitch = padded(layer->n_out, LINE);
@@ -63,21 +65,47 @@ static int read_refinement(Kernel *self, PyObject *described)
     Neighbours *known = &self->neighbours;
     const char *limits, *laws;
     Py_ssize_t limit_bytes, law_bytes;
+    if (!PyTuple_Check(described)) return refuse("the refinement is not a tuple");
     if (!PyArg_ParseTuple(described, "y#y#iif", &limits, &limit_bytes, &laws, &law_bytes,
                           &network->n_second, &known->capacity, &known->radius))
         return 0;
     const Py_ssize_t law_size = sizeof(double) * ((size_t)network->n_out + network->n_in + 1);
     if (limit_bytes != network->n_out * (Py_ssize_t)sizeof(OutputLimits) || law_bytes % law_size ||
-        law_bytes > MAX_LAWS * law_size || network->n_second < 0 || known->capacity < 0)
+        law_bytes > MAX_LAWS * law_size || network->n_second < 0)
         return refuse("the constraints or the ensemble do not fit the model");
+    if (known->capacity < 0 || known->capacity > MAX_NEIGHBOURS || !(known->radius > 0))
+        return refuse("the number of neighbours or their radius is out of range");
     network->n_laws = (int)(law_bytes / law_size);
     if (!(network->limits = allocate(1, limit_bytes))) return 0;
     if (!(network->laws = allocate(1, law_bytes))) return 0;
     memcpy(network->limits, limits, limit_bytes);
     memcpy(network->laws, laws, law_bytes);
-    const size_t slots = padded(known->capacity, LINE);
-    return (known->features = allocate(slots * network->n_in, sizeof(float))) &&
+    const size_t slots = known->capacity;
+    return (known->features = allocate((slots + LINE) * network->n_in, sizeof(float))) &&
            (known->residuals = allocate(slots * 2 * network->n_out, sizeof(float)));
+}
+
+static int is_warp(double kind) { return kind >= WARP_NONE && kind <= WARP_ROOT; }
+
+static int read_columns(Network *network, const char *inputs, size_t input_bytes,
+                        const char *outputs, size_t output_bytes)
+{
+    const size_t n_in = input_bytes / sizeof(InputColumn), n_out = output_bytes / sizeof(OutputColumn);
+    if (!n_in || !n_out || n_in + n_out > 1 << 20 || input_bytes % sizeof(InputColumn) ||
+        output_bytes % sizeof(OutputColumn))
+        return refuse("the transforms are not tables of columns");
+    network->n_in = (int)n_in, network->n_out = (int)n_out;
+    if (!(network->inputs = allocate(1, input_bytes))) return 0;
+    if (!(network->outputs = allocate(1, output_bytes))) return 0;
+    memcpy(network->inputs, inputs, input_bytes);
+    memcpy(network->outputs, outputs, output_bytes);
+    for (int c = 0; c < network->n_in; c++)
+        if (!is_warp(network->inputs[c].warp)) return refuse("no such warp");
+    for (int c = 0; c < network->n_out; c++) {
+        if (!is_warp(network->outputs[c].warp)) return refuse("no such warp");
+        if (!(network->outputs[c].base < network->n_in)) return refuse("no such base column");
+    }
+    return 1;
 }
 
 static int read_network(Kernel *self, PyObject *args)
@@ -95,21 +123,14 @@ static int read_network(Kernel *self, PyObject *args)
     self->remember = entries.remember;
     network->neighbours = &self->neighbours;
 
-    network->n_in = (int)(input_bytes / sizeof(InputColumn));
-    network->n_out = (int)(output_bytes / sizeof(OutputColumn));
-    if (!(network->inputs = allocate(1, input_bytes))) return 0;
-    if (!(network->outputs = allocate(1, output_bytes))) return 0;
-    memcpy(network->inputs, inputs, input_bytes);
-    memcpy(network->outputs, outputs, output_bytes);
-    for (int c = 0; c < network->n_out; c++)
-        if (!(network->outputs[c].base < network->n_in)) return refuse("no such base column");
-
+    if (!read_columns(network, inputs, input_bytes, outputs, output_bytes)) return 0;
     if (refinement != Py_None && !read_refinement(self, refinement)) return 0;
 
     const int count = (int)PyList_GET_SIZE(layers), body = network->n_body;
     const int second = network->n_second, gated = count > body && !second;
     if (body < 1 || (gated ? count == body + 1 : count - body != second))
         return refuse("too few layers, or too many");
+    if (network->limits && !gated && !second) return refuse("constraints need a gate or an ensemble");
     if (!(network->layers = allocate(count, sizeof(Layer)))) return 0;
     self->n_layers = count;
     network->n_critic = gated ? count - body - 1 : 0;
@@ -238,11 +259,12 @@ static ptrdiff_t run_on_fields(Kernel *self, PyObject *inputs, PyObject *outputs
     const Py_ssize_t fields = PyList_GET_SIZE(inputs) + PyList_GET_SIZE(outputs);
     Borrowed borrowed = {PyMem_Malloc(fields * sizeof(Py_buffer)), 0};
     Column *columns = PyMem_Malloc((n_in + n_out) * sizeof(Column));
+    const int output_flags = run == run_remember ? PyBUF_RECORDS_RO : PyBUF_RECORDS;
     ptrdiff_t result = -1;
     if (!borrowed.views || !columns) {
         PyErr_NoMemory();
     } else if (find_columns(inputs, PyBUF_RECORDS_RO, call.rows, n_in, columns, &borrowed) &&
-               find_columns(outputs, PyBUF_RECORDS, call.rows, n_out, columns + n_in, &borrowed)) {
+               find_columns(outputs, output_flags, call.rows, n_out, columns + n_in, &borrowed)) {
         call.inputs = columns, call.outputs = columns + n_in;
         result = run(self, call);
     }

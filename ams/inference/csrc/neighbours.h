@@ -5,15 +5,18 @@
 /* Neighbours that are compared with a tile together, so that their sums hide each other's latency. */
 #define GROUP 4
 
-/* For `depth` vectors of rows: the index of the nearest neighbour, and its squared distance. */
+/* For `depth` vectors of rows: the index of the nearest neighbour, and its squared distance. The
+   ring is searched from its oldest row, so that the latest wins a tie. */
 INLINE void find_nearest(const Network *network, const Floats *features, Ints *nearest,
                          Floats *distances, const int depth)
 {
     const Neighbours *known = network->neighbours;
     const int n_in = network->n_in;
     for (int v = 0; v < depth; v++) nearest[v] = (Ints){0}, distances[v] = splat(INFINITY);
-    for (int first = 0; first < known->count; first += GROUP) {
-        /* The ring has room for a whole last group. */
+    for (int first = known->next % known->count, left = known->count; left;) {
+        const int before_end = known->count - first < left ? known->count - first : left;
+        const int size = before_end < GROUP ? before_end : GROUP;
+        /* The ring has room for a whole group beyond its end. */
         const float *group = known->features + (size_t)first * n_in;
         Floats sums[GROUP][DEPTH];
         for (int k = 0; k < GROUP; k++)
@@ -27,10 +30,12 @@ INLINE void find_nearest(const Network *network, const Floats *features, Ints *n
         for (int k = 0; k < GROUP; k++)
             for (int v = 0; v < depth; v++) {
                 const Ints index = (Ints){0} + (first + k);
-                const Ints nearer = (sums[k][v] <= distances[v]) & (index < known->count);
+                const Ints nearer = (sums[k][v] <= distances[v]) & (index < first + size);
                 distances[v] = choose(nearer, sums[k][v], distances[v]);
                 nearest[v] = (nearer & index) | (~nearer & nearest[v]);
             }
+        left -= size;
+        first = first + size < known->count ? first + size : 0;
     }
 }
 
@@ -88,7 +93,8 @@ INLINE void add_neighbours(const Network *network, const Call *call, Span span,
     for (int r = 0; r < span.count; r++, x++, a++, b++) {
         int finite = 1;
         for (int c = 0; c < n_in; c++) finite &= fabsf(x[c * TILE]) <= FLT_MAX;
-        for (int c = 0; c < n_out; c++) finite &= fabsf(a[c * TILE] + b[c * TILE]) <= FLT_MAX;
+        for (int c = 0; c < n_out; c++)
+            finite &= (fabsf(a[c * TILE]) <= FLT_MAX) & (fabsf(b[c * TILE]) <= FLT_MAX);
         if (!finite) continue;
         float *place = known->features + (size_t)known->next * n_in;
         float *residuals = known->residuals + (size_t)known->next * 2 * n_out;

@@ -12,6 +12,7 @@
 /* On a tile, this many outputs of a layer are computed together. */
 #define PANEL 6
 #define MAX_LAWS 32
+#define MAX_NEIGHBOURS (1 << 16)
 
 /* These three enums repeat ams.model.network and ams.domain.rows. */
 enum { NONE, SILU, LEAKY_RELU, TANH, SIGMOID, GELU, GELU_TANH, SOFTPLUS, ELU };
@@ -42,7 +43,7 @@ typedef struct {
 typedef struct {
     int capacity, count, next;
     float radius;
-    float *features;  /* [capacity][n_in], as the first layer gets them */
+    float *features;  /* [capacity + LINE][n_in], as the first layer gets them */
     float *residuals; /* [capacity][member][n_out], as the last layer should have added */
 } Neighbours;
 

@@ -131,6 +131,9 @@ static TARGET __attribute__((noinline)) void write_refined(const Network *networ
         }
         if (column.whole != 0) round_whole(span, values);
     }
+    for (int c = 0; c < network->n_out; c++) /* before a bound can make infinity finite */
+        for (int h = 0; h < span.halves; h++)
+            doubts->bad_output[h] |= ~(magnitude(room.answers[c * HALVES + h]) <= DBL_MAX);
     constrain(network, call, span, room.answers, room.weights, errors);
     for (int c = 0; c < network->n_out; c++)
         write_column(&call->outputs[c], span, room.answers + c * HALVES, doubts);

@@ -1,99 +1,27 @@
 """One contract for every back end, and the native kernel against its NumPy twin."""
 
-import itertools
-from dataclasses import replace
-
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import ams
 from ams.domain.rows import Reason
-from ams.domain.schema import Schema
 from ams.inference import backend as backends
 from ams.inference.backend import KERNELS, evaluate, open_backend
 from ams.inference.reference import ReferenceBackend
-from ams.model.network import (
-    INPUT_COLUMN,
-    OUTPUT_COLUMN,
-    Activation,
-    Gate,
-    Layer,
-    Model,
-    Warp,
-    plain_columns,
-)
-from ams.tensors.twin import TwinBackend
+from ams.model.network import Warp
+from models import TWINS, opener, predict, random_model
 from support import linear_model
-
-TWINS = ["torch on cpu", *["torch on cuda"] * torch.cuda.is_available()]
-
-
-class OnDevice:
-    """The torch twin, behind copies to and from its device."""
-
-    def __init__(self, model, device):
-        self.device, self.twin = device, TwinBackend(model, torch.device(device))
-
-    def predict(self, inputs, outputs, threshold, verdicts, scores):
-        def there(arrays):
-            return [torch.tensor(array.copy(), device=self.device) for array in arrays]
-
-        written = [*outputs, verdicts, scores]
-        tensors = there(written)
-        misses = self.twin.predict(there(inputs), tensors[:-2], threshold, *tensors[-2:])
-        for array, tensor in zip(written, tensors, strict=True):
-            array[...] = tensor.cpu().numpy()
-        return misses
 
 
 def choose(name, monkeypatch):
-    if name in TWINS:
-        monkeypatch.setattr(backends, "open_backend", lambda model: OnDevice(model, name[9:]))
-    else:
-        monkeypatch.setenv("AMS_KERNEL", name)
+    monkeypatch.setattr(backends, "open_backend", opener(name, monkeypatch))
 
 
 @pytest.fixture(params=[*KERNELS, *TWINS])
 def kernel(request, monkeypatch):
     choose(request.param, monkeypatch)
-
-
-def random_model(rng, n_in, hidden, n_out, gated):
-    def chain(widths):
-        layers = [
-            Layer(
-                rng.normal(0, a**-0.5, (b, a)).astype(np.float32),
-                rng.normal(0, 0.3, b).astype(np.float32),
-                Activation(rng.integers(len(Activation))),
-                float(np.float32(rng.uniform(0.5, 1.5))),
-            )
-            for a, b in itertools.pairwise(widths)
-        ]
-        return (*layers[:-1], replace(layers[-1], activation=Activation.NONE))
-
-    inputs, outputs = plain_columns(INPUT_COLUMN, n_in), plain_columns(OUTPUT_COLUMN, n_out)
-    for table in (inputs, outputs):
-        table["warp"] = rng.integers(len(Warp), size=len(table))
-        table["unit"], table["scale"] = rng.uniform(0.5, 2, (2, len(table)))
-        table["shift"] = rng.normal(size=len(table))
-    outputs["scale"] /= 4
-    outputs["base"] = rng.integers(-1, n_in, n_out)
-    inputs["low"][0], inputs["high"][-1] = 0.3, 2.9
-    last, gate = [n_in, *hidden][-1], None
-    if gated:
-        gate = Gate(chain([last, *hidden[:2], 1]), chain([last, 3])[0], 4.0, 0.5)
-    layers = chain([n_in, *hidden, n_out + (not gated)])
-    return Model(Schema.of_columns(n_in, n_out), inputs, outputs, layers, gate)
-
-
-def predict(backend, inputs, outputs, threshold):
-    verdicts, scores = np.empty(len(inputs[0]), np.uint8), np.empty(len(inputs[0]), np.float32)
-    misses = backend.predict(inputs, outputs, threshold, verdicts, scores)
-    assert misses == np.count_nonzero(verdicts)
-    return verdicts, scores
 
 
 def test_the_native_kernel_is_built():
@@ -196,6 +124,15 @@ def test_whole_outputs_are_rounded(kernel):
     model = linear_model([[0, 1]])
     model.outputs["whole"] = 1
     assert evaluate(model, np.array([[0, 1.4], [0, -2.6]])).predictions.tolist() == [[1], [-3]]
+
+
+def test_the_root_takes_a_negative_input_as_zero_and_keeps_the_sign_of_a_result(kernel):
+    model = linear_model([[0, 1], [0, -1], [0, 0]])
+    model.inputs["warp"][1] = model.outputs["warp"] = Warp.ROOT
+    model.inputs["unit"][1] = model.outputs["unit"] = 16
+    model.outputs["base"][2] = 1
+    answers = evaluate(model, np.array([[0, 65.0], [0, 0], [0, -100]])).predictions
+    assert answers.tolist() == [[65, -97, 65], [0, -32, 0], [0, -32, 0]]
 
 
 @pytest.mark.parametrize(
