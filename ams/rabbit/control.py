@@ -10,9 +10,10 @@ from pika.channel import Channel
 from ams.errors import BrokerError
 from ams.rabbit.address import Address
 from ams.rabbit.client import Client
-from ams.rabbit.publisher import Publisher
-from ams.rabbit.topology import CONTROL, Topology, model_key
+from ams.rabbit.publisher import MEMORY_BYTES, Publisher
+from ams.rabbit.topology import CONTROL, Topology, model_key, parts_key
 from ams.transport.messages import Publication
+from ams.transport.parts import split
 
 log = logging.getLogger(__name__)
 
@@ -102,15 +103,22 @@ class RabbitControl:
         return sequence if connection == self._publisher.connections else 0
 
     def announce(self, publication: Publication) -> None:
-        if self._publisher.ready:
-            self._announced[publication.domain] = (
-                self._publisher.connections,
-                publication.sequence,
-            )
-            self._publisher.put(model_key(publication.domain), publication.encode())
+        domain, publisher = publication.domain, self._publisher
+        repeated = self._announced.get(domain, (0, 0))[1] == publication.sequence
+        # A repeat waits its turn, so that copies do not pile up while connections keep failing.
+        if not publisher.ready or (repeated and publisher.held_bytes > MEMORY_BYTES):
+            return
+        *parts, last = split(publication)
+        self._announced[domain] = publisher.connections, publication.sequence
+        for part in parts:
+            publisher.put(parts_key(domain, len(parts) + 1), part)
+        publisher.put(model_key(domain), last)
 
     def close(self) -> None:
-        if self._publisher.ready:
-            self._publisher.flush(_FLUSH_SECONDS)
+        # A large model may take long, so the wait goes on for as long as the broker takes parts.
+        while self._publisher.ready:
+            held = self._publisher.held_bytes
+            if self._publisher.flush(_FLUSH_SECONDS) or self._publisher.held_bytes >= held:
+                break
         self._publisher.close()
         self._listener.close()

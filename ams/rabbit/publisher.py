@@ -57,6 +57,12 @@ class Publisher(Client):
                 self._spool.put(body)
         self._soon(self._pump)
 
+    @property
+    def held_bytes(self) -> int:
+        """Of the messages in memory that the broker has not confirmed."""
+        with self.changed:
+            return self._waiting_bytes + self._unconfirmed_bytes
+
     def flush(self, seconds: float) -> bool:
         """Wait for all to be confirmed, and say whether it was."""
 

@@ -11,21 +11,41 @@ from pika.channel import Channel
 
 from ams.domain.names import folder_name
 from ams.rabbit.queues import CLASSIC, declare_classic
+from ams.transport.parts import PART_BYTES
 
 DATA = "data"
 CONTROL = "control"
-_MODEL = "model."
+_MODEL, _PARTS = "model.", "parts."
 
 # A stream is read without being emptied, so each rank finds the last model in it, however late.
-_STREAM = {
-    "x-queue-type": "stream",
-    "x-max-length-bytes": 32 << 20,
-    "x-stream-max-segment-size-bytes": 8 << 20,
-}
+_MODEL_STREAM_BYTES, _MODEL_SEGMENT_BYTES = 32 << 20, 8 << 20
+# A stream drops whole segments, and a segment can overrun its size by a batch of messages.
+_OVERRUN_BYTES = 8 << 20
 
 
 def model_key(domain: str) -> str:
     return _MODEL + folder_name(domain)
+
+
+def parts_key(domain: str, count: int) -> str:
+    """For a publication of `count` parts.
+
+    A stream's size is fixed when it is made, and a late rank reads all of it. So there is one for
+    each power of two of parts, and a small model does not pay for the room that a large one needs.
+    """
+    return f"{_PARTS}{1 << (count - 1).bit_length()}.{folder_name(domain)}"
+
+
+def _stream_arguments(key: str) -> dict[str, Any]:
+    kept, segment = _MODEL_STREAM_BYTES, _MODEL_SEGMENT_BYTES
+    if key.startswith(_PARTS):
+        largest = int(key.split(".")[1]) * PART_BYTES
+        kept, segment = 2 * largest + _OVERRUN_BYTES, largest // 4
+    return {
+        "x-queue-type": "stream",
+        "x-max-length-bytes": kept,
+        "x-stream-max-segment-size-bytes": segment,
+    }
 
 
 @dataclass(frozen=True)
@@ -57,8 +77,9 @@ class Topology:
 
         def queue(_: Any) -> None:
             name = self.queue(key)
-            if key.startswith(_MODEL):
-                channel.queue_declare(name, durable=True, arguments=_STREAM, callback=bind)
+            if key.startswith((_MODEL, _PARTS)):
+                arguments = _stream_arguments(key)
+                channel.queue_declare(name, durable=True, arguments=arguments, callback=bind)
             else:
                 declare_classic(channel, name, bind, if_not_classic)
 

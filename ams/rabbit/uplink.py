@@ -12,10 +12,11 @@ from ams.rabbit.address import Address
 from ams.rabbit.client import Client
 from ams.rabbit.publisher import Publisher
 from ams.rabbit.spool import Spool
-from ams.rabbit.topology import DATA, Topology, model_key
+from ams.rabbit.topology import DATA, Topology, model_key, parts_key
 from ams.settings import Mode, Settings
 from ams.transport.directory import DirectoryTransport
 from ams.transport.messages import Publication
+from ams.transport.parts import Assembler, Part, decode_announcement
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,9 @@ class _Subscriber(Client):
         super().__init__(address, quiet=True)
         self._topology = topology
         self._channel: Channel | None = None
-        self._following: set[str] = set()
+        self._following: set[str] = set()  # the routing keys of the streams that are read
+        self._assemblers: dict[str, Assembler] = {}
+        self._parts_heard = 0
         self.newest: dict[str, Publication | None] = {}
         self.start()
 
@@ -38,6 +41,17 @@ class _Subscriber(Client):
             self.newest[domain] = known
         self._soon(self._subscribe)
 
+    def wait_for_model(self, domain: str) -> None:
+        """Wait for a domain's first publication, and for longer while parts keep coming."""
+        with self.changed:
+            heard = -1
+            while heard != self._parts_heard:
+                heard = self._parts_heard
+                if self.changed.wait_for(
+                    lambda: self.newest[domain] or self.unreachable, _FROZEN_SECONDS
+                ):
+                    return
+
     def _opened(self, channel: Channel) -> None:
         self._channel = channel
         channel.basic_qos(prefetch_count=8)
@@ -45,33 +59,48 @@ class _Subscriber(Client):
         self._now_ready()
 
     def _subscribe(self) -> None:
-        if channel := self._channel:
-            for domain in set(self.newest) - self._following:
-                self._following.add(domain)
-                key = model_key(domain)
-                self._topology.declare(channel, key, partial(self._consume, channel, key, domain))
+        for domain in list(self.newest):
+            self._read_stream(model_key(domain), domain, "last")
 
-    def _consume(self, channel: Channel, key: str, domain: str) -> None:
-        queue, hear = self._topology.queue(key), partial(self._hear, domain)
-        channel.basic_consume(queue, hear, arguments={"x-stream-offset": "last"})
+    def _read_stream(self, key: str, domain: str, offset: str) -> None:
+        channel = self._channel
+        if channel is None or key in self._following:
+            return
+
+        def consume() -> None:
+            queue, hear = self._topology.queue(key), partial(self._hear, domain)
+            channel.basic_consume(queue, hear, arguments={"x-stream-offset": offset})
+
+        self._following.add(key)
+        self._topology.declare(channel, key, consume)
 
     def _hear(self, domain: str, channel: Channel, method: Any, _: Any, body: bytes) -> None:
         channel.basic_ack(method.delivery_tag)
         try:
-            publication = Publication.decode(body)
+            message = decode_announcement(body)
+            if message.domain != domain or not self._is_news(message):
+                return
+            publication = self._assemble(message) if isinstance(message, Part) else message
         except FormatError as error:
             log.warning("%s: cannot use the published model: %s", domain, error)
             return
-        with self.changed:
-            known = self.newest[domain]
-            if publication.domain == domain and publication.sequence > (
-                known.sequence if known else 0
-            ):
+        if publication:
+            with self.changed:
                 self.newest[domain] = publication
                 self.changed.notify_all()
 
+    def _is_news(self, message: Publication | Part) -> bool:
+        known = self.newest[message.domain]
+        return message.sequence > (known.sequence if known else 0)
+
+    def _assemble(self, part: Part) -> Publication | None:
+        """The model's stream has only the last part, which leads to the stream of the others."""
+        self._parts_heard += 1
+        self._read_stream(parts_key(part.domain, part.count), part.domain, "first")
+        return self._assemblers.setdefault(part.domain, Assembler()).add(part)
+
     def _lost(self) -> None:
-        self._channel, self._following = None, set()
+        self._channel, self._following, self._assemblers = None, set(), {}
 
 
 class RabbitUplink:
@@ -117,7 +146,4 @@ class RabbitUplink:
         finally:
             subscriber.follow(domain, stored)
         if self._settings.mode is Mode.FROZEN:  # it asks only once, so it waits for the answer
-            with subscriber.changed:
-                subscriber.changed.wait_for(
-                    lambda: subscriber.newest[domain] or subscriber.unreachable, _FROZEN_SECONDS
-                )
+            subscriber.wait_for_model(domain)

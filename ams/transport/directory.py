@@ -33,7 +33,7 @@ def write_frame(folder: Path, frame: bytes) -> Path:
 
 
 def read_frame(path: Path) -> bytes:
-    """A file's bytes. One that is too large for a frame is mapped, so that it takes no memory."""
+    """A file's bytes. One that is too large for a rank's frame is mapped, and takes no memory."""
     with path.open("rb") as file:
         if os.fstat(file.fileno()).st_size <= MAX_FRAME_BYTES:
             return file.read()

@@ -23,6 +23,7 @@ class Kind(IntEnum):
     REPORT = 2
     PUBLICATION = 3
     READINGS = 4
+    PART = 5  # of a publication
 
 
 _KINDS = {kind.value: kind for kind in Kind}
@@ -57,12 +58,10 @@ def encode_frame(
     return b"".join((_LEAD.pack(MAGIC, FORMAT_VERSION, crc), fixed, header, *payload))
 
 
-def decode_frame(data: bytes) -> Frame:
+def decode_frame(data: bytes, limit: int = MAX_FRAME_BYTES) -> Frame:
     """Check an envelope without copying its payload."""
-    if not _HEADER_START <= len(data) <= MAX_FRAME_BYTES:
-        raise FormatError(
-            f"a frame has {_HEADER_START} to {MAX_FRAME_BYTES} bytes: {len(data)} came"
-        )
+    if not _HEADER_START <= len(data) <= limit:
+        raise FormatError(f"a frame has {_HEADER_START} to {limit} bytes: {len(data)} came")
     magic, version, crc = _LEAD.unpack_from(data)
     if magic != MAGIC:
         raise FormatError(f"not a frame: it starts with {magic!r}, not {MAGIC!r}")

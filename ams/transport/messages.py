@@ -19,16 +19,19 @@ from ams.domain.schema import Schema
 from ams.domain.stats import ERROR_BINS, ERROR_COLUMNS, Stats
 from ams.domain.tolerance import Tolerance, tolerance_from_json
 from ams.errors import FormatError
-from ams.transport.frame import Frame, FrameId, Kind, decode_frame, encode_frame
+from ams.model.file import MAX_MODEL_BYTES
+from ams.transport.frame import MAX_HEADER_BYTES, Frame, FrameId, Kind, decode_frame, encode_frame
 
 MAX_TAG_LETTERS = 100
+MAX_PUBLICATION_BYTES = MAX_MODEL_BYTES + 2 * MAX_HEADER_BYTES  # with room for the envelope
 _LAST_TIME = 2.0**35  # seconds since 1970: a date that can still be printed
 
 _ROWS = struct.Struct("<IBB")  # rows, bytes in an input value, bytes in an output value
 
 
 @contextmanager
-def _reading(what: str) -> Iterator[None]:
+def reading(what: str) -> Iterator[None]:
+    """Turns whatever a malformed `what` raises into a `FormatError`."""
     try:
         yield
     except (
@@ -67,7 +70,7 @@ class Origin:
     @staticmethod
     @lru_cache(maxsize=256)
     def from_header(header: bytes) -> "Origin":
-        with _reading("description of the domain"):
+        with reading("description of the domain"):
             data = json.loads(header)
             schema = Schema.from_json(data["schema"])
             tolerance = tolerance_from_json(data["tolerance"], schema)
@@ -152,15 +155,26 @@ class Publication:
     model: bytes = b""
 
     def encode(self) -> bytes:
+        """One frame. A model that no rank could read from it is refused."""
         schema = self.schema and asdict(self.schema)
-        header = {"domain": self.domain, "schema": schema, "version": self.version}
+        described = {"domain": self.domain, "schema": schema, "version": self.version}
+        header = json.dumps(described).encode()
+        for what, size, limit in (
+            ("its file", len(self.model), MAX_MODEL_BYTES),
+            ("the description of its fields", len(header), MAX_HEADER_BYTES),
+        ):
+            if self.model and size > limit:
+                raise FormatError(
+                    f"{self.domain}: model {self.version} cannot be published: {what} has "
+                    f"{size:,} bytes, and the limit is {limit >> 20} MiB"
+                )
         id = FrameId("0" * 32, self.sequence)
-        return encode_frame(Kind.PUBLICATION, id, json.dumps(header).encode(), [self.model])
+        return encode_frame(Kind.PUBLICATION, id, header, [self.model])
 
     @classmethod
     def decode(cls, data: bytes) -> "Publication":
-        frame = decode_frame(data)
-        with _reading("publication"):
+        frame = decode_frame(data, MAX_PUBLICATION_BYTES)
+        with reading("publication"):
             header = json.loads(frame.header)
             domain, version = check_name(header["domain"]), int(header["version"])
             schema = None if header["schema"] is None else Schema.from_json(header["schema"])
@@ -170,14 +184,14 @@ class Publication:
 def decode_from_rank(data: bytes) -> FromRank:
     """Check and unpack a frame that a rank sent."""
     frame = decode_frame(data)
-    if frame.kind is Kind.PUBLICATION:
+    if frame.kind in (Kind.PUBLICATION, Kind.PART):
         raise FormatError("a publication is not for a stager")
     if frame.kind is Kind.READINGS:
-        with _reading("frame of a monitor"):
+        with reading("frame of a monitor"):
             run, counts = _plain(json.loads(frame.header)["run"]), json.loads(bytes(frame.payload))
             return Readings(frame.id, run, _meter(counts), frame.rank, _stamp(counts))
     origin = Origin.from_header(frame.header)
-    with _reading("payload"):
+    with reading("payload"):
         if frame.kind is Kind.ROWS:
             return RowsMessage(frame.id, origin, _rows(frame, origin.schema), frame.rank)
         counts = json.loads(bytes(frame.payload))

@@ -9,7 +9,8 @@ from ams.errors import FormatError
 from ams.escapes import printable
 from ams.rabbit.control import decode_control
 from ams.rabbit.topology import CONTROL, DATA
-from ams.transport.messages import Publication, Readings, Report, decode_from_rank
+from ams.transport.messages import Readings, Report, decode_from_rank
+from ams.transport.parts import Part, decode_announcement
 
 KINDS = ("rows", "report", "model", "control", "unreadable")
 
@@ -28,8 +29,9 @@ def _contents(key: str, body: bytes) -> dict[str, Any]:
         about = {"domain": control["domain"]} if isinstance(control.get("domain"), str) else {}
         return {"kind": "control", **about, "message": control}
     if key != DATA:
-        publication = Publication.decode(body)
-        return {"kind": "model", "domain": publication.domain, "version": publication.version}
+        news = decode_announcement(body)
+        part = {"part": news.index + 1, "parts": news.count} if isinstance(news, Part) else {}
+        return {"kind": "model", "domain": news.domain, "version": news.version, **part}
     message = decode_from_rank(body)
     if isinstance(message, Readings):
         tags = [*message.meter.timers, *message.meter.counts]

@@ -1,10 +1,13 @@
 """What every transport must do."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from ams.domain.schema import Schema
+from ams.model.file import MAX_MODEL_BYTES
 from ams.rabbit.control import RabbitControl
 from ams.rabbit.downlink import RabbitDownlink
 from ams.rabbit.topology import Topology
@@ -119,3 +122,31 @@ def test_news_names_a_published_domain_at_once_and_few_others(transport):
     news = uplink.news(names)
     assert "d4" in news and len(news) <= 2 and "d4" not in uplink.news(names)
     assert "late" in uplink.news([*names, "late"])
+
+
+def large(sequence, size):
+    return replace(publication(sequence), model=np.random.default_rng(sequence).bytes(size))
+
+
+def is_delivered(uplink, wanted):
+    """A function, so that a failed assertion does not print the model."""
+    return wait_for(lambda: uplink.latest("d", after=wanted.sequence - 1)) == wanted
+
+
+def test_a_model_of_the_largest_size_reaches_a_rank(transport):
+    largest = large(1, MAX_MODEL_BYTES)
+    transport.publish(largest)
+    assert is_delivered(transport.uplink(), largest)
+
+
+def test_models_of_changing_sizes_reach_running_and_late_ranks(transport):
+    running = transport.uplink()
+    assert running.latest("d") is None
+    # Seven of one size are more than a broker keeps of them.
+    sizes = [17 << 20, 100, *[3 << 20] * 7, 17 << 20, 0]
+    for sequence, size in enumerate(sizes, start=1):
+        transport.publish(newest := large(sequence, size))
+        assert is_delivered(running, newest)
+        late = transport.uplink()
+        assert is_delivered(late, newest)
+        late.close(0)
