@@ -16,9 +16,9 @@ _RESERVE = 30
 # Times 1 / risk: the most rows of a trial that count for a successor of the model, which was
 # trained on from it, and for the same model at a tighter threshold after an alarm.
 _TRUST_IN_SUCCESSOR, _TRUST_AFTER_ALARM = 60, 20
-# The draws that a call gets for each of its misses, at least. They are the next model's sample to
-# calibrate on, which is wanted soonest while nearly all rows miss.
-_DRAWS_PER_MISS = 0.08
+# Audits grow more frequent once a run's violations are above this share of the risk. A steered
+# threshold keeps them near its own aim, and chance alone must not carry them over the line.
+_ESCALATION_SHARE = 0.65
 
 
 class Auditor:
@@ -46,7 +46,8 @@ class Auditor:
         record = self._record
         spare = self._aim * record.surrogate_rows - record.violation_weight
         steady = _RESERVE / spare if spare * STEADY_RATE > _RESERVE else STEADY_RATE
-        sampling = self._miss_share * max(_DRAWS_PER_MISS, self._miss_share / 2)
+        # The draws are the next model's sample to calibrate on, so misses make them urgent.
+        sampling = self._miss_share**2 / 2
         rate = max(MIN_RATE, steady, self._trial / (self._seen + rows), sampling)
         rate = min(rate * self.escalation(), MAX_RATE)
         probe = PROBE_ROWS / rows
@@ -74,9 +75,10 @@ class Auditor:
         self._seen, self._audited = min(self._seen, _TRUST_AFTER_ALARM / self._risk), False
 
     def escalation(self) -> float:
-        """1 until the estimated violations exceed the aim by more than one audit's worth."""
+        """1 until the estimated violations exceed their share by more than one audit's worth."""
         record = self._record
-        budget = self._aim * (record.surrogate_rows + record.audits) + record.max_weight
+        answers = record.surrogate_rows + record.audits
+        budget = _ESCALATION_SHARE * self._risk * answers + record.max_weight
         if record.violation_weight <= budget:
             return 1.0
         return min(_MAX_STRAIN, (record.violation_weight / budget) ** 3)

@@ -11,7 +11,8 @@ from ams.floats import quiet_floats
 from ams.inference.constraints import constrain, in_tolerances
 from ams.model.network import Activation, Layer, Model, Warp
 
-LEAST_ERROR = 1e-4  # that a score stands for, as in csrc/predict.h
+LEAST_ERROR, MOST_ERROR = 1e-4, 1e30  # that a score stands for, as in csrc/network.h
+INHERITED, CLOSE = 0.2, 0.01  # as in csrc/neighbours.h
 _CHUNK_ROWS = 1024
 _erfc = np.vectorize(math.erfc, otypes=[np.float32])
 
@@ -93,21 +94,27 @@ class ReferenceBackend:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        # The neighbours' features, and each member's residuals at them. The latest row is the
-        # first, so that it wins a tie. The list is replaced whole, so `predict` needs no lock.
-        widths = [model.schema.n_inputs, *[model.schema.n_outputs] * len(model.members)]
+        # The neighbours' features, their `RowErrors` as csrc/network.h has them, and each member's
+        # residuals at them. The latest row is the first, so that it wins a tie. The list is
+        # replaced whole, so `predict` needs no lock.
+        widths = [model.schema.n_inputs, 2, *[model.schema.n_outputs] * len(model.members)]
         self._neighbours = [np.empty((0, width), np.float32) for width in widths]
 
     def remember(self, inputs: Array, outputs: Array, /) -> None:
         model = self._model
         if not (kept := model.ensemble and model.ensemble.neighbours):
             return
+        assert model.tolerance
         inputs, outputs, scale = inputs[-kept:], outputs[-kept:], model.outputs["scale"]
         with quiet_floats():
             x = features(model.inputs, inputs)
             changes = increments(model.outputs, inputs, outputs) - model.outputs["shift"]
             targets = (changes * np.where(scale != 0, 1 / scale, 0)).astype(np.float32)
-            new = [x, *(targets - forward(layers, x) for layers in model.members)]
+            results = [forward(layers, x) for layers in model.members]
+            first, second = (_physical(model.outputs, result, inputs) for result in results)
+            wrong, allowed = 0.5 * first + 0.5 * second - outputs, model.tolerance.allowed(outputs)
+            errors = [in_tolerances(wrong[:, c], allowed[:, c]) for c in (scale != 0, scale == 0)]
+            new = [x, np.column_stack(errors).clip(max=MOST_ERROR), *(targets - r for r in results)]
         finite = np.isfinite(np.hstack([inputs, outputs, *new])).all(axis=1)
         pairs = zip(new, self._neighbours, strict=True)
         self._neighbours = [np.concatenate([part[finite][::-1], old])[:kept] for part, old in pairs]
@@ -155,7 +162,7 @@ class ReferenceBackend:
             errors += moved
         if model.ensemble or model.constraints:
             scores = np.maximum(
-                scores, np.log(errors.clip(max=1e30) + LEAST_ERROR), dtype=np.float32
+                scores, np.log(errors.clip(max=MOST_ERROR) + LEAST_ERROR), dtype=np.float32
             )
         if model.gate:
             scores += model.gate.gain * np.log(np.maximum(leverage, 1))
@@ -172,10 +179,11 @@ class ReferenceBackend:
         return verdicts, scores
 
     def _ensemble(self, inputs: Array, x: Array) -> tuple[Array, Array]:
-        """The corrected members' mean, and their largest difference in tolerances."""
-        model, (known, *residuals) = self._model, self._neighbours
+        """The corrected members' mean, and the estimate of its error in tolerances."""
+        model, (known, known_errors, *residuals) = self._model, self._neighbours
         assert model.ensemble and model.tolerance
         results = [forward(layers, x) for layers in model.members]
+        inherited = np.zeros(len(x))
         if len(known):
             squares = np.zeros((len(x), len(known)), np.float32)
             for ours, theirs in zip(x.T, known.T, strict=True):
@@ -183,7 +191,10 @@ class ReferenceBackend:
             weights = 1 / (1 + squares.min(axis=1, keepdims=True) / model.ensemble.radius**2)
             for result, residual in zip(results, residuals, strict=True):
                 result += weights * residual[squares.argmin(axis=1)]
+            variable, constant = known_errors[squares.argmin(axis=1)].T
+            apart = 1 - CLOSE / (CLOSE + np.sqrt(squares.min(axis=1)) / model.ensemble.radius)
+            inherited = INHERITED * apart * variable + constant
         first, second = (_physical(model.outputs, result, inputs) for result in results)
         mean = 0.5 * first + 0.5 * second
         errors = in_tolerances(first - second, model.tolerance.allowed(mean))
-        return np.where(model.outputs["whole"] != 0, np.rint(mean), mean), errors
+        return np.where(model.outputs["whole"] != 0, np.rint(mean), mean), errors + inherited

@@ -83,7 +83,8 @@ class Ensemble:
 
     A rank remembers the last `neighbours` rows that the physics computed. Each member adds its own
     residual at the nearest of them, weighted by `1 / (1 + (distance / radius) ** 2)`. Distances
-    are between the network's scaled inputs.
+    are between the network's scaled inputs. A share of the network's error at that row is added to
+    the difference.
     """
 
     layers: tuple[Layer, ...]

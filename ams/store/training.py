@@ -25,6 +25,9 @@ TRAINING_FILE, SELECTED_FILE, MODEL_FILE = "training.h5", "selected.h5", "model.
 WORKER_IDLE_SECONDS = 120
 
 MIN_TRAINING_ROWS = 400
+# Ranks find an ensemble's threshold themselves, so it is worth training on fewer held-out rows than
+# calibration needs. Physics that takes this long for a row gets an ensemble from the start.
+FEWEST_HELD_OUT, EXPENSIVE_ROW_SECONDS = 200, 5e-4
 
 
 class Step(StrEnum):
@@ -51,7 +54,7 @@ def held_out_rows(risk: float) -> int:
 
     Three quarters of them set the threshold, which lets two of those violate.
     """
-    return max(200, round(12.5 / risk))
+    return max(FEWEST_HELD_OUT, round(12.5 / risk))
 
 
 class _Note(BaseModel):

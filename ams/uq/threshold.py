@@ -22,7 +22,7 @@ TIGHTEST = float(LEVELS[0])
 ACCEPT_NOTHING = -20.0
 
 # The constants below were chosen on the examples and the hard cases in benchmarks/.
-_AIM = 0.45  # the violation rate to steer for, as a share of `risk`
+_AIM = 0.4  # the violation rate to steer for, as a share of `risk`
 _WORST_BIN = 25  # times the aim: rows that violate more often than this are not worth accepting
 _MEMORY = 20  # times 1 / risk: the checked rows over which evidence fades by a factor of e
 # Before there is evidence, a bin is taken to violate at this share of the rate of the bin above.

@@ -163,6 +163,7 @@ class Orchestrator:
             if tolerance:
                 self._supervisor.review(name, stats, tolerance.risk)
             self._relay(name)
+            recipe = self._orders.recipe(name, self._crew.ledger.received)
             observations[name] = Observation(
                 tolerance,
                 counts[name].rows,
@@ -173,6 +174,7 @@ class Orchestrator:
                 stats.violations - watch.at_training.violations,
                 time.time(),
                 idle=watch.cheap or name in pins,
+                built_in=steps_of(recipe) == [Step.FIT],
             )
         return observations
 

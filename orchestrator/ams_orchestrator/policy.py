@@ -10,7 +10,14 @@ from enum import Enum, auto
 from pydantic import BaseModel, ConfigDict
 
 from ams.domain.tolerance import Tolerance
-from ams.store.training import MIN_TRAINING_ROWS, Merit, Result, held_out_rows
+from ams.store.training import (
+    EXPENSIVE_ROW_SECONDS,
+    FEWEST_HELD_OUT,
+    MIN_TRAINING_ROWS,
+    Merit,
+    Result,
+    held_out_rows,
+)
 
 _MIN_NEW_MISSES = 50
 # Train again when misses have cost the simulation this share of the last training's time.
@@ -20,9 +27,11 @@ _WORRYING_SHARE = 0.5
 # A round has paid if it has taken away this share of the misses.
 _GAIN = 0.1
 _MAX_SETBACKS = 12
-# The held-out rows cannot show what an adaptive model has gained, so its training never stops.
+# The held-out rows cannot show all that an adaptive model has gained, so its training goes on for
+# as long as it answers rows or its error falls.
 _MAX_ADAPTIVE_SETBACKS = 2
-_CLEARLY_WORSE = 0.7  # in the mean log of the error, so twice the error
+# In the mean log of the error: twice the error, and 5% less.
+_CLEARLY_WORSE, _ERROR_GAIN = 0.7, 0.05
 _MAX_EFFORT = 6.0
 _MAX_RETRY_SECONDS = 300
 
@@ -65,11 +74,16 @@ class Observation:
     new_violations: int
     now: float
     idle: bool = False  # its model is pinned, or its ranks have stepped aside
+    built_in: bool = False  # no job of the user's has a part in its rounds
 
 
 def phase(progress: Progress, seen: Observation) -> Phase:
     """Where a domain that is not being trained stands."""
-    if not seen.tolerance or seen.rows < held_out_rows(seen.tolerance.risk) + MIN_TRAINING_ROWS:
+    if not seen.tolerance:
+        return Phase.COLLECTING
+    early = seen.built_in and seen.seconds_per_row >= EXPENSIVE_ROW_SECONDS
+    held_out = FEWEST_HELD_OUT if early else held_out_rows(seen.tolerance.risk)
+    if seen.rows < held_out + MIN_TRAINING_ROWS:
         return Phase.COLLECTING
     if seen.idle:
         return Phase.RESTING
@@ -132,7 +146,7 @@ def after_result(
         gained = serving.answered - old.answered if old else serving.rows
         if not old or gained > _GAIN * (old.rows - old.answered) or is_broken(old, tolerance.risk):
             setbacks = 0
-        elif serving.adaptive and serving.answered:
+        elif serving.adaptive and (serving.answered or serving.error < old.error - _ERROR_GAIN):
             setbacks = min(setbacks, _MAX_ADAPTIVE_SETBACKS)
     return Progress(
         tolerance=tolerance,

@@ -7,15 +7,20 @@ from ams.arrays import Array
 from ams.domain.rows import Rows
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
+from ams.inference.constraints import constrain
 from ams.model.network import MAX_LAWS, Constraints, Warp
 
 # Solvers leave values just below zero. This much, in tolerances, still counts as never negative.
 _UNDERSHOOT = 1e-3
-# A law's singular value is below this share of a column's size, and the next one is _GAP times
-# larger. Without such a gap, the small ones come from smooth data that fill few dimensions.
-_EXACT, _GAP = 1e-6, 30
-_ROUNDING = 30  # the units in the last place that the physics' arithmetic may be off by
-_BROKEN = 0.02  # a row breaks a law if it would take this many tolerances to keep it
+# Singular values, as shares of a column's size. Those of laws are below _NEARLY_EXACT, with the next
+# one _GAP times larger. Smooth data that fill few dimensions show no gap. Then all below _EXACT
+# count as laws: a false one only sends new states to the physics until the next round.
+_EXACT, _NEARLY_EXACT, _GAP = 1e-8, 1e-4, 30
+# How far off, relative to a value, the physics' arithmetic may be, in each precision.
+_NOISE = {"float32": 4e-6, "float64": 1e-9}
+# In tolerances: the furthest that keeping a law may move any row, and the mean for all laws at once.
+_BROKEN, _MEAN_MOVE = 0.02, 1e-3
+_SAMPLE_VALUES = 1 << 15
 _LEAST_ROWS_PER_COLUMN = 3
 _CHUNK_VALUES = 1 << 20
 _TERMS_SHOWN = 12
@@ -26,7 +31,11 @@ def find_constraints(
 ) -> Constraints | None:
     """From finite rows. `columns` are the model's output transforms."""
     bounds = _bounds(rows.outputs, tolerance, columns)
-    laws = _laws(rows, schema, tolerance, columns, feedback)
+    candidates = _laws(rows, schema, tolerance, columns, feedback)
+    if (feedback >= 0).any():  # physics that normalises keeps a sum at 1, whatever the inputs' was
+        of_outputs = _laws(rows, schema, tolerance, columns, np.full_like(feedback, -1))
+        candidates = np.vstack([candidates, of_outputs])
+    laws = _compatible(candidates, rows, schema, tolerance)
     return Constraints(bounds, laws) if len(laws) or np.isfinite(bounds).any() else None
 
 
@@ -69,9 +78,10 @@ def _laws(
         factor = np.asarray(np.linalg.qr(stacked, mode="r"))
     factor /= np.sqrt(len(rows))
     dtypes = [field.dtype for field in schema.outputs for _ in range(field.width)]
-    eps = np.array([np.finfo(np.float32 if x == "float32" else float).eps for x in dtypes])
-    rounding = np.append(_ROUNDING * eps * np.abs(rows.outputs).mean(axis=0), 0)[free]
-    scales = np.linalg.norm(factor, axis=0) + rounding / _EXACT + np.finfo(float).tiny
+    noise = np.abs(rows.outputs).mean(axis=0) * [_NOISE.get(dtype, 0) for dtype in dtypes]
+    # So that noise in a large value that hardly changes is well within what a law may leave.
+    floors = 100 * np.append(noise, 0)[free] / _NEARLY_EXACT
+    scales = np.linalg.norm(factor, axis=0) + floors + np.finfo(float).tiny
     if not np.isfinite(scales).all():
         return np.empty((0, n_out + n_in + 1))
 
@@ -80,7 +90,7 @@ def _laws(
     of_changes[:, free] = found / scales
     for chunk in chunks:
         of_changes = _without_broken(of_changes, chunk, tolerance, feedback)
-    of_changes = of_changes[of_changes[:, :-1].any(axis=1)][:MAX_LAWS]
+    of_changes = of_changes[of_changes[:, :-1].any(axis=1)]
     of_changes /= np.abs(of_changes[:, :-1]).max(axis=1, keepdims=True)
 
     laws, fed = np.zeros((len(of_changes), n_out + n_in + 1)), np.flatnonzero(feedback >= 0)
@@ -93,15 +103,16 @@ def _null_space(matrix: Array) -> Array:
     """A sparse basis, as rows: each has a column that no other has."""
     _, values, vectors = np.linalg.svd(matrix)
     values = np.maximum(values, 1e-16)
-    gaps = np.flatnonzero((values[1:] < _EXACT) & (values[:-1] > _GAP * values[1:]))
-    if not len(gaps):
+    gaps = np.flatnonzero((values[1:] < _NEARLY_EXACT) & (values[:-1] > _GAP * values[1:]))
+    rank = min([*(gaps[:1] + 1), np.count_nonzero(values > _EXACT)])
+    rank = max(rank, 1, len(values) - MAX_LAWS)
+    if rank == len(values):
         return vectors[:0]
-    rank = gaps[0] + 1
     basis = vectors[rank:]
     pivots = scipy.linalg.qr(basis, mode="r", pivoting=True)[1][: len(basis)]
     basis = np.linalg.solve(basis[:, np.sort(pivots)], basis)
     # The rest are rounding. In a column that hardly changes they would become huge coefficients.
-    noise = values[rank] / values[rank - 1] / 10
+    noise = values[rank] / values[rank - 1] / 10 if rank - 1 in gaps else 0
     return np.where(np.abs(basis) > max(noise, 1e-13), basis, 0)
 
 
@@ -120,15 +131,35 @@ def _without_broken(laws: Array, rows: Rows, tolerance: Tolerance, feedback: Arr
     return laws
 
 
+def _compatible(candidates: Array, rows: Rows, schema: Schema, tolerance: Tolerance) -> Array:
+    """Each candidate in turn that says something new, and hardly moves the physics' own rows.
+
+    Two laws that each nearly hold may together pin an output that is small beside their terms.
+    """
+    sample = rows[:: rows.outputs.size // _SAMPLE_VALUES + 1]
+    sizes, unbounded = tolerance.allowed(sample.outputs).mean(axis=0), Constraints.none(schema)
+    laws = candidates[:0]
+    for candidate in candidates:
+        trial = np.vstack([laws, candidate])
+        scaled = trial[:, : schema.n_outputs] * sizes
+        scaled /= np.linalg.norm(scaled, axis=1, keepdims=True) + np.finfo(float).tiny
+        if len(trial) <= MAX_LAWS and np.linalg.matrix_rank(scaled, tol=1e-6) == len(trial):
+            constraints = Constraints(unbounded.bounds, trial)
+            moves = constrain(constraints, tolerance, sample.inputs, sample.outputs)[1]
+            laws = trial if moves.mean() <= _MEAN_MOVE else laws
+    return laws
+
+
 def describe_laws(constraints: Constraints, schema: Schema, feedback: Array) -> tuple[str, ...]:
     """Each law in words, for the model's card."""
     names, described = schema.output_names(), []
     for law in constraints.laws:
         columns = np.flatnonzero(np.abs(law[: len(names)]) > 1e-6)
-        conserved = not law[-1] and (feedback[columns] >= 0).all()
+        changed = (feedback >= 0) & law[len(names) : -1].any()
+        conserved = not law[-1] and changed[columns].all()
         terms = [
             f"{'-' if law[c] < 0 else '+'} {abs(law[c]):.5g} "
-            + (f"Δ{names[c]}" if feedback[c] >= 0 and not conserved else names[c])
+            + (f"Δ{names[c]}" if changed[c] and not conserved else names[c])
             for c in columns[:_TERMS_SHOWN]
         ]
         text = " ".join(terms).removeprefix("+ ")

@@ -10,10 +10,10 @@ from ams.domain.rows import Rows
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 from ams.model.network import Model
-from ams.store.training import MIN_TRAINING_ROWS, held_out_rows
+from ams.store.training import FEWEST_HELD_OUT, MIN_TRAINING_ROWS, held_out_rows
 from ams_train.hindsight import Hindsight, Margins
 from ams_train.selection import hold_out, thin
-from ams_train.sizing import Budget, most_training_rows
+from ams_train.sizing import Budget, choose_design, most_training_rows
 
 log = logging.getLogger("ams.train")
 
@@ -72,8 +72,13 @@ def _change_of_physics(task: Task, rows: Rows) -> int | None:
     return hindsight.change_of_physics(task.tolerance.risk)
 
 
-def divide(task: Task, rows: Rows, fresh: int, random: np.random.Generator) -> Division:
-    """`rows` are the last round's selection, and then the `fresh` ones that came since."""
+def divide(
+    task: Task, rows: Rows, fresh: int, random: np.random.Generator, *, built_in: bool = True
+) -> Division:
+    """`rows` are the last round's selection, and then the `fresh` ones that came since.
+
+    `built_in` says that the built-in trainer gets the division, and no job of the user's.
+    """
     tolerance, least = task.tolerance, held_out_rows(task.tolerance.risk)
     new, margins, floor = rows[len(rows) - fresh :], Margins(), task.trained_before
     changed = _change_of_physics(task, rows)
@@ -88,7 +93,11 @@ def divide(task: Task, rows: Rows, fresh: int, random: np.random.Generator) -> D
 
     if len(new) and not np.isfinite(new.inputs).all(axis=1).any():
         raise NoRound("every row has an input that is NaN or infinite")
-    split = hold_out(rows, least, int(new.provenance["drawn"].sum()), floor, random)
+    drawn = int(new.provenance["drawn"].sum())
+    split = hold_out(rows, least, drawn, floor, random)
+    design = choose_design(task.schema, task.parent, len(rows), task.budget, hard=False)
+    if built_in and design.members > 1 and not (split and len(split.training) >= least):
+        split = hold_out(rows, FEWEST_HELD_OUT, drawn, floor, random)
     if split is None or len(split.training) < MIN_TRAINING_ROWS:
         raise NoRound(
             f"too few rows: risk={tolerance.risk:g} needs {least} different ones drawn at random "

@@ -26,6 +26,9 @@ _WARM_STEPS, _WARM_RATE = 3000, 0.002
 _UNDERFIT_RATE = 0.006
 _MAX_WORK = 5 * 64**2  # effort times width squared: a slow round leaves the model out of date
 _POOR = 0.05  # of the rows, beyond half the tolerance: then the network underfits
+# In tolerances, by the number of members. An ensemble's answers tend to feed back, and then even
+# errors well within the tolerance stir up the inputs.
+_KNEES = {1: 0.7, 2: 0.15}
 _CURVE_POINTS = 40
 _FOCUS = 3  # a batch takes this many times their share from the rows that matter most
 _FAILED_EFFORT = 1.5  # an effort above this follows several rounds that brought nothing
@@ -98,7 +101,7 @@ def fit(
         layers = starts[m] if starts else random_layers(design.widths, randoms[m])
         progress = resumed.get(m) or replace(fresh, member=m)
         with np.errstate(all="ignore"):
-            return _fit_member(layers, table, progress, design.batch, device, randoms[m], keep)
+            return _fit_member(layers, table, progress, design, device, randoms[m], keep)
 
     if task.budget.cores > 1 and design.members > 1 and not device:
         with ThreadPoolExecutor(design.members) as threads:  # the native steps release the GIL
@@ -132,9 +135,9 @@ def _start(
     """The transforms, and each member's layers if they go on from the parent's."""
     if parent and len(parent.members) == design.members:
         old = Transforms(parent.inputs, parent.outputs)
-        transforms = old.rescaled(rows, feedback >= 0)
+        transforms = old.rescaled(rows, feedback)
         if transforms.suit(rows):
-            members = [[*x[:-1], transforms.carry_over(x[-1], old)] for x in parent.members]
+            members = [transforms.carry_over(layers, old) for layers in parent.members]
             return transforms, [
                 list(map(_embed, layers, random_layers(design.widths, random)))
                 for layers in members
@@ -160,7 +163,7 @@ def _fit_member(
     layers: list[Layer],
     table: Array,
     progress: Progress,
-    batch: int,
+    design: Design,
     device: str | None,
     random: np.random.Generator,
     keep: Callable[[Progress], None],
@@ -188,7 +191,8 @@ def _fit_member(
             rate,
             random,
             focus=_focus(table, start if refining else None),
-            batch=batch,
+            batch=design.batch,
+            least_knee=_KNEES[design.members],
             device=device,
             resumed=resumed,
             keep=show,

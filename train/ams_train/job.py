@@ -70,7 +70,9 @@ class Round:
 
     def _train(self, resumed: dict[int, Progress], keep: Callable[[Progress], None]) -> Result:
         try:
-            division = self._handed_back() if self._request.selected else self._divide()
+            division = (
+                self._handed_back() if self._request.selected else self._divide(built_in=True)
+            )
         except NoRound as problem:
             return self._result(str(problem))
         with self._meter.timing("select"):
@@ -85,7 +87,7 @@ class Round:
     def hand_over(self) -> Result | None:
         """Write the rows for the user's jobs. A result says that there is nothing for them."""
         try:
-            division = self._divide()
+            division = self._divide(built_in=False)
         except NoRound as problem:
             return self._result(str(problem))
         if not self._request.selected:
@@ -102,14 +104,14 @@ class Round:
         division = replace(division, training=thinned(self._task, division.training))
         return self._conclude(outcome, division, folder / f"calibrated-{MODEL_FILE}")
 
-    def _divide(self) -> Division:
+    def _divide(self, *, built_in: bool) -> Division:
         with self._meter.timing("read"):
             sources = gather(self._archive, self._origin, self._random)
         self._through = sources.through
         if sources.rows is None:
             raise NoRound("there are no rows")
         with np.errstate(all="ignore"), self._meter.timing("select"):
-            return divide(self._task, sources.rows, sources.new, self._random)
+            return divide(self._task, sources.rows, sources.new, self._random, built_in=built_in)
 
     def _handed_back(self) -> Division:
         folder, selected = self._request.folder, self._request.selected

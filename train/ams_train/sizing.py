@@ -95,12 +95,11 @@ def choose_design(
         width = WIDTHS[int(np.searchsorted([1, 2, 64, 128], max(n_in, n_out // 2)))]
     pair = Design((n_in, *[width] * (3 + hard), n_out), 2, _NEIGHBOURS[0])
 
-    saving = _HARD_SAVING if hard else _SMOOTH_SAVING
-    if parent and parent.ensemble:
-        saving = _KEPT_SAVING if budget.seconds_per_row else np.inf
-    pays = saving == np.inf or (
-        pair.row_seconds - single.row_seconds < saving * budget.seconds_per_row
-    )
+    kept = bool(parent and parent.ensemble)
+    saving = _KEPT_SAVING if kept else _HARD_SAVING if hard else _SMOOTH_SAVING
+    pays = pair.row_seconds - single.row_seconds < saving * budget.seconds_per_row
+    if not budget.seconds_per_row:
+        pays = kept or hard
     design = replace(pair, neighbours=_neighbours(schema, budget)) if pays else single
     if not (parent and parent.card.training and len(parent.members) == design.members):
         return design

@@ -27,7 +27,6 @@ _BATCH = 256
 _WARM_UP_STEPS = 30
 # The bases are renewed after this share of the steps so far, but within these limits.
 _REBASE_SHARE, _REBASE_STEPS = 0.2, (4, 32)
-_LEAST_KNEE = 0.7
 _CHUNK_ROWS = 4096
 
 
@@ -77,6 +76,7 @@ def descend(
     quantile: float = 0.0,
     focus: tuple[Array, float] | None = None,
     batch: int = _BATCH,
+    least_knee: float = 0.7,
     device: str | None = None,
     resumed: State | None = None,
     keep: Callable[[State], None] | None = None,
@@ -84,6 +84,7 @@ def descend(
     """Train SiLU layers with a linear last one, on a float32 table as `Loss` describes it.
 
     `focus` is the index of some rows, and the share of each batch that is drawn from them alone.
+    The square loss reaches to `least_knee` tolerances, or to the present error if that is larger.
     With a `device`, torch takes the steps there. `keep` is shown the state every few steps, and a
     descent with the same shapes and `steps` goes on from it as `resumed`.
     """
@@ -116,8 +117,7 @@ def descend(
         if focus:
             favoured = round(focus[1] * batch)
             order[:, :favoured] = draws.choice(focus[0], (count, favoured))
-        # The square loss reaches to about the tolerance, or to the present error if that is larger.
-        loss = Loss(max(_LEAST_KNEE, 3 * error), quantile)
+        loss = Loss(max(least_knee, 3 * error), quantile)
         worst = optimizer.advance(order, rates[step : step + count], step, loss)
         step, error = step + count, float(np.partition(worst, batch // 2)[batch // 2])
 

@@ -20,9 +20,8 @@ from ams_train.transforms import input_errors
 # In scales of the inputs. An ensemble's members disagree on new states, so its box need only keep
 # out those far away.
 _ENSEMBLE_BOX_MARGIN = 1.0
-# In scales of the inputs. In replays of methane flames, a radius of 1 or more let the residuals of
-# hard rows spoil the answers to easy ones.
-_CORRECTION_RADIUS = 0.3
+# In scales of the inputs. In replays, methane did best from 0.3 to 1, and reactive transport from 1.
+_CORRECTION_RADIUS = 1.0
 
 
 def make_surrogate(

@@ -1,7 +1,8 @@
 """Chooses how each column is bent and scaled, from the data alone."""
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +23,9 @@ _SAMPLE_VALUES = 1 << 21  # enough to judge a scale by
 _ROOT_FLOOR, _LEAST_SCALE = 0.1, 4
 # Where values reach this many times `atol / rtol`, a fourth root compresses them too little.
 _ROOT_RANGE = 1e5
+# A fed column gets a new scale once it has spread by this factor. Far beyond the range that it was
+# trained on, a network is a worse start than random weights.
+_GROWTH, _MOST_INPUT_GROWTH = 1.5, 10
 
 
 @dataclass(frozen=True)
@@ -58,25 +62,35 @@ class Transforms:
             self.outputs, other.outputs
         )
 
-    def rescaled(self, rows: Rows, chosen: Array) -> "Transforms":
-        """The same, with new scales for those of the `chosen` outputs that have outgrown theirs.
+    def rescaled(self, rows: Rows, feedback: Array) -> "Transforms":
+        """The same, with new scales for those fed columns that have outgrown theirs.
 
         An amount that was negligible so far may come to life, and that is no reason to start anew.
+        An input that has grown very far keeps its scale, so that the transforms no longer `suit`.
         """
-        table = self.outputs.copy()
-        shift, scale = _centre(_increments(table, _sample(rows)))
-        grown = (
-            chosen & (np.hypot(scale, shift - table["shift"]) > 2 * table["scale"]) & (scale > 0)
-        )
-        table["shift"][grown], table["scale"][grown] = shift[grown], scale[grown]
-        return Transforms(self.inputs, table)
+        rows, inputs, outputs = _sample(rows), self.inputs.copy(), self.outputs.copy()
+        fed = np.isin(np.arange(len(inputs)), feedback)
+        for table, values, chosen, most in (
+            (inputs, warp(inputs, rows.inputs), fed, _MOST_INPUT_GROWTH),
+            (outputs, _increments(outputs, rows), feedback >= 0, np.inf),
+        ):
+            shift, scale = _centre(values)
+            growth = np.hypot(scale, shift - table["shift"]) / table["scale"]
+            grown = chosen & (growth > _GROWTH) & (growth <= most) & (scale > 0)
+            table["shift"][grown] = shift[grown]
+            table["scale"][grown] = np.maximum(scale, table["scale"])[grown]
+        return Transforms(inputs, outputs)
 
-    def carry_over(self, last: Layer, old: "Transforms") -> Layer:
-        """A last layer that gives, under these transforms, what `last` gives under `old`."""
+    def carry_over(self, layers: Sequence[Layer], old: "Transforms") -> list[Layer]:
+        """Layers that give, under these transforms, what `layers` give under `old`."""
+        first, *hidden, last = layers
+        weight = first.weight / old.inputs["scale"]
+        bias = first.bias + weight @ (self.inputs["shift"] - old.inputs["shift"])
+        first = _in_float32(first, weight * self.inputs["scale"], bias)
         scale = np.where(self.outputs["scale"] > 0, self.outputs["scale"], 1)
         gain = old.outputs["scale"] / scale
         bias = last.bias * gain + (old.outputs["shift"] - self.outputs["shift"]) / scale
-        return Layer((last.weight * gain[:, None]).astype(np.float32), bias.astype(np.float32))
+        return [first, *hidden, _in_float32(last, last.weight * gain[:, None], bias)]
 
     def bounded(self, inputs: Array, reach: float, slack: Array) -> "Transforms":
         """The same transforms, with a box that reaches some scales beyond these inputs.
@@ -174,6 +188,10 @@ def choose_transforms(
     inputs["scale"] = np.where(spread > 0, spread, 1)
     outputs["shift"], outputs["scale"] = _centre(_increments(outputs, rows))
     return Transforms(inputs, outputs)
+
+
+def _in_float32(layer: Layer, weight: Array, bias: Array) -> Layer:
+    return replace(layer, weight=weight.astype(np.float32), bias=bias.astype(np.float32))
 
 
 def _sample(rows: Rows) -> Rows:

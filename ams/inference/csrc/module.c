@@ -81,7 +81,8 @@ static int read_refinement(Kernel *self, PyObject *described)
     memcpy(network->limits, limits, limit_bytes);
     memcpy(network->laws, laws, law_bytes);
     const size_t slots = known->capacity;
-    return (known->features = allocate((slots + LINE) * network->n_in, sizeof(float))) &&
+    return (known->errors = allocate(slots, sizeof(RowErrors))) &&
+           (known->features = allocate((slots + LINE) * network->n_in, sizeof(float))) &&
            (known->residuals = allocate(slots * 2 * network->n_out, sizeof(float)));
 }
 
@@ -169,6 +170,7 @@ static void kernel_dealloc(Kernel *self)
     free(self->network.laws);
     free(self->neighbours.features);
     free(self->neighbours.residuals);
+    free(self->neighbours.errors);
     Py_TYPE(self)->tp_free(self);
 }
 

@@ -12,6 +12,9 @@
 /* On a tile, this many outputs of a layer are computed together. */
 #define PANEL 6
 #define MAX_LAWS 32
+/* The range of errors that a score stands for, in tolerances. It keeps the log finite. */
+#define LEAST_ERROR 1e-4
+#define MOST_ERROR 1e30
 #define MAX_NEIGHBOURS (1 << 16)
 
 /* These three enums repeat ams.model.network and ams.domain.rows. */
@@ -39,12 +42,19 @@ typedef struct {
     double rtol, atol, low, high;
 } OutputLimits;
 
+/* The largest error of the members' mean at a row, in tolerances: among the outputs that a residual
+   can correct, and among those that the network gives as constants. */
+typedef struct {
+    float variable, constant;
+} RowErrors;
+
 /* A ring of the latest rows that the physics computed. */
 typedef struct {
     int capacity, count, next;
     float radius;
     float *features;  /* [capacity + LINE][n_in], as the first layer gets them */
     float *residuals; /* [capacity][member][n_out], as the last layer should have added */
+    RowErrors *errors; /* [capacity] */
 } Neighbours;
 
 typedef struct {

@@ -6,9 +6,6 @@
 /* Up to this many rows go through the network one by one. */
 #define FEW (LANES / 4)
 
-/* The least error that a score stands for, in tolerances. It keeps the log finite. */
-#define LEAST_ERROR 1e-4
-
 /* Buffers, each with room for the widest layer on a tile. All but the first three exist only for a
    network with `limits`. */
 typedef struct {
@@ -109,11 +106,12 @@ INLINE void evaluate_members(const Network *network, Room room, int used)
     }
 }
 
-/* Writes the members' mean, made to meet the constraints. Their difference, and the distance that
-   the constraints moved the answer, add up to an estimate of its error in tolerances. The score
-   becomes the log of that, unless the critic's score is higher. */
+/* Writes the members' mean, made to meet the constraints. Their difference, the distance that the
+   constraints moved the answer, and the error `inherited` from its neighbour add up to an estimate
+   of its error in tolerances. The score becomes the log of that, unless the critic's is higher. */
 static TARGET __attribute__((noinline)) void write_refined(const Network *network, const Call *call,
-                                                           Room room, Span span, Floats *scores,
+                                                           Room room, Span span,
+                                                           const Doubles *inherited, Floats *scores,
                                                            Doubts *doubts)
 {
     Doubles errors[HALVES], other[HALVES];
@@ -140,7 +138,8 @@ static TARGET __attribute__((noinline)) void write_refined(const Network *networ
 
     for (int h = 0; h < span.halves; h++) {
         HalfFloats *kept = (HalfFloats *)scores + h;
-        Doubles score = logarithm(either(errors[h] > 1e30, every(1e30), errors[h] + LEAST_ERROR));
+        const Doubles error = errors[h] + inherited[h];
+        Doubles score = logarithm(either(error > MOST_ERROR, every(MOST_ERROR), error + LEAST_ERROR));
         if (network->n_critic) score = larger(__builtin_convertvector(*kept, Doubles), score);
         *kept = __builtin_convertvector(score, HalfFloats);
     }
@@ -194,16 +193,18 @@ INLINE ptrdiff_t predict_span(const Network *network, const Call *call, Room roo
 
     read_inputs(network, call, span, (HalfFloats *)room.first, &doubts);
     if (!all_refused(&doubts, count)) {
+        Doubles inherited[HALVES] = {0};
         if (network->n_second) {
             evaluate_members(network, room, used);
-            correct_by_nearest(network, room.first, count, room.results, room.second_results);
+            correct_by_nearest(network, room.first, count, room.results, room.second_results,
+                               (double *)inherited);
         } else if (used) {
             evaluate(network, room, used, scores, leverages);
         } else {
             evaluate_few(network, room, count, (float *)scores, (float *)leverages);
         }
         if (network->limits)
-            write_refined(network, call, room, span, scores, &doubts);
+            write_refined(network, call, room, span, inherited, scores, &doubts);
         else
             write_outputs(network, call, span, (const HalfFloats *)room.results, &doubts);
     }

@@ -123,7 +123,9 @@ def test_the_correction_fades_with_the_distance(on_host):
     backend.remember(column([0, 100]), column([12, -50]))
     outputs, _, scores = answer(backend, column([0, 2, -4]), 1)
     np.testing.assert_allclose(outputs[:, 0], [12, 7, 4], rtol=1e-6)
-    np.testing.assert_allclose(np.exp(scores) - LEAST_ERROR, [0, 1, 1.6], atol=1e-6)
+    # The members' difference, and a fifth of the error of 10 that their mean has at the neighbour.
+    expected = [0, 1 + 2 / 1.01, 1.6 + 2 / 1.005]
+    np.testing.assert_allclose(np.exp(scores) - LEAST_ERROR, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("capacity", [1, 5, 16, 67])
