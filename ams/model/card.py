@@ -1,7 +1,8 @@
 """The model card: where a model came from, and what was measured of it."""
 
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
+from types import UnionType
+from typing import Any, get_args, get_origin
 
 
 @dataclass(frozen=True)
@@ -48,39 +49,35 @@ class Card:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Card":
-        """The inverse of `dataclasses.asdict`."""
-        training, calibration = data["training"], data["calibration"]
-        if training:
-            curve, feedback = tuple(map(tuple, training["curve"])), tuple(training["feedback"])
-            training = TrainingRecord(**training | {"curve": curve, "feedback": feedback})
-        parts = {
-            "training": training,
-            "calibration": calibration and CalibrationRecord(**calibration),
-            "laws": tuple(data["laws"]),
-            "bounds": tuple(data["bounds"]),
-        }
-        return cls(**data | parts)
+        """The inverse of `dataclasses.asdict`. A value of the wrong type is a `TypeError`."""
+        card: Card = _typed(data, cls, "card")
+        return card
 
     @classmethod
     def from_format_1(cls, data: dict[str, Any]) -> "Card":
-        """Format 1 has the trainer's facts in one flat object, which a store put in `metadata`."""
+        """Format 1 has the trainer's facts in one flat object, which a store put in `metadata`.
+
+        A user's own metadata may have the same keys with any values, and then gives no facts.
+        """
         facts = dict(data.get("metadata", data))
-        training = calibration = None
-        if facts.keys() >= {"held_from", "last_call", "reach", "underfit"}:
-            curve = tuple(map(tuple, facts.get("curve", ())))
-            training = TrainingRecord(
-                facts["held_from"], facts["last_call"], facts["reach"], facts["underfit"], curve
-            )
-        keys = ("calibration_rows", "accepted", "violations", "bound")
-        if facts.keys() >= set(keys):
-            calibration = CalibrationRecord(*(facts[key] for key in keys))
+
+        def fact(value: Any, kind: Any) -> Any:
+            try:
+                return _typed(value, kind, "")
+            except TypeError:
+                return None
+
+        training = {key: facts.get(key) for key in ("held_from", "last_call", "underfit")}
+        training |= {"box_margin": facts.get("reach"), "curve": facts.get("curve", ())}
+        calibration = {key: facts.get(key) for key in ("accepted", "violations", "bound")}
+        calibration["rows"] = facts.get("calibration_rows")
         return cls(
-            domain=data.get("domain"),
-            version=data.get("version", 0),
+            domain=_typed(data.get("domain"), str | None, "card.domain"),
+            version=_typed(data.get("version", 0), int, "card.version"),
             metadata=facts,
-            training_rows=facts.get("training_rows", 0),
-            training=training,
-            calibration=calibration,
+            training_rows=fact(facts.get("training_rows"), int) or 0,
+            training=fact(training, TrainingRecord),
+            calibration=fact(calibration, CalibrationRecord),
             rolled_back=bool(data.get("remedied")),
         )
 
@@ -99,3 +96,22 @@ class Card:
             facts |= asdict(self.calibration)
             facts["calibration_rows"] = facts.pop("rows")
         return facts | {"laws": list(self.laws), "bounds": list(self.bounds)}
+
+
+def _typed(value: Any, kind: Any, name: str) -> Any:
+    """A value from JSON as the `kind` that a field declares, or a `TypeError` with its `name`."""
+    origin, arguments = get_origin(kind) or kind, get_args(kind)
+    if origin is UnionType:  # with None
+        return None if value is None else _typed(value, arguments[0], name)
+    if origin is tuple and isinstance(value, list | tuple):
+        kinds = arguments[:1] * len(value) if arguments[-1] is ... else arguments
+        if len(kinds) == len(value):
+            return tuple(_typed(*pair, name) for pair in zip(value, kinds, strict=True))
+    elif is_dataclass(kind) and isinstance(value, dict):
+        known = {each.name: each.type for each in fields(kind)}
+        if unknown := value.keys() - known.keys():
+            raise TypeError(f"{name} has the unknown key {min(unknown)!r}")
+        return origin(**{key: _typed(x, known[key], f"{name}.{key}") for key, x in value.items()})
+    elif type(value) is origin or (origin is float and type(value) is int):
+        return value
+    raise TypeError(f"{name} cannot be {value!r:.40}")

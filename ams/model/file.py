@@ -31,6 +31,14 @@ from ams.model.network import (
 FORMAT_VERSION = 2
 _CARD_READERS = {"1": Card.from_format_1, "2": Card.from_json}  # by format
 MAX_MODEL_BYTES = 1 << 28
+_SIGNS_OF_DAMAGE = (
+    safetensors.SafetensorError,
+    LookupError,
+    OverflowError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
 
 
 def encode_model(model: Model) -> bytes:
@@ -77,7 +85,10 @@ def encode_model(model: Model) -> bytes:
     }
     data: bytes = safetensors.numpy.save(tensors, metadata)
     if len(data) > MAX_MODEL_BYTES:
-        raise FormatError(f"the model is larger than the limit of {MAX_MODEL_BYTES >> 20} MiB")
+        raise FormatError(
+            f"the model has {len(data):,} bytes, which is larger than the limit of "
+            f"{MAX_MODEL_BYTES >> 20} MiB; use a smaller network"
+        )
     return data
 
 
@@ -99,7 +110,7 @@ def decode_model(data: bytes) -> Model:
         description = json.loads(metadata["ams_model"])
         card = _CARD_READERS[metadata["ams_format"]](dict(description["card"]))
         return _assemble(description, tensors, card)
-    except (safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
+    except _SIGNS_OF_DAMAGE as error:
         raise FormatError(f"it is damaged or not a native model file ({error})") from None
 
 
@@ -135,7 +146,7 @@ def _assemble(description: Any, tensors: dict[str, Array], card: Card) -> Model:
         layers = chain("member", ensemble["layers"])
         ensemble = Ensemble(layers, int(ensemble["neighbours"]), float(ensemble["radius"]))
     constraints = None
-    if "laws" in tensors:
+    if tensors.keys() & {"bounds", "laws"}:
         constraints = Constraints(tensors["bounds"].astype("<f8"), tensors["laws"].astype("<f8"))
     return Model(
         schema=schema,

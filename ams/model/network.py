@@ -14,8 +14,8 @@ from ams.model.card import Card
 
 MAX_WIDTH = 8192
 MAX_LAYERS = 64
-MAX_LAWS = 32  # shared with csrc/network.h
-MAX_NEIGHBOURS = 1 << 16
+MAX_LAWS, MAX_NEIGHBOURS = 32, 1 << 16  # shared with csrc/network.h
+MAX_NEIGHBOUR_BYTES = 1 << 28
 
 
 class Activation(IntEnum):
@@ -149,16 +149,24 @@ class Model:
             _check_chain(self.gate.critic, hidden, 1)
             _check_chain((self.gate.whitening,), hidden, self.gate.whitening.bias.size)
         if self.ensemble or self.constraints:
-            _require(self.tolerance, "an ensemble and constraints need a tolerance")
-            _require(bool(self.gate) != bool(self.ensemble), "it needs a gate or an ensemble")
+            _require(
+                self.tolerance and len(self.tolerance.rtol) == len(self.tolerance.atol) == n_out,
+                "an ensemble and constraints need a tolerance for each output",
+            )
+            _require(
+                bool(self.gate) != bool(self.ensemble), "it needs either a gate or an ensemble"
+            )
         if ensemble := self.ensemble:
-            _require(0 <= ensemble.neighbours <= MAX_NEIGHBOURS, "it has too many neighbours")
+            most = min(MAX_NEIGHBOURS, MAX_NEIGHBOUR_BYTES // (4 * (n_in + 2 * n_out)))
+            _require(0 <= ensemble.neighbours <= most, f"it may have 0 to {most} neighbours")
             _require(ensemble.radius > 0, "the radius of the correction must be above 0")
         if self.constraints:
             bounds, laws = self.constraints.bounds, self.constraints.laws
             _require(bounds.shape == (n_out, 2), "the bounds do not fit the outputs")
             _require(laws.shape[1:] == (n_out + n_in + 1,), "the laws do not fit the fields")
             _require(len(laws) <= MAX_LAWS, f"it has more than {MAX_LAWS} laws")
+            _require((bounds[:, 0] <= bounds[:, 1]).all(), "an output's bounds leave it no value")
+            _require(np.isfinite(laws).all(), "a law is not finite")
 
 
 def plain_columns(dtype: np.dtype[Any], count: int) -> Array:

@@ -5,16 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ams.errors import FormatError
+from ams.model.card import Card
 from ams.model.file import decode_model, encode_model
 from support import linear_model
 
-MODEL = linear_model([[1, 2], [3, 4]], [5, 6], card={"note": "é"})
+MODEL = linear_model([[1, 2], [3, 4]], [5, 6], card=Card(metadata={"note": "é"}))
 DATA = encode_model(MODEL)
 
 
 def assert_same(model):
     assert (model.schema, model.tolerance) == (MODEL.schema, MODEL.tolerance)
-    assert (model.threshold, model.card) == (0.5, {"note": "é"})
+    assert (model.threshold, model.card) == (0.5, Card(metadata={"note": "é"}))
     assert model.layers[0].weight.tolist() == [[1, 2], [3, 4], [1, 0]]
     assert model.inputs.tolist() == MODEL.inputs.tolist()
 
@@ -44,8 +45,8 @@ def test_a_cut_or_foreign_file_is_refused(length, noise):
 
 
 def test_another_format_version_is_named():
-    with pytest.raises(FormatError, match=r"format '7'.*reads format 1"):
-        decode_model(DATA.replace(b'"ams_format":"1"', b'"ams_format":"7"'))
+    with pytest.raises(FormatError, match=r"format '7'.*reads formats 1 to 2"):
+        decode_model(DATA.replace(b'"ams_format":"2"', b'"ams_format":"7"'))
 
 
 def test_bare_tensors_point_to_export_mlp():
