@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -225,3 +226,9 @@ def test_a_call_sees_each_batch_whole_or_not_at_all_while_threads_remember(on_ho
         finally:
             done.set()
         assert {each.result() for each in reading} in ({198}, {199})
+
+
+def test_opening_a_twin_leaves_the_applications_random_numbers_alone(monkeypatch):
+    before = torch.get_rng_state()
+    opener(TWINS[0], monkeypatch)(constant_members([0], [0]))
+    assert torch.equal(torch.get_rng_state(), before)

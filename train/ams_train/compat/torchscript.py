@@ -14,17 +14,15 @@ _MARGIN = 1e-3  # about the threshold, so that no rounding on their side changes
 
 
 class _Gated(nn.Module):
-    tables: list[list[float]]
-    widths: list[int]
+    tables: list[Tensor]
 
     def __init__(self, model: Model, threshold: float, columns: int) -> None:
         super().__init__()
         # A loader that reads no metadata takes the input's dtype from the first parameter.
         self.wide = nn.Parameter(torch.zeros(1, dtype=torch.float64), requires_grad=False)
-        self.model, tables = TorchModel(model), model_tables(model)
-        # The 2024 library casts a module's tensors to its own dtype. Plain numbers stay float64.
-        self.tables = [table.astype(float).ravel().tolist() for table in tables]
-        self.widths = [table.shape[1] for table in tables]
+        self.model = TorchModel(model)
+        # The 2024 library casts a module's tensors to its own dtype, but not those in a list.
+        self.tables = [torch.tensor(table, dtype=torch.float64) for table in model_tables(model)]
         self.calibrated, self.cut = model.threshold is not None, float(model.threshold or 0)
         self.threshold, self.columns, self.margin = float(threshold), columns, _MARGIN
 
@@ -42,10 +40,7 @@ class _Gated(nn.Module):
 
     def forward(self, given: Tensor) -> tuple[Tensor, Tensor]:
         x = given.double()
-        tables = [
-            torch.tensor(table, dtype=torch.float64, device=x.device).view(-1, self.widths[i])
-            for i, table in enumerate(self.tables)
-        ]
+        tables = [table.to(x.device) for table in self.tables]
         values, score, novel, finite = self.model(x, tables)
         values = values.type_as(given)
         usable = finite & ~novel & torch.isfinite(values).all(1)
