@@ -1,12 +1,23 @@
 """Finds the model that a user names, and puts it into use by hand."""
 
+from contextlib import suppress
 from pathlib import Path
 
-from ams.errors import StoreError
+from ams.domain.tolerance import Tolerance
+from ams.errors import FormatError, StoreError
 from ams.model.file import read_model
 from ams.model.network import Model
 from ams.store.archive import Archive
 from ams.store.catalog import EntryType
+from ams.uq.threshold import ACCEPT_NOTHING
+
+PROVISIONAL = "provisional: it answers nothing until a rank's audits find it a threshold"
+
+
+def is_provisional(model: Model) -> bool:
+    """Whether the model was published although calibration found it no threshold."""
+    threshold = model.threshold
+    return model.estimates_error and threshold is not None and threshold <= ACCEPT_NOTHING
 
 
 def stored_model(archive: Archive, domain: str, version: int | None) -> Model:
@@ -24,6 +35,20 @@ def stored_model(archive: Archive, domain: str, version: int | None) -> Model:
     raise StoreError(f"{domain}: {problem}; {known}, of which --version names one")
 
 
+def latest_calibrated(archive: Archive, domain: str) -> Model | None:
+    """The latest model that is calibrated for the domain's tolerance and that no rank withdrew."""
+    wanted = archive.domain(domain).tolerance
+    with archive.catalog.reading() as catalog:
+        stats = catalog.stats().get(domain)
+    for version, path in sorted(_paths(archive, domain).items(), reverse=True):
+        if not (stats and version in stats.withdrawn):
+            with suppress(FormatError):
+                model = read_model(path)
+                if _has_threshold_for(model, wanted) and not is_provisional(model):
+                    return model
+    return None
+
+
 def version_in_use(archive: Archive, domain: str) -> int:
     return stored_model(archive, domain, None).card.version
 
@@ -36,15 +61,25 @@ def version_before(archive: Archive, domain: str) -> int:
     return max(earlier)
 
 
-def put_into_use(archive: Archive, domain: str, version: int, *, pinned: bool) -> None:
+def put_into_use(archive: Archive, domain: str, version: int, *, pinned: bool) -> Model:
+    """If the model cannot be published, the one in use and its pin stay as they are."""
     model, wanted = stored_model(archive, domain, version), archive.domain(domain).tolerance
-    if wanted and not (
-        model.threshold is not None and model.tolerance and model.tolerance.covers(wanted)
-    ):
+    if wanted and not _has_threshold_for(model, wanted):
         raise StoreError(f"{domain}: model {version} is not calibrated for the domain's tolerance")
-    if pinned:
+    pin_before = archive.pins().get(domain)
+    if pinned:  # first, so that the orchestrator does not replace the model meanwhile
         archive.pin(domain, version)
-    archive.publish_model(domain, model)
+    try:
+        archive.publish_model(domain, model)
+    except (FormatError, OSError):
+        archive.pin(domain, pin_before)
+        raise
+    return model
+
+
+def _has_threshold_for(model: Model, wanted: Tolerance | None) -> bool:
+    covers = not wanted or bool(model.tolerance and model.tolerance.covers(wanted))
+    return model.threshold is not None and covers
 
 
 def _paths(archive: Archive, domain: str) -> dict[int, Path]:

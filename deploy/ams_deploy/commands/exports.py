@@ -55,7 +55,9 @@ def export(
     domain: DomainOption,
     output: OutputOption,
     store: StoreOption = DEFAULT_STORE,
-    version: Annotated[int | None, typer.Option(help="Default: the model in use.")] = None,
+    version: Annotated[
+        int | None, typer.Option(help="Default: the model in use, unless it is provisional.")
+    ] = None,
     library: Annotated[
         Generation, typer.Option(help="Sets the uncertainty's shape. Both read the default.")
     ] = Generation.TENSOR,
@@ -74,10 +76,9 @@ def export(
     """
     from ams.store.archive import Archive
     from ams_deploy.compat.broker import Update
-    from ams_deploy.compat.export import export_model
-    from ams_deploy.models import stored_model
+    from ams_deploy.compat.export import export_model, model_to_export
 
-    model = stored_model(Archive(existing(store)), domain, version)
+    model = model_to_export(Archive(existing(store)), domain, version)
     notice = update and Update.of(update, domain, output, threshold)
     if notice and (threshold := notice.threshold) is None:
         note(f"{update} has no threshold; unless the simulation's is 1, give it with --threshold")

@@ -6,6 +6,7 @@ import typer
 
 from ams.errors import InputError
 from ams_deploy.commands.options import DEFAULT_STORE, DomainOption, StoreOption, existing
+from ams_deploy.streams import note
 
 
 def pin(
@@ -19,7 +20,7 @@ def pin(
     Example: ams store pin --domain eos --version 3
     """
     from ams.store.archive import Archive
-    from ams_deploy.models import put_into_use, version_in_use
+    from ams_deploy.models import PROVISIONAL, is_provisional, put_into_use, version_in_use
 
     if release and version is not None:
         raise InputError("give either --version or --release")
@@ -30,8 +31,10 @@ def pin(
         print(f"{domain}: training may replace the model again")
         return
     version = version_in_use(archive, domain) if version is None else version
-    put_into_use(archive, domain, version, pinned=True)
+    model = put_into_use(archive, domain, version, pinned=True)
     print(f"{domain}: model {version} is pinned; --release ends that")
+    if is_provisional(model):
+        note(f"model {version} is {PROVISIONAL}")
 
 
 def rollback(
@@ -44,9 +47,11 @@ def rollback(
     Example: ams store rollback --domain eos
     """
     from ams.store.archive import Archive
-    from ams_deploy.models import put_into_use, version_before
+    from ams_deploy.models import PROVISIONAL, is_provisional, put_into_use, version_before
 
     archive = Archive(existing(store))
     version = version_before(archive, domain) if version is None else version
-    put_into_use(archive, domain, version, pinned=domain in archive.pins())
+    model = put_into_use(archive, domain, version, pinned=domain in archive.pins())
     print(f"{domain}: model {version} is in use")
+    if is_provisional(model):
+        note(f"model {version} is {PROVISIONAL}")

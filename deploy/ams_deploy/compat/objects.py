@@ -5,14 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from ams.domain.names import folder_name
+from ams.errors import StoreError
 from ams.files import write_private
 from ams.model.file import read_model
 from ams.rabbit.address import Address
 from ams.rabbit.compat.config import BrokerConfig
 from ams.store.archive import Archive
 from ams.store.catalog import EntryType
-from ams_deploy.compat.export import export_model
+from ams_deploy.compat.export import export_model, model_to_export
 from ams_deploy.compat.stores import all_entries
+from ams_deploy.models import is_provisional
 from ams_deploy.streams import note
 
 
@@ -46,7 +48,13 @@ def _model(archive: Archive, domain: str, old: bool) -> dict[str, Any]:
             continue
         if native:
             model = read_model(path)
-            path = archive.root / "tmp" / f"{folder_name(domain)}-{entry.version}.pt"
+            if is_provisional(model):
+                try:
+                    model = model_to_export(archive, domain, None if serving else entry.version)
+                except StoreError as error:
+                    note(str(error))
+                    continue
+            path = archive.root / "tmp" / f"{folder_name(domain)}-{model.card.version}.pt"
             scale = 1.0 if model.threshold is None else threshold
             export_model(model, path, scale, per_output=old)
         stated = {key: entry.metadata[key] for key in described.keys() & entry.metadata.keys()}

@@ -11,6 +11,7 @@ from ams.errors import FormatError
 from ams.model.file import read_model
 from ams.model.network import Model
 from ams.store.catalog import Entry
+from ams_deploy.models import is_provisional
 from ams_deploy.status.facts import DomainFacts
 from ams_deploy.status.units import date, duration
 from ams_deploy.status.wording import Table, tolerance_words
@@ -48,21 +49,17 @@ def card(entry: Entry, domain: DomainFacts) -> Card:
         for key, (words, form) in facts.items():
             if type(metadata.get(key)) in (int, float) and 0 <= metadata[key] < 1e30:
                 parts[title].append((words, form(metadata.pop(key))))
+    provisional = False
     try:
         model = read_model(entry.path)
-        threshold = "none" if model.threshold is None else f"{model.threshold:.3g}"
-        if model.estimates_error and model.card.training and not model.card.calibration:
-            threshold = "left to the audits"
-        elif model.estimates_error and model.threshold is not None and abs(model.threshold) < 10:
-            threshold = (
-                f"{math.exp(model.threshold):.0%} of the tolerance"  # of the error to expect
-            )
+        if provisional := is_provisional(model):
+            parts["Calibration"].clear()  # its share answered is that of no threshold
         parts["Calibration"] += [
-            ("threshold", threshold),
+            ("threshold", _threshold(model)),
             ("for", tolerance_words(model.tolerance)),
         ]
         parts["Cost"] += _size(model)
-        if model.constraints:
+        if model.card.laws or model.card.bounds:
             parts["Kept in every answer"] = [
                 *(("law", _cut(law)) for law in model.card.laws),
                 *(("bound", _cut(bound)) for bound in model.card.bounds),
@@ -77,17 +74,32 @@ def card(entry: Entry, domain: DomainFacts) -> Card:
     badges = {
         "in use": in_use,
         "pinned": in_use and domain.model and domain.model.pinned,
+        "provisional": provisional,
         "served this run": entry.version in domain.stats.models,
         "withdrawn": entry.version in domain.stats.withdrawn,
     }
     return Card(entry.version, [name for name, holds in badges.items() if holds], parts)
 
 
+def _threshold(model: Model) -> str:
+    if model.threshold is None:
+        return "none"
+    if is_provisional(model):
+        return "none passed calibration; it answers nothing until a rank's audits find one"
+    if not (model.estimates_error and abs(model.threshold) < 10):
+        return f"{model.threshold:.3g}"
+    share = f"{math.exp(model.threshold):.0%} of the tolerance"  # of the error to expect
+    return f"{share}, between the members" if model.ensemble else share
+
+
 def _size(model: Model) -> Table:
     gate = (*model.gate.critic, model.gate.whitening) if model.gate else ()
-    widths = [model.schema.n_inputs, *(layer.bias.size for layer in model.layers)]
+    shapes = dict.fromkeys(  # each once
+        "-".join(map(str, [model.schema.n_inputs, *(layer.bias.size for layer in layers)]))
+        for layers in model.members
+    )
     products = sum(layer.weight.size for layers in (*model.members, gate) for layer in layers)
-    size = [("layers", "-".join(map(str, widths))), ("multiply-adds a row", f"{products:,}")]
+    size = [("layers", " and ".join(shapes)), ("multiply-adds a row", f"{products:,}")]
     if model.ensemble:
         size += [("members", "2"), ("exact rows searched", _COUNT(model.ensemble.neighbours))]
     return size

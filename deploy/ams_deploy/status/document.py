@@ -5,7 +5,7 @@ from typing import Any
 
 from ams.domain.meter import Meter
 from ams.domain.stats import MISSES
-from ams_deploy.status.facts import DomainFacts, Status
+from ams_deploy.status.facts import DomainFacts, ModelInUse, Status
 from ams_deploy.status.limits import limits
 from ams_deploy.summary import violation_bound
 
@@ -51,7 +51,8 @@ def _domain(domain: DomainFacts) -> dict[str, Any]:
         "violations": stats.violations,
         "violation_bound": violation_bound(stats),
         "tolerance": domain.tolerance and asdict(domain.tolerance),
-        "model": domain.model and asdict(domain.model),
+        "model": domain.model and _model(domain.model),
+        "provisional": bool(domain.model and domain.model.provisional),
         "models_used": stats.models,
         "withdrawn": stats.withdrawn,
         "seconds": {name: stats[f"{name}_seconds"] for name in _PHASES},
@@ -68,3 +69,8 @@ def _domain(domain: DomainFacts) -> dict[str, Any]:
 def _meter(meter: Meter) -> dict[str, Any]:
     timers = {name: timer._asdict() for name, timer in meter.timers.items()}
     return {"timers": timers, "counts": meter.counts}
+
+
+def _model(model: ModelInUse) -> dict[str, Any]:
+    calibrated = model.calibrated and not model.provisional
+    return {"version": model.version, "pinned": model.pinned, "calibrated": calibrated}

@@ -39,6 +39,7 @@ class ModelInUse:
     version: int
     pinned: bool
     calibrated: bool  # for the domain's tolerance
+    provisional: bool = False  # only the ranks' audits can find it a threshold
 
 
 @dataclass(frozen=True)

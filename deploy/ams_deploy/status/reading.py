@@ -14,6 +14,7 @@ from ams.store.database import SQLITE_FILE
 from ams.store.history import Service, Total
 from ams.store.pulse import Role, is_alive
 from ams.store.runs import Run
+from ams_deploy.models import is_provisional
 from ams_deploy.status.facts import (
     DomainFacts,
     ModelInUse,
@@ -168,4 +169,4 @@ def _in_use(
     if not (model := archive.model_in_use(domain)):
         return None
     calibrated = not tolerance or bool(model.tolerance and model.tolerance.covers(tolerance))
-    return ModelInUse(model.card.version, pinned, calibrated)
+    return ModelInUse(model.card.version, pinned, calibrated, is_provisional(model))

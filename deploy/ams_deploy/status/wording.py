@@ -118,7 +118,7 @@ def _model_words(domain: DomainFacts) -> str:
     if not (model := domain.model):
         return "none"
     unfit = ", but it is not calibrated for this tolerance" * (not model.calibrated)
-    return f"{model.version}{', pinned' * model.pinned}{unfit}"
+    return f"{model.version}{', pinned' * model.pinned}{', provisional' * model.provisional}{unfit}"
 
 
 def _training_words(domain: DomainFacts) -> str:
