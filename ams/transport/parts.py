@@ -55,7 +55,7 @@ def decode_announcement(data: bytes) -> Publication | Part:
 
 
 class Assembler:
-    """Collects a domain's parts, in any order and with repeats. It keeps the newest model's only."""
+    """Collects the parts of a domain's newest publication, in any order and with repeats."""
 
     def __init__(self) -> None:
         self._sequence = self._count = 0
