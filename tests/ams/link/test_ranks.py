@@ -77,7 +77,7 @@ def test_models_are_swapped_in_and_taken_away_while_calls_go_on(archive):
 @pytest.mark.parametrize("damage", ["newer format", "cut short"])
 def test_the_old_model_serves_on_when_a_new_one_cannot_load(archive, caplog, damage):
     data = publish(archive, DOUBLE).path.read_bytes()
-    newer = data.replace(b'"ams_format":"1"', b'"ams_format":"9"')
+    newer = data.replace(b'"ams_format":"2"', b'"ams_format":"9"')
     with ams.Executor("d", rtol=1e-3) as executor:
         call(executor)
         model = newer if damage == "newer format" else data[:-8]
