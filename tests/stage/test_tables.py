@@ -136,6 +136,8 @@ XVG = '# gmx energy\n@    title "Gas"\n@ view 0.1, 0.1, 0.7, 0.8\n@TYPE xy\n@ le
         ),
         ("VARIABLES = rho T p\n" + BODY, BY_NUMBER),
         ("variables = 3\n" + CLEAN, ()),
+        ("variables = density, temperature\n" + CLEAN, BY_NUMBER),
+        (CLEAN.replace("rho", "@rho"), (("@rho,T",), ("p",))),
         ("2 3\n1 1\n" + CLEAN, ()),
     ],
 )
@@ -170,6 +172,9 @@ def test_a_remark_or_the_same_header_continues_the_table(between, gap):
         (f"# rho T p [Pa]\n{BODY}# rho T p [bar]\n{BODY}", "line 4 looks like"),
         (f"# rho T pressure\n{BODY}# rho T sound speed\n{BODY}", "line 4 looks like"),
         (f"# time mass heat\n{BODY}\n# angle torque force\n{BODY}", "line 5 looks like"),
+        (f"#! FIELDS rho T p\n{BODY}#! FIELDS T rho p\n{BODY}", "line 4 looks like"),
+        ("# T,mass density,p\n1,2,3\n# x,y,sound speed\n1,2,3\n", "line 3 looks like"),
+        (f"{BODY}# T rho c\n{BODY}", "line 3 looks like"),
         (CLEAN + "#angle,torque,force\n1,2,3\n", "line 4 looks like"),
         (f"x y\n1 2\n3 4\n\nrho T p\n{BODY}{BODY}", "line 1 looks like the header of another"),
         (f"A\nN 2\n\n{BODY}\nB\nN 2\n\n{BODY}", "line 7 has 1 cells"),
@@ -177,6 +182,8 @@ def test_a_remark_or_the_same_header_continues_the_table(between, gap):
         (f"VARIABLES = a b c\nZONE I=2\n{BODY}ZONE I=2\n{BODY}", "line 5 has 2 cells"),
         (f"VARIABLES = a b c\nZONE I=2, F=BLOCK\n{BODY}", "line 2: Tecplot's F=BLOCK"),
         (f"ZONE I=2\n datapacking = block\n{BODY}", "line 2: Tecplot's datapacking = block"),
+        (f'ZONE I=2, DATAPACKING="BLOCK"\n{BODY}', "line 1: Tecplot's DATAPACKING=BLOCK"),
+        (f"ZONE N=2, E=1, DATAPACKING=POINT, ET=TRIANGLE\n{BODY}1 2 2\n", "ET=TRIANGLE"),
         (f"ZONE N=2, E=1, ZONETYPE=FETRIANGLE\n{BODY}1 2 2\n", "Tecplot's ZONETYPE=FETRIANGLE"),
         (f"VARIABLES = a b c d e f\nZONE I=1\n{BODY}", "line 3 has 3 cells, but the table has 6"),
         (f"%%MatrixMarket matrix coordinate real\n3 3 2\n{BODY}", "it is a Matrix Market file"),
@@ -191,3 +198,16 @@ def test_several_tables_and_other_packings_are_refused(text, problem):
 def test_the_legend_of_a_plot_is_no_header():
     with pytest.raises(ams.AMSError, match="no column 'p'"):
         read('@ s0 legend "p"\n' + NUMBERED, ("1",), ("p",))
+
+
+@pytest.mark.parametrize("remark", ["# rho is suspect", "\n# Phase change here", "#9 9 9"])
+def test_a_remark_with_a_word_for_each_column_is_no_header(remark):
+    text = f"rho,T,energy,pressure\n1,2,3,4\n{remark} now\n5,6,7,8\n"
+    assert read(text, outputs=("pressure",)) == [[1, 2, 4], [5, 6, 8]]
+
+
+def test_a_delimiter_that_could_be_a_decimal_mark_is_not_guessed():
+    rows = "22,39 361,88 372,61\n119,4 535,2 603,78\n"
+    with pytest.raises(ams.AMSError, match="commas or spaces may divide its cells"):
+        read(rows, *BY_NUMBER)
+    assert read("rho T p\n" + rows, *BY_NUMBER) == [[22.39, 361.88, 372.61], [119.4, 535.2, 603.78]]

@@ -3,87 +3,91 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
 from statistics import mode
 from typing import NamedTuple
 
 from ams.errors import FormatError
 from ams_stage.readers.columns import Columns
-from ams_stage.readers.numbers import is_number
+from ams_stage.readers.numbers import readings
 
-_DELIMITERS = "\t;:,| "
 _COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|!|%|//)+")  # but not a spreadsheet's #NUM!
 _RULE = re.compile(r"[\s,;:|=+_\"-]*")
+_NUMBERS = re.compile(r"(?i)\s*[-+]?\.?\d([-+\d\s.,;de]|nan|inf)*$")
+_SETTING = re.compile(r"(?i)\s*(@\s|@type\s|N\s+\d+\b)")  # of GROMACS and LAMMPS
+_TECPLOT = re.compile(r"(?im)^\s*(VARIABLES\s*=|ZONE\s.*=|DATAPACKING\s*=)")
+_VARIABLES = re.compile(r'(?im)^\s*VARIABLES\s*=\s*(.*(?:\n\s*".*)*)')
+_PACKING = re.compile(r"(?i)\b((F|DATAPACKING|ZONETYPE) *= *(BLOCK|FE\w+)|VARLOCATION|ET *= *\w+)")
 
 
 class Line(NamedTuple):
     number: int
-    cells: list[str]
+    cells: list[str]  # stripped, and without the empty ones at the end
+    width: int  # with those
     comment: bool
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     delimiter: str
     names: list[str]  # "" for each column if there is no header
-    first: int  # the number of the line on which the rows begin
+    above: list[Line]  # the lines before the rows
     sample: list[str]  # cells of the first rows
-    above: list[Line]  # the lines before them
 
 
 def split(texts: Iterable[str], delimiter: str) -> Iterator[Line]:
     """The lines that hold anything. A quoted cell may span several."""
-    number, comment, inside = 0, False, False
+    number, mark, inside = 0, None, False
 
     def feed() -> Iterator[str]:
-        nonlocal number, comment, inside
+        nonlocal number, mark, inside
         for number, text in enumerate(texts, start=1):  # noqa: B007
-            if not inside:
-                if _RULE.fullmatch(text):
-                    continue
-                mark = _COMMENT.match(text)
-                comment = bool(mark)
-                text = text[mark.end() :].replace('"', "") if mark else text
-            inside = True
-            yield text.replace("\t", " ").strip() if delimiter == " " else text
+            if not inside and (mark := _COMMENT.match(text)):
+                text = text[mark.end() :].replace('"', "")
+            if inside := inside or not _RULE.fullmatch(text):
+                yield text.replace("\t", " ").strip() if delimiter == " " else text
 
     try:
-        for cells in csv.reader(feed(), delimiter=delimiter, skipinitialspace=True):
-            inside = False
-            yield Line(number, cells, comment)
+        for row in csv.reader(feed(), delimiter=delimiter, skipinitialspace=True):
+            inside, cells = False, list(map(str.strip, row))
+            while cells and not cells[-1]:
+                cells.pop()
+            yield Line(number, cells, len(row), bool(mark))
     except csv.Error as error:
         raise FormatError(f"line {number}: {error}; is a quotation mark not closed?") from None
 
 
-def trimmed(cells: list[str]) -> list[str]:
-    """Without the empty cells at the end."""
-    cells = [cell.strip() for cell in cells]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
+def count_numbers(line: Line) -> int:
+    return sum(bool(readings(cell)) for cell in line.cells)
+
+
+def strip_settings(head: list[str]) -> tuple[list[str], list[str]]:
+    """Blank the settings that a program wrote above its numbers, and give Tecplot's names."""
+    end = next((i for i, line in enumerate(head) if _NUMBERS.match(line)), 0)
+    text, setting = "".join(head[:end]), _SETTING
+    listed = _VARIABLES.search(text)
+    if _TECPLOT.search(text):
+        setting = re.compile(r'(?i).*=|\s*("|ZONE\b)' if listed else ".*=")
+        for number, line in enumerate(head[:end], start=1):
+            if packing := _PACKING.search(re.sub(r'"(\w+)"|".*?"|#.*', r"\1", line)):
+                problem = f"line {number}: Tecplot's {packing[0]} does not give a row on each line"
+                raise FormatError(f"{problem}; save an ordered zone with DATAPACKING=POINT")
+    names = list(map("".join, re.findall(r'"(.*?)"|([^\s,"]+)', listed[1] if listed else "")))
+    return ["\n" if setting.match(line) else line for line in head[:end]] + head[end:], names
 
 
 def find_layout(head: list[str], columns: Columns, names: list[str]) -> Layout:
     """`names` are those of the columns, where the file's format has given them."""
-    stated = re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE) if head else None
-    trials = [_try(head, each, columns) for each in (stated[1] if stated else _DELIMITERS)]
+    stated = re.fullmatch(r'(?i)"?sep=(.)"?\s*', "".join(head[:1]))
+    trials = [_try(head, each, columns) for each in (stated[1] if stated else "\t;:,| ")]
     merit, layout = max(trials, key=lambda trial: trial[0])
     if not merit:
-        raise FormatError(
-            "it is not a frame, an HDF5 or NumPy file, or a table: no line begins rows of two or "
-            "more numbers"
-            if any(map(str.strip, head))
-            else "it is empty"
-        )
-    given = len(names) > 1 and columns.mentions(names) >= columns.mentions(layout.names)
-    return replace(layout, names=names) if given else layout
-
-
-def _is_parameters(cells: list[str], width: int) -> bool:
-    """Such as "grid 10 20": it begins with a word, and does not have the width of a row."""
-    first = cells[0].strip() if cells else ""
-    word = first[:1].isalpha() and not is_number(first)
-    return word and width not in (len(cells), len(trimmed(cells)))
+        other = "not a frame, an HDF5 or NumPy file, or a table with two or more numbers in a row"
+        raise FormatError(f"it is {other if any(map(str.strip, head)) else 'empty'}")
+    spaced = layout.delimiter == "," and any(" " in cell for cell in layout.sample)
+    if spaced and not stated and trials[-1][0] == merit:  # as "1,5 200,5" may be 1, 5200 and 5
+        raise FormatError("commas or spaces may divide its cells; add a header that shows which")
+    own = any(x.cells == layout.names and not x.comment for x in layout.above)
+    given = len(names) > 1 and columns.mentions(names) >= columns.mentions(layout.names) + own
+    return layout._replace(names=names) if given else layout
 
 
 def _try(head: list[str], delimiter: str, columns: Columns) -> tuple[float, Layout]:
@@ -92,37 +96,37 @@ def _try(head: list[str], delimiter: str, columns: Columns) -> tuple[float, Layo
         lines = list(split(head, delimiter))
     except FormatError:
         lines = []
-    counts = {x.number: 0 if x.comment else sum(map(is_number, x.cells)) for x in lines}
-    rows = [line for line in lines if counts[line.number] >= 2]
-    width = mode(len(trimmed(line.cells)) for line in rows[::-1]) if rows else 0
-    if rows and is_number(rows[-1].cells[0]):
-        counts |= {line.number: 0 for line in lines if _is_parameters(line.cells, width)}
-        rows = [line for line in rows if counts[line.number]]
-    usual = mode(counts[line.number] for line in rows[::-1]) if rows else 1
-    full = next((x.number for x in rows if counts[x.number] >= usual), len(head) + 1)
-    above = [line for line in lines if line.number < full and len(trimmed(line.cells)) >= 2]
+    counts = {x.number: 0 if x.comment else count_numbers(x) for x in lines}
+    rows = [x for x in lines if counts[x.number] >= 2]
+    width = mode(len(x.cells) for x in rows[::-1]) if rows else 0
+    if rows and readings(
+        rows[len(rows) // 2].cells[0]
+    ):  # then such a line as "grid 10 20" is a title
+        worded = (x for x in lines if re.match(r"(?i)(?!nan|inf)[a-z]", "".join(x.cells[:1])))
+        counts |= {x.number: 0 for x in worded if width not in (len(x.cells), x.width)}
+    usual = mode(counts[x.number] for x in rows[::-1]) if rows else 1
+    full = next((i for i, x in enumerate(lines) if counts[x.number] >= max(2, usual)), None)
+    above = [x for x in lines[:full] if len(x.cells) >= 2]
 
-    header = max(above[::-1], key=lambda line: columns.mentions(trimmed(line.cells)), default=None)
-    named = bool(header and columns.mentions(trimmed(header.cells)))
-    if not named:
-        words = [line for line in above if not any(map(is_number, line.cells))]
-        fitting = [line for line in words if sum(map(bool, trimmed(line.cells))) >= usual]
-        header = next((line for line in fitting if len(trimmed(line.cells)) == width), None)
-        whole = all(re.fullmatch(r"\s*-?\d*\s*", cell) for row in rows for cell in row.cells)
-        if not header and words and rows and whole and delimiter == ",":
-            header = words[-1]  # decimal commas may have split the cells, which the width shows
+    header = max(above[::-1], key=lambda x: columns.mentions(x.cells), default=None)
+    if not (header and columns.mentions(header.cells)):
+        words = [x for x in above if not count_numbers(x)]
+        fitting = (x for x in words if len(x.cells) == width and sum(map(bool, x.cells)) >= usual)
+        # Decimal commas may have split the cells, which the width of the header then shows.
+        whole = rows and all(re.fullmatch(r"-?\d*", cell) for x in rows for cell in x.cells)
+        header = next(fitting, words[-1] if words and whole and delimiter == "," else None)
 
     def begins(line: Line) -> bool:
         """A damaged first row must be reported, not taken for a title."""
-        if header:
-            suspect = not (header.comment or line.comment) and any(map(is_number, line.cells))
-            return line.number > header.number and (suspect or counts[line.number] > 0)
-        return counts[line.number] >= (1 if len(trimmed(line.cells)) == width else 2)
+        if not header:
+            return counts[line.number] >= (1 if len(line.cells) == width else 2)
+        numbers = counts[line.number] if header.comment or line.comment else count_numbers(line)
+        return line.number > header.number and numbers > 0
 
-    first = next((line.number for line in lines if begins(line)), len(head) + 1)
-    names = trimmed(header.cells) if header else [""] * width
-    sample = [cell for line in rows if line.number >= first for cell in line.cells]
-    merit = sum(map(is_number, sample)) / sum(map(bool, sample)) if sample else 0
+    first = next((i for i, line in enumerate(lines) if begins(line)), len(lines))
+    names = header.cells if header else [""] * width
+    sample = [cell for x in lines[first:] if counts[x.number] >= 2 for cell in x.cells if cell]
+    merit = sum(bool(readings(cell)) for cell in sample) / max(1, len(sample))
     merit += 0.25 * (bool(header) and len(names) == width)
     merit += columns.mentions(names) / (1 + columns.mentions(names))
-    return merit, Layout(delimiter, names, first, sample, [x for x in lines if x.number < first])
+    return merit, Layout(delimiter, names, lines[:first], sample)

@@ -13,71 +13,55 @@ _NUMBER = re.compile(
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' ])\d{3}(\1\d{3})*")
 _PLAIN = str.maketrans("\u2212\u2013\u2019", "--'")
-_OTHER = {".": ",", ",": "."}
 
 
-def _plain(cell: str) -> str:
-    return cell if cell.isascii() else unicodedata.normalize("NFKC", cell).translate(_PLAIN)
-
-
-def _spelled(cell: str, mark: str) -> str | None:
-    """The cell as Python spells it, if it is a number with this decimal mark."""
-    cell = _plain(cell).strip()
+def readings(cell: str) -> dict[str, float]:
+    """The cell's value for each decimal mark that it could have. Empty if it is not a number."""
+    cell = unicodedata.normalize("NFKC", cell).translate(_PLAIN).strip()
     if not (match := _NUMBER.fullmatch(cell)):
-        return cell if _NOT_FINITE.fullmatch(cell) else None
-    whole, marked, fraction = match["digits"].partition(mark)
-    if _GROUPED.fullmatch(whole):
-        whole = re.sub(r"\D", "", whole)
-    lost = not (marked and fraction) and (match["bare"] or marked == ",")
-    if lost or not (whole + fraction).isdecimal():
-        return None
-    return f"{match['sign']}{whole}.{fraction}e{match['power'] or match['bare'] or 0}"
-
-
-def is_number(cell: str) -> bool:
-    return any(_spelled(cell, mark) for mark in _OTHER)
+        return dict.fromkeys(".,", float(cell)) if _NOT_FINITE.fullmatch(cell) else {}
+    values, power = {}, match["power"] or match["bare"] or 0
+    for mark in ".,":
+        whole, marked, fraction = match["digits"].partition(mark)
+        whole = re.sub(r"\D", "", whole) if _GROUPED.fullmatch(whole) else whole
+        cut_off = not fraction and (match["bare"] or marked == ",")
+        if (whole + fraction).isdecimal() and not cut_off:
+            values[mark] = float(f"{match['sign']}{whole}.{fraction}e{power}")
+    return values
 
 
 class Numbers:
     """Converts cells. Where one could mean either, the decimal mark is the stated or usual one."""
 
     def __init__(self, sample: Iterable[str], delimiter: str, stated: str) -> None:
-        self._stated = bool(stated)
-        self._mark = stated or next(filter(None, map(_shown_mark, sample)), "")
-        self._usual = "," if delimiter == ";" else "."
+        self._stated, self._usual = stated, "," if delimiter == ";" else "."
+        shown = (mark for found in map(readings, sample) if len(found) == 1 for mark in found)
+        self._mark = stated or next(shown, "")
 
     def row(self, cells: Sequence[str]) -> list[float] | None:
         """The quick way, for cells that are plain. Otherwise None."""
         text = "\0".join(cells).replace("D", "E")
-        if self._mark == "," and "." not in text:
-            text = text.replace(",", ".")
-        elif self._mark != "." and "." in text:
+        if "_" in text or ("." in text and self._mark != "."):
             return None
+        text = text.replace(",", ".") if self._mark == "," else text
         try:
-            return None if "_" in text else list(map(float, text.split("\0", len(cells) - 1)))
+            return list(map(float, text.split("\0", len(cells) - 1)))
         except ValueError:
             return None
 
     def cell(self, cell: str) -> float:
         """Raises `ValueError` with the cause."""
-        if not is_number(cell):
+        if not (found := readings(cell)):
             raise ValueError(f"{cell[:40]!r} is not a number" if cell.strip() else "it is empty")
-        marks = [mark for mark in _OTHER if mark in cell]
-        if marks and not self._mark:
-            self._mark = _shown_mark(cell) or ("." if "." in marks else self._usual)
-        mark = (not self._stated and _shown_mark(cell)) or self._mark or "."
-        spelled = _spelled(cell, mark)
-        if not spelled:
-            raise ValueError(f"{cell!r} does not have {mark!r} as its decimal mark")
-        if marks == [_OTHER[mark]] and not (self._stated or _shown_mark(cell)):
-            raise ValueError(
-                f"the {marks[0]!r} in {cell!r} may mark decimals or thousands; "
-                "give --decimal point or --decimal comma"
-            )
-        return float(spelled)
-
-
-def _shown_mark(cell: str) -> str:
-    """The decimal mark, if only one can be meant."""
-    possible = [mark for mark in _OTHER if _spelled(cell, mark)]
-    return possible[0] if len(possible) == 1 else ""
+        if self._stated and self._stated not in found:
+            raise ValueError(f"{cell!r} does not have {self._stated!r} as its decimal mark")
+        if len(found) == 1:
+            self._mark = self._mark or next(iter(found))
+        elif (mark := next((x for x in ".," if x in cell), "")) and not self._stated:
+            self._mark = self._mark or ("." if mark == "." else self._usual)
+            if mark != self._mark:
+                raise ValueError(
+                    f"the {mark!r} in {cell!r} may mark decimals or thousands; "
+                    "give --decimal point or --decimal comma"
+                )
+        return found.get(self._mark, next(iter(found.values())))

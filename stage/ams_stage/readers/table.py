@@ -1,9 +1,9 @@
 """Rows from a table in a text file."""
 
+import re
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
 
 import chardet
 import numpy as np
@@ -12,91 +12,123 @@ from ams.domain.schema import Schema
 from ams.errors import FormatError, InputError
 from ams_stage.readers.arrays import Piece
 from ams_stage.readers.columns import Columns
-from ams_stage.readers.layout import Layout, Line, find_layout, split, trimmed
-from ams_stage.readers.numbers import Numbers, is_number
-from ams_stage.readers.preamble import strip_preamble
-from ams_stage.readers.sections import only_table
+from ams_stage.readers.layout import Layout, Line, count_numbers, find_layout, split, strip_settings
+from ams_stage.readers.numbers import Numbers, readings
 
-_MAX_LINE = 1 << 20
+_MAX_LINE, _PIECE_CELLS = 1 << 20, 1 << 18
 _HEAD_LINES, _HEAD_CHARACTERS = 1000, 1 << 18
-_PIECE_CELLS = 1 << 18
-_ENCODINGS = (
-    "cp1252",
-    "utf-8",
-    "utf-8-sig",
-    *(f"utf-{n}{x}" for n in (16, 32) for x in ("", "-le", "-be")),
-)
+_WIDE = [f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")]
+_ENCODINGS = ("cp1252", "utf-8", "utf-8-sig", *_WIDE)
 _SUMS = ("total", "totals", "sum", "subtotal", "grand total")
+_ANOTHER = "line {} looks like the header of another table; give each table a file of its own"
 
 
 def read_table(path: Path, columns: Columns) -> Iterator[Piece]:
     try:
-        with path.open(encoding=_encoding(path), errors="replace") as file:
-            texts = _lines(file)
-            head, names = strip_preamble(_head(texts))
-            layout = find_layout(head, columns, names)
-            inputs, outputs = columns.choose(layout.names)
-            Schema.of_columns(len(inputs), len(outputs))
-            lines = only_table(split(chain(head, texts), layout.delimiter), layout, columns)
-            rows = _rows(lines, layout, inputs + outputs, columns.decimal)
-            while block := list(islice(rows, 1 + _PIECE_CELLS // len(inputs + outputs))):
-                values = np.array(block)
-                yield Piece(values[:, : len(inputs)], values[:, len(inputs) :])
+        texts = _texts(path)
+        head, names = strip_settings(_head(texts))
+        layout = find_layout(head, columns, names)
+        inputs, outputs = columns.choose(layout.names)
+        Schema.of_columns(len(inputs), len(outputs))
+        lines = _only_table(split(chain(head, texts), layout.delimiter), layout, columns)
+        rows = _rows(lines, layout, inputs + outputs, columns.decimal)
+        while block := list(islice(rows, 1 + _PIECE_CELLS // len(inputs + outputs))):
+            values = np.array(block)
+            yield Piece(values[:, : len(inputs)], values[:, len(inputs) :])
     except (FormatError, InputError) as error:
         raise FormatError(f"cannot read {path}: {error}") from None
 
 
-def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        start = file.read(_HEAD_CHARACTERS).rstrip(b"\x1a")
-    if encoding := chardet.detect(start, include_encodings=_ENCODINGS)["encoding"]:
-        return encoding
-    raise FormatError("it is not a frame, an HDF5 or NumPy file, or text")
-
-
-def _lines(file: TextIO) -> Iterator[str]:
-    for number, text in enumerate(iter(lambda: file.readline(_MAX_LINE), ""), start=1):
-        if len(text) == _MAX_LINE:
-            raise FormatError(f"line {number} is longer than the limit of {_MAX_LINE} characters")
-        yield text.lstrip("\ufeff").rstrip("\x1a")  # also where files were joined
+def _texts(path: Path) -> Iterator[str]:
+    with path.open("rb") as binary:
+        start = binary.read(_HEAD_CHARACTERS).rstrip(b"\x1a")
+    if not (encoding := chardet.detect(start, include_encodings=_ENCODINGS)["encoding"]):
+        raise FormatError("it is not a frame, an HDF5 or NumPy file, or text")
+    with path.open(encoding=encoding, errors="replace") as file:
+        for number, text in enumerate(iter(lambda: file.readline(_MAX_LINE), ""), start=1):
+            if len(text) == _MAX_LINE:
+                raise FormatError(
+                    f"line {number} is longer than the limit of {_MAX_LINE} characters"
+                )
+            yield text.lstrip("\ufeff").rstrip("\x1a")  # also where files were joined
 
 
 def _head(texts: Iterator[str]) -> list[str]:
-    head, size = [], 0
-    for text in texts:
+    head, size = list(islice(texts, 8)), 0
+    while len(head) < _HEAD_LINES and size <= _HEAD_CHARACTERS and (text := next(texts, "")):
         head.append(text)
         size += len(text)
-        if len(head) == _HEAD_LINES or (size > _HEAD_CHARACTERS and len(head) > 8):
-            break
     return head
+
+
+def _only_table(lines: Iterator[Line], layout: Layout, columns: Columns) -> Iterator[Line]:
+    """The lines that hold the rows. The columns of another table need not mean the same."""
+    above = layout.above
+    if sum(columns.mentions(x.cells) > 0 for x in above) != 1:  # the names do not pick the table
+        for top, *rows in zip(above, above[1:], above[2:], strict=False):
+            full = all(count_numbers(x) == len(top.cells) > 1 and not x.comment for x in rows)
+            if full and not count_numbers(top):
+                raise FormatError(_ANOTHER.format(top.number))
+    previous, after_blank, header = 0, False, 0
+    for line in islice(lines, len(above), None):
+        after_blank = line.comment and (after_blank or line.number > previous + 1)
+        previous = line.number
+        if line.comment:
+            header = line.number if _is_new_header(line, layout, after_blank) else header
+        elif header:
+            raise FormatError(_ANOTHER.format(header))
+        else:
+            yield line
+
+
+def _is_new_header(comment: Line, layout: Layout, after_blank: bool) -> bool:
+    """Whether a comment among the rows names the columns, other than as a line above them does."""
+    (words, plain), width, above = _words(comment), len(layout.names), layout.above
+    if any(readings(x) or "=" in x for x in words) or comment.cells in (x.cells for x in above):
+        return False
+    for line, (known, known_plain) in zip(above, map(_words, above), strict=True):
+        shared = len({*words} & {*known})
+        if 2 * shared > len(known) >= width and width <= len(words) <= len(known) + 1:
+            return True
+        # Plain words may be a remark, unless they are set out as the first table's names are.
+        alike = line.comment and (shared or (after_blank and known_plain))
+        if alike and len(words) == len(known) == width:
+            return True
+    delimited = layout.delimiter != " " and len(comment.cells) == width
+    return delimited or (len(words) == width and not plain)
+
+
+def _words(line: Line) -> tuple[list[str], bool]:
+    """Those outside brackets, and whether most are plain, as against symbols such as T or rho_0."""
+    words = re.findall(r"[^\s,;|]+", re.sub(r"\[.*?\]|\(.*?\)", " ", " ".join(line.cells)))
+    return words, 2 * sum(bool(re.fullmatch(r"[A-Za-z][a-z]+[.:!]?", x)) for x in words) > len(
+        words
+    )
 
 
 def _rows(
     lines: Iterator[Line], layout: Layout, places: list[int], decimal: str
 ) -> Iterator[list[float]]:
     numbers, width = Numbers(layout.sample, layout.delimiter, decimal), len(layout.names)
-    for number, cells, _ in lines:
-        if len(cells) != width and not len(trimmed(cells)) <= width < len(cells):
-            raise FormatError(_misfit(number, cells, layout))
+    for line in lines:
+        number, cells = line.number, line.cells + [""] * (width - len(line.cells))
+        if not len(line.cells) <= width <= line.width:
+            problem = (
+                f"line {number} has {len(line.cells)} cells, but the table has {width} columns"
+            )
+            if layout.delimiter == "," and count_numbers(line) == len(cells) > width:
+                problem += "; numbers with commas in them need quotes, or another delimiter"
+            raise FormatError(problem)
         if cells[0].strip(" :").casefold() in _SUMS:
             raise FormatError(f"line {number} is a sum of other rows; delete it")
-        chosen = [cells[place] for place in places]
-        if (row := numbers.row(chosen)) is None:
-            if trimmed(cells) == layout.names:
+        if (row := numbers.row([cells[place] for place in places])) is None:
+            if line.cells == layout.names:
                 continue
             row = []
-            for place, cell in zip(places, chosen, strict=True):
+            for place in places:
                 try:
-                    row.append(numbers.cell(cell))
+                    row.append(numbers.cell(cells[place]))
                 except ValueError as error:
                     column = layout.names[place][:40] or place + 1
                     raise FormatError(f"line {number}, column {column!r}: {error}") from None
         yield row
-
-
-def _misfit(number: int, cells: list[str], layout: Layout) -> str:
-    width, count = len(layout.names), len(trimmed(cells))
-    problem = f"line {number} has {count} cells, but the table has {width} columns"
-    if count > width and layout.delimiter == "," and all(map(is_number, trimmed(cells))):
-        return f"{problem}; numbers with commas in them need quotes, or another delimiter"
-    return problem
