@@ -84,6 +84,17 @@ def test_a_missing_value_of_netcdf_is_refused_with_its_row(values, options):
         read()
 
 
+def test_a_square_grid_of_netcdf_is_not_taken_for_rows():
+    with netCDF4.Dataset("file", "w") as file:
+        for name in ("T", "rho"):
+            file.createDimension(name, 10)
+            file.createVariable(name, "f8", (name,))[:] = T
+        file.createVariable("p", "f8", ("T", "rho"))[:] = np.outer(T, T)
+    assert read().shape == (10, 11)
+    with pytest.raises(ams.AMSError, match="rows of rho are along another netCDF dimension"):
+        read(("T", "rho"))
+
+
 def test_plain_hdf5_has_no_fill_value_and_a_doubtful_scale_is_refused():
     with h5py.File("file", "w") as file:
         file.create_dataset("T", data=T, fillvalue=300), file.create_dataset("p", data=P)

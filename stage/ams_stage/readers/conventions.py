@@ -67,6 +67,7 @@ def variables(datasets: Mapping[str, Any]) -> dict[str, Variable]:
 
     Its rows are the longest first or last axis that all the arrays share.
     """
+    _refuse_grid(datasets)
     shapes = {name: x.shape for name, x in datasets.items() if _from_matlab(name, x)}
     rows = 0
     if shapes:
@@ -75,6 +76,18 @@ def variables(datasets: Mapping[str, Any]) -> dict[str, Variable]:
             sizes = ", ".join(f"{k} is {'x'.join(map(str, x[::-1]))}" for k, x in shapes.items())
             raise FormatError(f"its MATLAB arrays have no number of rows in common: {sizes}")
     return {k: Variable(k, x, k in shapes and x.shape[-1] == rows) for k, x in datasets.items()}
+
+
+def _refuse_grid(datasets: Mapping[str, Any]) -> None:
+    """T(T), rho(rho) and p(T, rho) have equally many rows if the grid is square, but are none."""
+    axes = {k: list(x.attrs.get("_Netcdf4Coordinates", ())) for k, x in datasets.items()}
+    across = {axis: name for name, ids in axes.items() for axis in ids[1:] if axis != ids[0]}
+    for name, ids in axes.items():
+        if ids and (other := across.get(ids[0])):
+            raise FormatError(
+                f"the rows of {name} are along another netCDF dimension than those of {other}; "
+                "flatten the grid, so that each variable has a row for each point"
+            )
 
 
 def _from_matlab(name: str, dataset: Any) -> bool:
