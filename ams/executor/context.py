@@ -41,7 +41,7 @@ class _Same:
 
 def _frozen(value: Any, depth: int = 0) -> object:
     """A copy that compares by value. Its repr is the same in every run."""
-    if isinstance(value, _PLAIN):
+    if isinstance(value, _PLAIN) or type(value).__name__ == "MaskedConstant":  # it has no bytes
         return repr(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)

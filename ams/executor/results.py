@@ -11,7 +11,7 @@ from ams.arrays import Array, Values, dtype_name
 from ams.domain.schema import Field
 from ams.errors import InputError
 from ams.executor.guises import Guise, Maker, adopt, has_dlpack
-from ams.executor.metadata import PLAIN_ARRAYS, WithUnit, split_unit
+from ams.executor.metadata import PLAIN_ARRAYS, WithUnit
 from ams.executor.place import HOST, Place
 
 _NUMBERS = (int, float, np.number, np.bool_)
@@ -144,7 +144,7 @@ def _adopted(name: str, item: Any) -> tuple[Guise, str]:
         guise, mark = _adopted_tensor(name, item), " (tensor)"
     elif isinstance(item, list | tuple):
         guise, mark = _adopted_list(name, item), " (list)"
-    elif (_is_array(item) or split_unit(item)) and not isinstance(item, np.generic):
+    elif (_is_array(item) or hasattr(item, "shape")) and not isinstance(item, np.generic):
         raise _not_rebuildable(name, item)
     else:
         guise = Guise(item, np.asarray(item))

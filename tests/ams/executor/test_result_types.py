@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pint
 import pytest
+import scipy.sparse
 import xarray as xr
 from astropy import units
 from astropy.utils.masked import Masked
@@ -35,6 +36,7 @@ def marked(weight, **options):
         lambda x: xr.Dataset({"p": ("cell", x)}),
         lambda x: Masked(x * units.Pa, mask=x > 0.5),
         lambda x: PINT.Quantity(np.ma.masked_greater(x, 0.5), "Pa"),
+        lambda x: scipy.sparse.csr_array(x[:, None]),
         lambda x: [value * units.Pa for value in x],
     ],
 )
@@ -90,6 +92,12 @@ def test_a_scalar_with_a_unit_passes_through_and_counts_by_value(quantity):
     f(X, quantity(1.0, "bar"))
     assert f(X, quantity(1.0, "bar")).tolist() == (X + MARK).tolist()
     assert not f(X, quantity(1.0, "Pa")).any() and not f(X, quantity(2.0, "bar")).any()
+
+
+def test_a_masked_scalar_passes_through():
+    f = marked([[1]])(lambda x, limit: x * (limit is np.ma.masked))
+    f(X, np.ma.masked)
+    assert f(X, np.ma.masked).tolist() == (X + MARK).tolist()
 
 
 @pytest.mark.parametrize(
