@@ -47,5 +47,5 @@ def known_format(path: Path) -> str | None:
 def foreign_model(path: Path) -> str | None:
     """Why a file that did not load as a native model is not one, if its format is known."""
     if name := known_format(path):
-        return f"it is {name}, not a native model; make one with ams.export_mlp"
+        return f"it is {name}, not a native model file; make one with ams.export_mlp"
     return None
