@@ -34,14 +34,8 @@ def full_float32() -> Iterator[None]:
 
 def _raise_precision() -> None:
     backends: Any = torch.backends
-    if hasattr(backends, "fp32_precision"):  # from torch 2.9, where the older getter may raise
-        for matmul in (backends.cuda.matmul, backends.mkldnn.matmul):
-            if (chosen := matmul.fp32_precision) not in ("none", "ieee"):
-                inherited = chosen == backends.fp32_precision
-                _restore.callback(
-                    setattr, matmul, "fp32_precision", "none" if inherited else chosen
-                )
-                matmul.fp32_precision = "ieee"
-    elif (chosen := torch.get_float32_matmul_precision()) != "highest":
-        _restore.callback(torch.set_float32_matmul_precision, chosen)
-        torch.set_float32_matmul_precision("highest")
+    for matmul in (backends.cuda.matmul, backends.mkldnn.matmul):
+        if (chosen := matmul.fp32_precision) not in ("none", "ieee"):
+            inherited = chosen == backends.fp32_precision
+            _restore.callback(setattr, matmul, "fp32_precision", "none" if inherited else chosen)
+            matmul.fp32_precision = "ieee"
