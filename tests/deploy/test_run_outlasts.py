@@ -57,10 +57,10 @@ def test_a_store_that_cannot_be_created():
 
 
 @pytest.mark.parametrize("library", ["sqlalchemy", "psutil"])
-def test_a_library_that_does_not_load(store, tmp_path, library):
+def test_a_library_that_does_not_load(store, tmp_path, monkeypatch, library):
     Path(f"{library}.py").write_text("raise ValueError('built for another Python')")
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-    done = run([*AMS, "run", "--", *EXIT_7], 7, env=environment)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    done = run([*AMS, "run", "--", *EXIT_7], 7)
     assert done.stdout == "ran\n" and "Traceback" not in done.stderr
     assert "built for another Python" in done.stderr
 
