@@ -20,10 +20,12 @@ _EXACT, _NEARLY_EXACT, _GAP = 1e-8, 1e-4, 30
 _NOISE = {"float32": 4e-6, "float64": 1e-9}
 # In tolerances: the furthest that keeping a law may move any row, and the mean for all laws at once.
 _BROKEN, _MEAN_MOVE = 0.02, 1e-3
+_RIDGE = 1e-5  # changes of fewer tolerances than this hardly count towards a law's coefficients
+_DISTINCT = 1e-2  # the sine of the angle between a law of the outputs alone and the laws so far
 _SAMPLE_VALUES = 1 << 15
 _LEAST_ROWS_PER_COLUMN = 3
 _CHUNK_VALUES = 1 << 20
-_TERMS_SHOWN = 12
+_TERMS_SHOWN, _SHOWN = 12, 1e-4  # how many terms the card names, and from what size
 
 
 def find_constraints(
@@ -78,14 +80,16 @@ def _laws(
         factor = np.asarray(np.linalg.qr(stacked, mode="r"))
     factor /= np.sqrt(len(rows))
     dtypes = [field.dtype for field in schema.outputs for _ in range(field.width)]
-    noise = np.abs(rows.outputs).mean(axis=0) * [_NOISE.get(dtype, 0) for dtype in dtypes]
+    sizes = np.abs(rows.outputs).mean(axis=0)
+    noise = sizes * [_NOISE.get(dtype, 0) for dtype in dtypes]
     # So that noise in a large value that hardly changes is well within what a law may leave.
     floors = 100 * np.append(noise, 0)[free] / _NEARLY_EXACT
     scales = np.linalg.norm(factor, axis=0) + floors + np.finfo(float).tiny
     if not np.isfinite(scales).all():
         return np.empty((0, n_out + n_in + 1))
 
-    found = _null_space(factor / scales)
+    allowed = np.append(tolerance.allowed(sizes), 0)[free]
+    found = _null_space(factor / scales, _RIDGE * allowed / scales)
     of_changes = np.zeros((len(found), n_out + 1))
     of_changes[:, free] = found / scales
     for chunk in chunks:
@@ -99,8 +103,11 @@ def _laws(
     return laws
 
 
-def _null_space(matrix: Array) -> Array:
-    """A sparse basis, as rows: each has a column that no other has."""
+def _null_space(matrix: Array, penalties: Array) -> Array:
+    """A basis, as rows. Each has a 1 in a column of its own, and the rest by ridge regression.
+
+    Without the `penalties`, rounding would give huge coefficients to columns that hardly change.
+    """
     _, values, vectors = np.linalg.svd(matrix)
     values = np.maximum(values, 1e-16)
     gaps = np.flatnonzero((values[1:] < _NEARLY_EXACT) & (values[:-1] > _GAP * values[1:]))
@@ -108,12 +115,16 @@ def _null_space(matrix: Array) -> Array:
     rank = max(rank, 1, len(values) - MAX_LAWS)
     if rank == len(values):
         return vectors[:0]
-    basis = vectors[rank:]
-    pivots = scipy.linalg.qr(basis, mode="r", pivoting=True)[1][: len(basis)]
-    basis = np.linalg.solve(basis[:, np.sort(pivots)], basis)
-    # The rest are rounding. In a column that hardly changes they would become huge coefficients.
-    noise = values[rank] / values[rank - 1] / 10 if rank - 1 in gaps else 0
-    return np.where(np.abs(basis) > max(noise, 1e-13), basis, 0)
+    order = scipy.linalg.qr(vectors[rank:], mode="r", pivoting=True)[1]
+    pivots, others = map(np.sort, np.split(order, [len(values) - rank]))
+    stacked = np.vstack([matrix[:, others], np.diag(penalties[others])])
+    targets = np.vstack([-matrix[:, pivots], np.zeros((rank, len(pivots)))])
+    norms = np.linalg.norm(stacked, axis=0) + np.finfo(float).tiny
+    basis = np.eye(len(values))[pivots]
+    basis[:, others] = np.linalg.lstsq(stacked / norms, targets)[0].T / norms
+    # A constant that is only noise would create a little in every call, and so add up.
+    basis[np.abs(basis[:, -1]) < 3 * np.linalg.norm(basis @ matrix.T, axis=1), -1] = 0
+    return basis
 
 
 def _without_broken(laws: Array, rows: Rows, tolerance: Tolerance, feedback: Array) -> Array:
@@ -141,12 +152,16 @@ def _compatible(candidates: Array, rows: Rows, schema: Schema, tolerance: Tolera
     laws = candidates[:0]
     for candidate in candidates:
         trial = np.vstack([laws, candidate])
-        scaled = trial[:, : schema.n_outputs] * sizes
-        scaled /= np.linalg.norm(scaled, axis=1, keepdims=True) + np.finfo(float).tiny
-        if len(trial) <= MAX_LAWS and np.linalg.matrix_rank(scaled, tol=1e-6) == len(trial):
-            constraints = Constraints(unbounded.bounds, trial)
-            moves = constrain(constraints, tolerance, sample.inputs, sample.outputs)[1]
-            laws = trial if moves.mean() <= _MEAN_MOVE else laws
+        *known, new = trial[:, : schema.n_outputs] * sizes
+        if laws[:, schema.n_outputs : -1].any() and not candidate[schema.n_outputs : -1].any():
+            span = np.linalg.qr(np.transpose(known))[0]
+            if np.linalg.norm(new - span @ (span.T @ new)) < _DISTINCT * np.linalg.norm(new):
+                continue
+        constraints = Constraints(unbounded.bounds, trial)
+        moves = constrain(constraints, tolerance, sample.inputs, sample.outputs)[1]
+        laws = trial if moves.mean() <= _MEAN_MOVE else laws
+        if len(laws) == MAX_LAWS:
+            break
     return laws
 
 
@@ -154,7 +169,7 @@ def describe_laws(constraints: Constraints, schema: Schema, feedback: Array) -> 
     """Each law in words, for the model's card."""
     names, described = schema.output_names(), []
     for law in constraints.laws:
-        columns = np.flatnonzero(np.abs(law[: len(names)]) > 1e-6)
+        columns = np.flatnonzero(np.abs(law[: len(names)]) > _SHOWN)
         changed = (feedback >= 0) & law[len(names) : -1].any()
         conserved = not law[-1] and changed[columns].all()
         terms = [
