@@ -10,7 +10,7 @@ import numpy as np
 
 from ams.arrays import Array
 from ams.link.channel import Offer
-from ams.uq.threshold import LEVELS, Checked, ThresholdController
+from ams.uq.threshold import Checked, ThresholdController
 
 # The controller's arithmetic takes longer than a small call. So comparisons wait until an audit
 # violates, or there are this many misses or this many batches.
@@ -60,9 +60,8 @@ class Adaptation:
                 return
             if not old or old.sequence != offer.sequence:
                 self._update()
-                # Two members differ by more than their mean errs. A critic's score is the error.
-                loosest = float(LEVELS[-1]) if model.ensemble else 0.0
-                self._controller.begin_model(model.threshold, loosest, model.card.tightenings)
+                tightenings, ensemble = model.card.tightenings, bool(model.ensemble)
+                self._controller.begin_model(model.threshold, tightenings, ensemble=ensemble)
             if self._exact and model.ensemble and model.ensemble.neighbours:
                 offer.backend.remember(*map(np.concatenate, zip(*self._exact, strict=True)))
 

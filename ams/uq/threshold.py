@@ -24,11 +24,14 @@ ACCEPT_NOTHING = -20.0
 # The constants below were chosen on the examples and the hard cases in benchmarks/.
 _AIM = 0.4  # the violation rate to steer for, as a share of `risk`
 _WORST_BIN = 25  # times the aim: rows that violate more often than this are not worth accepting
-_MEMORY = 20  # times 1 / risk: the checked rows over which evidence fades by a factor of e
+_MEMORY = 40  # times 1 / risk: the checked rows over which evidence fades by a factor of e
 # Before there is evidence, a bin is taken to violate at this share of the rate of the bin above.
 _PRIOR_DECAY = 0.8
 # The share of the evidence that is kept when the model is replaced, and after an alarm.
-_KEPT_FOR_SUCCESSOR, _KEPT_AFTER_ALARM = 0.5, 0.1
+_KEPT_FOR_SUCCESSOR, _KEPT_AFTER_ALARM = 0.6, 0.1
+# Short of an alarm, the threshold falls by at most this much for each violation near or below it.
+# One violation is little evidence, and each step down sends many sound rows to the physics.
+_STEP_PER_VIOLATION = math.log(2)
 _ALARM_STEP = math.log(4)
 # After an alarm, the threshold rises by at most one level for this many checked rows.
 _ROWS_PER_LEVEL = 32
@@ -47,16 +50,21 @@ def violation_rates(checked: Sequence[float], violated: Sequence[float], risk: f
     """Each bin's violation rate, from its counts and a prior that the bin above it gives.
 
     The rate is `(violated + k m) / (checked + k)`, the mean of a beta posterior. The prior's mean
-    `m` is a share of the rate above. It counts as `k` rows: those of one violation, and at most
-    `1 / risk`, so that a violation among low scores outweighs a clean record among high ones.
+    `m` is a share of the rate above, and it counts as `k` rows: those of one violation, and at most
+    `1 / risk`. A bin that comes out worse than the one above is pooled with it, as in isotonic
+    regression.
     """
-    rates, rate = [], 0.5 / _PRIOR_DECAY
+    pools: list[tuple[float, float, int]] = []  # rate, weight and number of bins, from the top
     for rows, violations in zip(reversed(checked), reversed(violated), strict=True):
-        prior = _PRIOR_DECAY * rate
+        prior = _PRIOR_DECAY * pools[-1][0] if pools else 0.5
         strength = 1 / max(prior, risk)
-        rate = (violations + strength * prior) / (rows + strength)
-        rates.append(rate)
-    return np.array(rates[::-1])
+        rate, weight, bins = (violations + strength * prior) / (rows + strength), rows + strength, 1
+        while pools and rate > pools[-1][0]:
+            above, more, count = pools.pop()
+            rate = (rate * weight + above * more) / (weight + more)
+            weight, bins = weight + more, bins + count
+        pools.append((rate, weight, bins))
+    return np.array([rate for rate, _, bins in reversed(pools) for _ in range(bins)])
 
 
 def loosest_level(rows: Array, rates: Array, aim: float) -> float:
@@ -87,12 +95,19 @@ class ThresholdController:
         self._calibrated = self._loosest = self.threshold = ACCEPT_NOTHING
         self._limit, self._aim = math.inf, _AIM * risk
 
-    def begin_model(self, calibrated: float, loosest: float, tightenings: int = 0) -> None:
-        """Go on with another model. Each of the orchestrator's `tightenings` halves the aim."""
+    def begin_model(self, calibrated: float, tightenings: int, *, ensemble: bool) -> None:
+        """Go on with another model. Each of the orchestrator's `tightenings` halves the aim.
+
+        An ensemble is calibrated without its neighbours and before its answers have fed back, so
+        a rank's own evidence counts for more, once there is any.
+        """
+        experienced = ensemble and self._checked.any()
         self._evidence *= _KEPT_FOR_SUCCESSOR
-        self._calibrated, self._loosest = calibrated, max(calibrated, loosest)
+        self._calibrated = ACCEPT_NOTHING if experienced else calibrated
+        # Two members differ by more than their mean errs. A critic's score is the error itself.
+        self._loosest = float(LEVELS[-1]) if ensemble else max(calibrated, 0.0)
         self._aim = _AIM * self._risk / 2**tightenings
-        self._choose(1.0)
+        self._choose(1.0, 0.0 if experienced and not tightenings else math.inf)
 
     def update(self, rows: Checked, escalation: float = 1.0) -> None:
         """Add evidence. `escalation` is above 1 while the run has too many violations."""
@@ -102,7 +117,11 @@ class ThresholdController:
         self._checked += np.bincount(bins, minlength=size)
         self._violated += np.bincount(bins, rows.violated, size)
         self._limit += len(bins) / _ROWS_PER_LEVEL * (LEVELS[1] - LEVELS[0])
-        self._choose(escalation)
+        lowest = rows.scores[rows.violated > 0]
+        if (lowest < self._calibrated).any():  # calibration stands until a row refutes it
+            self._calibrated = ACCEPT_NOTHING
+        near = np.count_nonzero(lowest < self.threshold + _STEP_PER_VIOLATION)
+        self._choose(escalation, near * _STEP_PER_VIOLATION)
 
     def tighten(self) -> None:
         """The audits have raised an alarm, so the evidence was wrong or has gone stale."""
@@ -110,11 +129,8 @@ class ThresholdController:
         self._calibrated = ACCEPT_NOTHING
         self.threshold = self._limit = max(TIGHTEST, self.threshold - _ALARM_STEP)
 
-    def _choose(self, escalation: float) -> None:
+    def _choose(self, escalation: float, longest_fall: float) -> None:
         rates = violation_rates(self._checked.tolist(), self._violated.tolist(), self._risk)
         level = loosest_level(self._rows[:-1], rates[:-1], self._aim / escalation**2)
-        # Calibration stands until a row that it would accept has violated.
-        below = LEVELS.searchsorted(self._calibrated) + 1
-        if self._violated[:below].sum() < 0.2:
-            level = max(level, self._calibrated)
+        level = max(level, self._calibrated, self.threshold - longest_fall)
         self.threshold = min(level, self._limit, self._loosest)

@@ -18,6 +18,7 @@ from ams_train.sizing import Budget, choose_design, most_training_rows
 log = logging.getLogger("ams.train")
 
 _RECENT_SHARE = 0.2
+_HELD_OUT_SHARE = 0.2
 _UNDEFINED_ROWS = 2_000
 
 
@@ -94,10 +95,12 @@ def divide(
     if len(new) and not np.isfinite(new.inputs).all(axis=1).any():
         raise NoRound("every row has an input that is NaN or infinite")
     drawn = int(new.provenance["drawn"].sum())
-    split = hold_out(rows, least, drawn, floor, random)
     design = choose_design(task.schema, task.parent, len(rows), task.budget, hard=False)
-    if built_in and design.members > 1 and not (split and len(split.training) >= least):
-        split = hold_out(rows, FEWEST_HELD_OUT, drawn, floor, random)
+    if built_in and design.members > 1:  # it can serve uncalibrated, so training comes first
+        wanted = min(least, max(FEWEST_HELD_OUT, round(_HELD_OUT_SHARE * len(rows))))
+        split = hold_out(rows, wanted, drawn, floor, random, FEWEST_HELD_OUT)
+    else:
+        split = hold_out(rows, least, drawn, floor, random)
     if split is None or len(split.training) < MIN_TRAINING_ROWS:
         raise NoRound(
             f"too few rows: risk={tolerance.risk:g} needs {least} different ones drawn at random "

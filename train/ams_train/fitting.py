@@ -83,17 +83,20 @@ def fit(
     effort = min(task.effort, max(1, _MAX_WORK / design.widths[1] ** 2))
     if design.members > 1:  # a rank adapts such a model itself, and each round costs twice as much
         effort = 0.5 * effort**0.5
-    steps = affordable_steps(design, len(rows), task.budget)
-    effort = max(effort, steps / (_WARM_STEPS if warm else _WARM_STEPS + _COLD_STEPS))
+    table = _table(transforms, rows, task)
+    # More steps help only as far as the parent misses rows that it has been trained on. Otherwise
+    # new states are the trouble, and a short round brings them into the model sooner.
+    need = min(1, _poor_share(starts[0], table[len(table) // 2 :]) / _POOR) if warm else 0
+    effort = max(effort, need * affordable_steps(design, len(rows), task.budget) / _WARM_STEPS)
 
     first = resumed.get(0)
     if first and tuple(first.widths) == design.widths and first.transforms.suit(rows):
         transforms, effort, warm = first.transforms, first.effort, first.warm
         resumed = {m: each for m, each in resumed.items() if each.transforms.same(transforms)}
+        table = _table(transforms, rows, task)
         log.info("resuming a fit from step %d of its checkpoint", first.state.step)
     else:
         resumed = {}
-    table = _table(transforms, rows, task)
     fresh = Progress(transforms, list(design.widths), effort, warm, warm, State(0, {}, 0.0))
     device, randoms = torch_device(design, task.budget), random.spawn(design.members)
 

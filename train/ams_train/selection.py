@@ -52,13 +52,14 @@ class Split:
 
 
 def hold_out(
-    rows: Rows, least: int, fresh: int, floor: int, random: np.random.Generator
+    rows: Rows, least: int, fresh: int, floor: int, random: np.random.Generator, fewest: int = 0
 ) -> Split | None:
     """Hold out the rows that were drawn at random in the latest calls, if there are `least`.
 
     While there is no model, every row is drawn, so these are whole calls. Later, the other
     misses of those calls are trained on: they are where the inputs are heading. `fresh` is the
     number of drawn rows since the last training, and `floor` that training's `held_from`.
+    If `fewest` is given, so many will do where there are not `least`.
     """
     keys = order_keys(rows)
     # A rank sends such rows to the physics whatever the model, so they say nothing about it.
@@ -69,7 +70,7 @@ def hold_out(
     if usable.any() and (novel := 1 - repeated[usable].mean()) > RARE:
         usable, fresh = usable & ~repeated, int(fresh * novel)
     eligible = np.sort(keys[usable])
-    if len(eligible) < least:
+    if len(eligible) < (fewest or least):
         return None
     most = _MAX_HELD_OUT * least
     start = int(eligible[-min(len(eligible), max(least, min(fresh // 3, most)))])

@@ -57,11 +57,21 @@ def validate(
             f"tolerance on {np.mean(trial.worst <= 1):.1%} of {len(calibrating)} held-out rows. "
             + explain_failure(calibrating, model, trial.errors)
         )
-        if not (model.ensemble and np.mean(trial.worst <= 1) >= _PROMISING):
+        if not _is_promising(model, trial, division.training, tolerance):
             return Outcome(model, problem=problem, advice=advice)
         model = replace(model, threshold=ACCEPT_NOTHING)
     candidate, incumbent = (_merit(m, comparing, tolerance) for m in (model, task.incumbent))
     return Outcome(model, candidate, incumbent, problem, advice)
+
+
+def _is_promising(model: Model, held_out: Trial, training: Rows, tolerance: Tolerance) -> bool:
+    """Where answers feed back, states move on little from call to call, and a rank's neighbours
+    can carry a model that fits only its training rows."""
+    if not model.ensemble:
+        return False
+    feeds_back = model.card.training and max(model.card.training.feedback) >= 0
+    trials = [held_out, Trial.of(model, training[:1000], tolerance)] if feeds_back else [held_out]
+    return any(np.mean(trial.worst <= 1) >= _PROMISING for trial in trials)
 
 
 def _merit(model: Model | None, rows: Rows, tolerance: Tolerance) -> Merit | None:
