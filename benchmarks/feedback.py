@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from end_to_end import EXAMPLES, timed
 
 from ams.arrays import Array
+from end_to_end import EXAMPLES, timed
 
 AMS = [sys.executable, "-m", "ams_deploy"]
 
@@ -58,7 +58,8 @@ def sampled_errors(case: Case, saved: Path) -> Array:
 def compare_results(case: Case, reference: Path, saved: Path) -> str:
     exact, ours = np.load(reference), np.load(saved)
     if case.example == "methane":
-        errors = dict(zip(exact["names"], ours["mean"] / exact["mean"].clip(1e-300) - 1, strict=True))
+        ratios = ours["mean"] / exact["mean"].clip(1e-300)
+        errors = dict(zip(exact["names"], ratios - 1, strict=True))
         return ", ".join(f"mean {name} {errors[name]:+.3%}" for name in ("T", "CO", "NO"))
     gaps = np.abs(ours["outlet"] - exact["outlet"]).max(axis=0) / exact["outlet"].max(axis=0)
     return (

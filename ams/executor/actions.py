@@ -120,7 +120,7 @@ def run_physics(call: EvalContext) -> None:
 def judge_audits(call: EvalContext) -> None:
     """Compare the predictions with the physics, and let the model's threshold and correction learn.
 
-    If the audits raise an alarm, the physics finishes the call.
+    If the audits do not pass, the physics finishes the call.
     """
     _weigh_audits(call)
     _adapt(call)

@@ -2,13 +2,12 @@
 
 import logging
 import threading
-from random import Random
 
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 from ams.errors import InputError
 from ams.executor.adaptation import Adaptation
-from ams.executor.audit import Auditor
+from ams.executor.history import AuditHistory, borrow_history
 from ams.executor.layout import LayoutTransform
 from ams.executor.pipeline import EvalContext
 from ams.executor.serving import Audits, OwnModel, Serving, objection
@@ -37,8 +36,14 @@ class ModelChoice:
         self._lock = threading.Lock()
         self._current: tuple[Offer | None, Serving | None] = (None, None)
         self._agreed: Serving | None = None
-        seed = f"{self._settings.rank} {self._terms.domain}"
-        self._random = Random(seed if self._settings.mode is Mode.FROZEN else None)
+        settings, domain = self._settings, self._terms.domain
+        seed = f"{settings.rank} {domain}"
+        # A tolerance is needed for audits. Without one, the history stays empty.
+        risk, frozen = self.tolerance.risk if self.tolerance else 1, settings.mode is Mode.FROZEN
+        terms = settings, self.tolerance, self._terms.threshold, self.given and self.given.identity
+        self._history, self.hand_on_history = borrow_history(
+            self, domain, terms, AuditHistory(risk, settings.ranks, seed if frozen else None)
+        )
 
     def check(self, layout: LayoutTransform, schema: Schema) -> None:
         """The given model must fit the fields. A torch model learns of them only here."""
@@ -83,13 +88,13 @@ class ModelChoice:
             problem = objection(published, origin.schema, origin.tolerance)
             if not problem:
                 log.info("%s: using model %d", origin.domain, published.version)
-                return self._serve(published, None if origin.tolerance else raw, old)
+                return self._serve(published, None if origin.tolerance else raw)
             log.info("%s: not using model %d: %s", origin.domain, published.version, problem)
         if old and old.offer is self.given:
             return old
-        return self._serve(self.given, raw, None) if self.given else None
+        return self._serve(self.given, raw) if self.given else None
 
-    def _serve(self, offer: Offer | OwnModel, raw: float | None, old: Serving | None) -> Serving:
+    def _serve(self, offer: Offer | OwnModel, raw: float | None) -> Serving:
         """`raw` is the user's threshold. Without it the model's own is used, and steered."""
         origin, threshold, adaptation, audits = self._sender.origin, raw, None, None
         assert origin
@@ -100,12 +105,10 @@ class ModelChoice:
                 adaptation.begin_model(offer)
         assert threshold is not None
         if origin.tolerance:
-            # A successor that is steered by the same evidence inherits some of the trust.
-            sound = old and adaptation and old.adaptation is adaptation and not old.offer.withdrawn
-            predecessor = old.audits.auditor if sound and old and old.audits else None
-            risk, ranks = origin.tolerance.risk, self._settings.ranks
-            auditor = Auditor(risk, ranks, self._sender.stats, predecessor)
-            audits = Audits(origin.tolerance, auditor, self._random)
+            history = self._history
+            auditor = history.auditor(offer.identity, given=offer is self.given)
+            offer.withdrawn |= auditor.withdrawn
+            audits = Audits(origin.tolerance, auditor, history.seeds, history.lock)
         ensemble = offer.model.ensemble if isinstance(offer, Offer) else None
         remembers = bool(adaptation and ensemble and ensemble.neighbours)
         correct = self._terms.correct
@@ -113,6 +116,6 @@ class ModelChoice:
 
     def _adaptation(self, offer: Offer, tolerance: Tolerance) -> Adaptation:
         if offer is self.given:
-            return Adaptation(tolerance.risk)
+            return self._history.adaptation
         terms = self._settings, offer.model.schema, tolerance
         return Adaptation.shared(self._terms.domain, terms, tolerance.risk)

@@ -53,8 +53,8 @@ class Counter:
             stats.violations += call.violations
             withdrawn = call.failed and offer.withdrawn
             stats.add_checks(str(offer.sequence), (call.audits, call.violations, withdrawn))
-        if call.telling:
-            stats.add_penalties(penalties(call.telling, call.rate))
+        if call.counted:
+            stats.add_penalties(penalties(call.counted, call.rate))
         unchecked = rows - call.misses - call.audits
         if call.failed:  # none of this call's predictions was given out
             stats.physics_rows += rows

@@ -10,6 +10,7 @@ import numpy as np
 from ams.arrays import Array, Values
 from ams.domain.rows import Rows
 from ams.executor.adaptation import Comparison, checked_rows
+from ams.executor.audit import Finding
 from ams.executor.layout import LayoutTransform, TensorBundle
 from ams.executor.serving import Serving
 from ams.memory.workspace import Workspace
@@ -45,8 +46,9 @@ class Outcome:
     audits: int = 0
     violations: int = 0
     errors: Array | None = None  # of the audits, in tolerances
-    failed: bool = False  # the audits raised an alarm, so the physics finishes the call
-    telling: int = 0  # of the violations, those that the audits did not fail without
+    failed: bool = False  # the audits did not pass, so the physics finishes the call
+    alarm: bool = False  # they also showed that the model violates too often
+    counted: int = 0  # the violations up to the one that failed the call, or all if it passed
     predict_seconds: float = 0.0
     physics_seconds: float = 0.0
     collected: list[Rows] = field(default_factory=list)
@@ -57,13 +59,15 @@ class Outcome:
         audits = self.serving.audits
         self.errors, self.audits, self.violations = errors, len(errors), violations
         with audits.lock:
-            needed = audits.auditor.weigh(self.audits, violations)
-        self.failed, self.telling = needed is not None, violations if needed is None else needed
-        if self.failed and self.serving.adaptation:
+            finding, self.counted = audits.auditor.judge(
+                self.rows - self.misses, self.audits, violations, self.rate
+            )
+        self.failed, self.alarm = finding is not Finding.PASS, finding is Finding.ALARM
+        if self.alarm and self.serving.adaptation:
             self.serving.adaptation.tighten()
             with audits.lock:
                 audits.auditor.begin_again()
-        elif self.failed:
+        elif self.alarm:
             self.serving.withdraw(self.audits, violations)
 
     def steer(self, batches: list[Array]) -> None:
@@ -76,7 +80,7 @@ class Outcome:
             batch = Comparison(batches[0], self.threshold, self.rate)
         escalation, urgent = serving.audits.auditor.escalation(), self.violations > 0
         serving.adaptation.observe(batch, self.misses, escalation, urgent=urgent)
-        if not self.failed:
+        if not self.alarm:
             return
         if fails_at_its_tightest(checked_rows([batch]), serving.audits.tolerance.risk):
             serving.withdraw(self.audits, self.violations)

@@ -205,7 +205,7 @@ class Runner:
                 economy.served(
                     rows, ended - began, computed, call.physics_seconds, with_model=served
                 )
-        if call.failed and self._link:
+        if call.alarm and self._link:
             self._link.hurry()
 
     def count_aside(self, rows: int, seconds: float) -> None:
@@ -236,6 +236,7 @@ class Runner:
             self._fusion = None
             self._counter.settle()
         _release(self._idle)
+        self._choice.hand_on_history()
         if self.team and not closed:
             self.team.close()
         if self._link and not closed:

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from random import Random
@@ -35,6 +35,7 @@ class OwnModel:
     version: int = 0
     sequence: int = 0
     withdrawn: bool = False
+    identity: Hashable = field(default_factory=object)
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Audits:
     tolerance: Tolerance
     auditor: Auditor
     seeds: Random
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    lock: threading.Lock
 
     @cached_property
     def bounds(self) -> bytes:
@@ -93,6 +94,8 @@ class Serving:
 
     def withdraw(self, audits: int, violations: int) -> None:
         """Stop every executor of the process from using this model."""
+        assert self.audits
+        self.audits.auditor.withdrawn = True
         if not self.offer.withdrawn:
             self.offer.withdrawn = True
             log.warning(

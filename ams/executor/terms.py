@@ -91,6 +91,8 @@ class Terms:
             raise InputError(
                 f"{self.domain}: {self.model_name} is not calibrated, so give a threshold"
             )
+        if isinstance(self.model, Path):
+            given.identity = self.model, self.model.stat().st_mtime_ns
         return given
 
     def _open(self) -> Offer | OwnModel:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from ams.domain.schema import Schema
@@ -26,6 +27,7 @@ class Offer:
     backend: NativeBackend
     sequence: int = 0  # of its publication
     withdrawn: bool = False
+    identity: Hashable = None  # equal for two loads of one publication, or of one file
 
 
 class Channel:
@@ -55,7 +57,8 @@ class Channel:
                 return
             began = time.perf_counter()
             model = decode_model(publication.model)
-            self.offer = Offer(publication.version, model, open_backend(model), self._sequence)
+            backend, identity = open_backend(model), (self._sequence, hash(publication.model))
+            self.offer = Offer(publication.version, model, backend, self._sequence, False, identity)
             self._retired.load_seconds += time.perf_counter() - began
         except (AMSError, OSError) as error:
             if str(error) != self._last_problem:

@@ -12,13 +12,13 @@ from ams.model.network import MAX_LAWS, Constraints, Warp
 
 # Solvers leave values just below zero. This much, in tolerances, still counts as never negative.
 _UNDERSHOOT = 1e-3
-# Singular values, as shares of a column's size. Those of laws are below _NEARLY_EXACT, with the next
-# one _GAP times larger. Smooth data that fill few dimensions show no gap. Then all below _EXACT
-# count as laws: a false one only sends new states to the physics until the next round.
+# Singular values, as shares of a column's size. Those of laws are below _NEARLY_EXACT, with the
+# next one _GAP times larger. Smooth data that fill few dimensions show no gap. Then all below
+# _EXACT count as laws: a false one only sends new states to the physics until the next round.
 _EXACT, _NEARLY_EXACT, _GAP = 1e-8, 1e-4, 30
 # How far off, relative to a value, the physics' arithmetic may be, in each precision.
 _NOISE = {"float32": 4e-6, "float64": 1e-9}
-# In tolerances: the furthest that keeping a law may move any row, and the mean for all laws at once.
+# In tolerances: the furthest that keeping a law may move any row, and the mean for all laws.
 _BROKEN, _MEAN_MOVE = 0.02, 1e-3
 _RIDGE = 1e-5  # changes of fewer tolerances than this hardly count towards a law's coefficients
 _DISTINCT = 1e-2  # the sine of the angle between a law of the outputs alone and the laws so far
@@ -120,7 +120,7 @@ def _null_space(matrix: Array, penalties: Array) -> Array:
     stacked = np.vstack([matrix[:, others], np.diag(penalties[others])])
     targets = np.vstack([-matrix[:, pivots], np.zeros((rank, len(pivots)))])
     norms = np.linalg.norm(stacked, axis=0) + np.finfo(float).tiny
-    basis = np.eye(len(values))[pivots]
+    basis: Array = np.eye(len(values))[pivots]
     basis[:, others] = np.linalg.lstsq(stacked / norms, targets)[0].T / norms
     # A constant that is only noise would create a little in every call, and so add up.
     basis[np.abs(basis[:, -1]) < 3 * np.linalg.norm(basis @ matrix.T, axis=1), -1] = 0

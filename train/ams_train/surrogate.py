@@ -20,7 +20,7 @@ from ams_train.transforms import input_errors
 # In scales of the inputs. An ensemble's members disagree on new states, so its box need only keep
 # out those far away.
 _ENSEMBLE_BOX_MARGIN = 1.0
-# In scales of the inputs. In replays, methane did best from 0.3 to 1, and reactive transport from 1.
+# In scales of the inputs. Methane does best from 0.3 to 1, and reactive transport from 1 up.
 _CORRECTION_RADIUS = 1.0
 
 
