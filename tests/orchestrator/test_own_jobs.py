@@ -101,7 +101,7 @@ def test_the_built_in_trainer_learns_from_a_users_selection(archive):
     select = {"command": [*script(SELECT), "{input}", "{output}", 0.2]}
     ams_command("orchestrate", "--until-trained", *domains(d={"select": select}))
     card = read_model(archive.work_folder("d") / "latest.safetensors").card
-    assert 600 < card["training_rows"] < 1100
+    assert 600 < card.training_rows < 1100
 
 
 @pytest.mark.parametrize(

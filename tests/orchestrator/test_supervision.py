@@ -49,12 +49,14 @@ def two_models(archive):
     return archive
 
 
-def test_violations_that_no_rank_is_sure_of_tighten_a_model_once(two_models):
+def test_violations_that_no_rank_is_sure_of_tighten_a_model_until_it_is_withdrawn(two_models):
     supervisor = Supervisor(two_models)
     assert report(two_models, supervisor, 1, 40, 1, 0) == (2, 0.5)
     assert report(two_models, supervisor, 30, 40, 1, 0) == (2, -0.19)
     assert report(two_models, supervisor, 30, 200, 1, 0) == (2, -0.19)
-    assert report(two_models, supervisor, 30, 240, 3, 0) is None
+    assert report(two_models, supervisor, 30, 240, 3, 0) == (2, -0.89)
+    later = [report(two_models, supervisor, 30, 40, 1, 0) for _ in range(3)]
+    assert later == [(2, -1.58), (2, -2.27), None]
 
 
 def test_a_model_that_fails_at_once_is_rolled_back_and_one_that_fails_late_withdrawn(two_models):

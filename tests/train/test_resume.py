@@ -34,7 +34,7 @@ class Killed(Exception):
     pass
 
 
-def killed_round(task, when=lambda progress: True, resumed=None):
+def killed_round(task, when=lambda progress: True, resumed=()):
     """What the round had shown when it was killed."""
 
     def keep(progress):
@@ -43,7 +43,7 @@ def killed_round(task, when=lambda progress: True, resumed=None):
 
     random = np.random.default_rng(0)
     with pytest.raises(Killed) as caught, np.errstate(all="ignore"):
-        make_surrogate(task, divide(task, smooth(6000), 6000, random), random, resumed, keep)
+        make_surrogate(task, divide(task, smooth(6000), 6000, random), random, dict(resumed), keep)
     return caught.value.args[0]
 
 
@@ -81,24 +81,24 @@ def test_a_job_goes_on_after_sigkill(archive, store, caplog):
         result = Round(archive, request).train()
     assert re.search(r"resuming a fit from step 10\d\d ", caplog.text) and not left.exists()
     assert result.candidate.answered > 0.95 * result.candidate.rows
-    assert read_model(result.model).card["width"] == 32 and result.memory > 1 << 28
+    assert read_model(result.model).layers[0].bias.size == 32 and result.memory > 1 << 28
 
 
 def test_a_resumed_round_skips_what_was_done_and_holds_out_none_of_it(task, progress):
     later = replace(progress, held_from=int(np.sort(order_keys(smooth(6000)))[-1300]))
     again = replace(task, effort=9, trained_before=later.held_from)
-    first = killed_round(again, resumed=later)
+    first = killed_round(again, resumed={0: later})
     assert (first.refining, first.state.step, first.effort) == (True, 1, 0.05)
     assert first.held_from >= later.held_from > progress.held_from
     np.testing.assert_array_equal(first.state.buffers["weights"], progress.state.buffers["weights"])
-    assert killed_round(task, resumed=later).state.step == 0  # its rows were divided without it
+    assert killed_round(task, resumed={0: later}).state.step == 0  # it divided its rows otherwise
 
 
 def test_progress_is_dropped_if_its_transforms_no_longer_suit(progress):
-    rows, shown = smooth(6000), []
+    rows, shown, task = smooth(6000), [], Task(SCHEMA, TOLERANCE, effort=0.01)
     rows.inputs = rows.inputs + 1000
     random = np.random.default_rng(0)
-    fitting.fit(rows, SCHEMA, TOLERANCE, None, 0.01, random, progress, shown.append)
+    fitting.fit(rows, task, random, {0: progress}, shown.append)
     assert (shown[0].refining, shown[0].state.step) == (False, 0)
 
 

@@ -1,22 +1,11 @@
 """Training from rows alone, judged on fresh rows."""
 
-from dataclasses import replace
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
-import torch
 
-from ams.domain.rows import Reason, Rows
 from ams.domain.schema import Field, Schema
-from ams.domain.tolerance import Tolerance
-from ams.inference.backend import evaluate
-from ams_train.division import NoRound, Task, divide, thinned
-from ams_train.surrogate import make_surrogate
-from ams_train.validation import validate
-from support import rows_of
-
-torch.set_num_threads(1)
+from ams_train.division import NoRound
+from rounds import share, train
 
 
 def uniform(count, seed=0):
@@ -25,30 +14,6 @@ def uniform(count, seed=0):
 
 def smooth(x):
     return np.column_stack([np.exp(x[:, 0] * x[:, 1]), 2 + np.sin(3 * x[:, 0]) * x[:, 1]])
-
-
-def train(inputs, outputs, last=None, rtol=1e-3, atol=0.0, schema=None):
-    new = rows_of(inputs, outputs, first_call=1000 * bool(last))
-    schema = schema or Schema.of_columns(inputs.shape[1], new.outputs.shape[1])
-    tolerance = Tolerance.of(rtol, atol, 0.01).by_column(schema)
-    rows, parent = (Rows.concatenate([last.kept, new]), last.model) if last else (new, None)
-    task, random = Task(schema, tolerance, parent, parent, proven=parent), np.random.default_rng(0)
-    with np.errstate(all="ignore"):
-        division = divide(task, rows, len(new), random)
-        division = replace(division, training=thinned(division.training))
-        outcome = validate(task, make_surrogate(task, division, random), division)
-    return SimpleNamespace(**vars(outcome), kept=division.kept)
-
-
-def share(outcome, inputs, outputs):
-    """The share of rows that the model answers; the answers must keep the promise."""
-    model = outcome.model
-    assert model.threshold is not None, outcome.problem
-    answers = evaluate(model, inputs, model.threshold)
-    accepted = answers.verdicts == Reason.ACCEPTED
-    exact = outputs.reshape(len(inputs), -1)[accepted]
-    assert model.tolerance.judge(answers.predictions[accepted], exact)[1] <= 0.01 * accepted.sum()
-    return accepted.mean()
 
 
 @pytest.fixture(scope="module")

@@ -1,14 +1,20 @@
 """The native steps against their NumPy twin, and the twin against autograd."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ams.errors import InputError
 from ams.inference.backend import KERNELS
 from ams_train.soap import descend, random_layers, worst_errors
-from ams_train.steps import Loss, Variables, advance
+from ams_train.steps import Loss, NativeOptimizer, Variables, advance
+from ams_train.torch_steps import TorchOptimizer
+
+DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
 
 def start(seed, widths, quantile):
@@ -41,6 +47,26 @@ def test_native_steps_match_their_twin(monkeypatch, kernel, seed, widths, quanti
         np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("quantile", [0, 0.9])
+def test_torch_takes_the_same_steps(device, quantile):
+    results = []
+    for make in (NativeOptimizer, partial(TorchOptimizer, device=device)):
+        variables, table, order = start(0, [5, 40, 33, 3], quantile)
+        optimizer = make(variables, table)
+        worst = optimizer.advance(order, np.full(3, 1e-3, np.float32), 4, Loss(0.8, quantile))
+        optimizer.synchronize()
+        results.append([worst, *(variables.flat[x] for x in ("weights", "first", "factors"))])
+    for ours, theirs in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4 * np.abs(theirs).max())
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_a_job_that_asks_for_a_gpu_and_has_none_says_so():
+    with pytest.raises(InputError, match="gpus_per_task above 0, but torch finds no GPU"):
+        TorchOptimizer(*start(0, [3, 4, 1], 0)[:2], "cuda")
+
+
 def test_the_gradient_is_that_of_the_robust_loss():
     variables, table, order = start(0, [3, 9, 8, 2], 0)
     weights = [torch.tensor(part, requires_grad=True) for part in variables.parts["weights"]]
@@ -53,13 +79,15 @@ def test_the_gradient_is_that_of_the_robust_loss():
         np.testing.assert_allclose(ours, theirs.grad, atol=1e-4)
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
-def test_a_descent_reaches_a_tolerance_of_a_hundredth(monkeypatch, kernel):
-    monkeypatch.setenv("AMS_KERNEL", kernel)
+@pytest.mark.parametrize("engine", [*KERNELS, *DEVICES])
+def test_a_descent_reaches_a_tolerance_of_a_hundredth(monkeypatch, engine):
+    device = engine if engine in DEVICES else None
+    if not device:
+        monkeypatch.setenv("AMS_KERNEL", engine)
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, (1000, 2))
     table = np.column_stack([x, np.sin(2 * x.sum(1)), np.full(1000, 100)]).astype(np.float32)
-    layers = descend(random_layers([2, 16, 16, 1], rng), table, 600, 0.02, rng)
+    layers = descend(random_layers([2, 16, 16, 1], rng), table, 600, 0.02, rng, device=device)
     assert np.mean(worst_errors(layers, table) < 1) > 0.95
 
 

@@ -3,9 +3,9 @@ import pytest
 
 import ams
 from ams.domain.evidence import MIN_RATE, STEADY_RATE
-from ams.domain.stats import Stats
-from ams.executor.audit import Auditor
-from support import Recorder, linear_model, save
+from ams.executor.audit import Auditor, Finding
+from ams.uq.budget import ViolationBudget
+from support import Recorder, linear_model, publish, save
 
 
 @pytest.fixture
@@ -66,10 +66,18 @@ def test_each_output_has_its_own_tolerance(monkeypatch):
     assert violations(rtol=[0.1, 1e-3]) > 0
 
 
+def auditor_after(answers, violating=0, risk=0.01):
+    """In a run that has had so many answers, and so many violations by the audits' estimate."""
+    budget = ViolationBudget(risk)
+    budget.credit(answers)
+    budget.charge(violating, 0.5)
+    return Auditor(risk, 1, budget)
+
+
 def audits_until_alarm(rate, rng, limit):
-    auditor = Auditor(risk=0.01, ranks=1, record=Stats())
+    auditor = auditor_after(10**7)
     for calls, violations in enumerate(rng.binomial(20, rate, limit // 20), start=1):
-        if auditor.weigh(20, violations) is not None:
+        if auditor.judge(40, 20, violations, 0.5).finding is Finding.ALARM:
             return 20 * calls
     return None
 
@@ -80,34 +88,76 @@ def test_a_sound_model_is_rarely_withdrawn_and_a_poor_one_soon():
     assert np.median([audits_until_alarm(0.05, rng, 20_000) for _ in range(100)]) < 400
 
 
-def test_the_rate_falls_with_trust_and_rises_with_doubt():
-    auditor = Auditor(risk=0.01, ranks=1, record=Stats())
+def test_the_rate_falls_with_the_answers_and_rises_after_a_violation():
+    auditor = auditor_after(0)
     assert auditor.rate(5) == 1
-    auditor.weigh(5, 0)
-    assert auditor.rate(100) == 0.25
+    auditor.judge(5, 5, 0, 1)
+    assert 0.25 < auditor.rate(100) < 0.3
     auditor.next_rate(10**6, 0)
     assert auditor.rate(100) == STEADY_RATE
-    auditor.weigh(1, 1)
+    auditor.judge(100, 1, 1, STEADY_RATE)
     assert auditor.rate(100) > 10 * STEADY_RATE
 
 
 def test_a_long_run_is_audited_less_only_while_it_has_violations_to_spare():
-    def rate(answers, violating, risk=0.01):
-        auditor = Auditor(risk, 1, Stats(surrogate_rows=answers, violation_weight=violating))
-        auditor.weigh(100, 0)
+    def rate(*past, risk=0.01):
+        auditor = auditor_after(*past, risk=risk)
+        auditor.judge(200, 100, 0, 0.5)
         return auditor.rate(10**7)
 
     assert rate(10**6, 0) == STEADY_RATE > rate(3 * 10**6, 0) > rate(10**7, 0) == MIN_RATE
-    assert rate(10**7, 45_000) == rate(10**7, 0, risk=0.001) == STEADY_RATE
+    assert rate(10**7, 75_000) == rate(10**7, 0, risk=0.001) == STEADY_RATE
 
 
 def test_a_run_beyond_its_aim_is_watched_more_closely():
-    def auditor(violating):
-        record = Stats(surrogate_rows=100_000, violation_weight=violating, max_weight=50)
-        made = Auditor(risk=0.01, ranks=1, record=record)
-        made.weigh(100, 0)
-        return made
-
-    within, beyond = auditor(400), auditor(800)
+    within, beyond = auditor_after(100_000, 400), auditor_after(100_000, 750)
+    for auditor in (within, beyond):
+        auditor.judge(200, 100, 0, 0.5)
     assert beyond.rate(10_000) > 2 * within.rate(10_000)
-    assert (within.weigh(20, 2), beyond.weigh(20, 2)) == (None, 2)
+    findings = [auditor.judge(40, 20, 2, 0.5).finding for auditor in (within, beyond)]
+    assert findings == [Finding.PASS, Finding.ALARM]
+
+
+def edited(share):
+    """The model's own function, but for a share of the rows that lie in [0, 0.5)."""
+    return Recorder(lambda x: (2 * x + 1) * np.where(x < share / 2, 1.05, 1))
+
+
+def wrong_answers(executor, physics, rows, rng):
+    x, y = rng.random(rows) / 2, np.empty(rows)
+    executor.execute(physics, [x], outs=[y])
+    return np.count_nonzero(np.abs(y / physics.function(x) - 1) > 1e-3)
+
+
+@pytest.mark.parametrize("share", [0.015, 0.05, 0.5])
+def test_a_large_first_call_keeps_the_promise_after_an_edit(executor, share):
+    wrong = wrong_answers(executor, edited(share), 20_000, np.random.default_rng(0))
+    assert wrong <= 0.01 * executor.stats().surrogate_rows + 10
+
+
+@pytest.mark.parametrize("rows", [1, 64, 3000])
+def test_a_model_just_beyond_the_risk_is_made_up_for(executor, rows):
+    rng, physics = np.random.default_rng(0), edited(0.013)
+    wrong = sum(wrong_answers(executor, physics, rows, rng) for _ in range(30_000 // rows))
+    assert wrong <= 0.01 * executor.stats().surrogate_rows + 10
+
+
+@pytest.mark.parametrize("source", ["given", "published"])
+@pytest.mark.parametrize("closed", [True, False])
+def test_evidence_outlasts_an_executor(archive, monkeypatch, source, closed):
+    monkeypatch.setenv("AMS_MODE", "frozen")
+    model, rng = linear_model([[2]], 1), np.random.default_rng(0)
+    path = save(model) if source == "given" else publish(archive, model) and None
+
+    def steps(physics):
+        for _ in range(100):
+            executor = ams.Executor("d", rtol=1e-3, model=path)
+            wrong = wrong_answers(executor, physics, 200, rng)
+            yield wrong, executor.stats().surrogate_rows
+            if closed:
+                executor.close()
+
+    _, answers = np.array(list(steps(edited(0)))).T
+    assert answers[:3].mean() < 160 and answers[-25:].mean() > 188
+    wrong, answers = np.array(list(steps(edited(0.2)))).T
+    assert wrong.sum() < 200 and not answers[-50:].any()
