@@ -1,6 +1,8 @@
 """The fields of a domain, and the columns that they become."""
 
+import dataclasses
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,12 +10,27 @@ from typing import Any
 from ams.errors import InputError
 
 MAX_COLUMNS = 4096
+_MAX_NAME_LETTERS = 80
 
 
 def check_columns(side: str, width: int) -> None:
     """Refuse a number of input or output columns that no domain can have."""
     if not 1 <= width <= MAX_COLUMNS:
         raise InputError(f"a domain takes 1 to {MAX_COLUMNS} {side} columns, but got {width}")
+
+
+def check_output_names(names: Any) -> tuple[str, ...]:
+    """The names as a tuple, if they are a list of short strings. One string is one name."""
+    found = (names,) if isinstance(names, str) or not isinstance(names, Iterable) else tuple(names)
+    for name in found:
+        if not (
+            isinstance(name, str) and 0 < len(name) <= _MAX_NAME_LETTERS and name.isprintable()
+        ):
+            raise InputError(
+                f"output_names must be strings of 1 to {_MAX_NAME_LETTERS} printable characters, "
+                f"but has {name!r:.140}"
+            )
+    return tuple(map(str, found))
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,7 @@ class Schema:
 
     `context` is a digest of the arguments that a wrapped function takes beside its fields.
     `flat` marks data or a model whose columns came without a division into fields.
+    `names` are the user's for the output columns, if there are any. They are only for display.
     """
 
     ins: tuple[Field, ...]
@@ -42,6 +60,7 @@ class Schema:
     outs: tuple[Field, ...]
     context: str = ""
     flat: bool = False
+    names: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         check_columns("input", self.n_inputs)
@@ -64,7 +83,21 @@ class Schema:
             return Field(str(item["name"]), shape, str(item["dtype"]))
 
         ins, inouts, outs = (tuple(map(field, data[kind])) for kind in ("ins", "inouts", "outs"))
-        return cls(ins, inouts, outs, str(data["context"]), bool(data["flat"]))
+        schema = cls(ins, inouts, outs, str(data["context"]), bool(data["flat"]))
+        return schema.named(check_output_names(data.get("names") or ()))
+
+    def named(self, names: tuple[str, ...]) -> "Schema":
+        """The same, with a name for each output column or for each output field."""
+        if len(names) not in (0, self.n_outputs, len(self.outputs)):
+            raise InputError(
+                f"output_names has {len(names)} names, but there are {len(self.outputs)} outputs "
+                f"with {self.n_outputs} columns; give one for each output, or for each column"
+            )
+        if names and len(names) != self.n_outputs:
+            pairs = zip(names, self.outputs, strict=True)
+            cut = _MAX_NAME_LETTERS - len(f"[:, {MAX_COLUMNS}]")
+            names = tuple(_column_names(Field(name[:cut], f.shape, f.dtype) for name, f in pairs))
+        return dataclasses.replace(self, names=names)
 
     @property
     def inputs(self) -> tuple[Field, ...]:
@@ -86,7 +119,8 @@ class Schema:
         return _column_names(self.inputs)
 
     def output_names(self) -> list[str]:
-        return _column_names(self.outputs)
+        """The user's, or else those of a named tuple's fields, or else by position."""
+        return [*self.names] or [x.removeprefix("result.") for x in _column_names(self.outputs)]
 
     def difference(self, known: "Schema") -> str | None:
         """How these fields depart from `known`, in words. Names and dtypes may differ."""
@@ -114,7 +148,7 @@ class Schema:
         return self.flat or known.flat or self.context == known.context
 
 
-def _column_names(fields: tuple[Field, ...]) -> list[str]:
+def _column_names(fields: Iterable[Field]) -> list[str]:
     return [
         field.name if field.width == 1 else f"{field.name}[:, {column}]"
         for field in fields

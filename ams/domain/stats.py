@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ams.domain.audit_errors import AuditedRows, WorstAudit, bias_sums, worse_audit
+
 _CHECKS_KEPT = 4
 _VERSIONS_KEPT = 256  # in a sum of counts
 
@@ -24,6 +26,10 @@ ERROR_EDGES = (0.003, 0.01, 0.03, 0.1, 0.2, 0.5, 1.0, 2.0, 5.0, 10.0, 100.0)
 ERROR_BINS = len(ERROR_EDGES) + 1
 ERROR_COLUMNS = 32  # of wider outputs, the last of these counts the worst of all that remain
 _EDGES = np.array(ERROR_EDGES)
+TIMING_SUMS = 9
+# Lists that are added element by element, and values of which the largest counts.
+SUMMED_LISTS = ("penalties", "bias_sums", "bias_variances", "magnitude_sums", "timing_sums")
+_MAXIMA = ("max_weight", "concurrency", "worst_audit")
 _FIRST_BINS = np.arange(ERROR_COLUMNS) * ERROR_BINS
 
 
@@ -48,14 +54,19 @@ class Stats:
 
     audits: int = 0
     violations: int = 0
-    # An audit at rate q stands for 1/q rows. These are the sum of those weights over the
-    # violations, and the largest weight that any audit could have had.
+    # An audit at rate p stands for (1 - p) / p answers. These are the sum of those weights over the
+    # violations, and 1 / p at the lowest rate.
     violation_weight: float = 0.0
     max_weight: float = 0.0
     penalties: list[float] = field(default_factory=list)  # as `ams.domain.evidence` sums them
     # The audits, violations and failures of the latest publications, by their sequence numbers.
     checks: dict[str, tuple[int, ...]] = field(default_factory=dict)
     errors: list[list[int]] = field(default_factory=list)  # audits by output column and error bin
+    worst_audit: WorstAudit | None = None
+    # For each output column, as `bias_sums` gives them.
+    bias_sums: list[float] = field(default_factory=list)
+    bias_variances: list[float] = field(default_factory=list)
+    magnitude_sums: list[float] = field(default_factory=list)
 
     sampled_out: int = 0  # rows left out to keep within the collection budget
     dropped: int = 0  # rows that could not be handed to the transport
@@ -63,6 +74,11 @@ class Stats:
     predict_seconds: float = 0.0  # the network and its gate
     collect_seconds: float = 0.0
     total_seconds: float = 0.0
+    # For a regression of the physics' time t on a call's misses m and audits a, the sums of
+    # 1, m, a, m m, m a, a a, t, t m and t a.
+    timing_sums: list[float] = field(default_factory=list)
+    calls_without_physics: int = 0
+    concurrency: int = 0  # the most calls that an executor has had under way at once
     # In the background thread, and so not part of `total_seconds`.
     send_seconds: float = 0.0
     load_seconds: float = 0.0  # of models
@@ -84,7 +100,20 @@ class Stats:
 
     # These make a new container, since the link's thread may be reading the old one.
     def add_penalties(self, penalties: Sequence[float]) -> None:
-        self.penalties = [a + b for a, b in zip_longest(self.penalties, penalties, fillvalue=0.0)]
+        self.penalties = _added(self.penalties, penalties)
+
+    def add_timing(self, m: int, a: int, t: float) -> None:
+        """Count a call whose `m` misses and `a` audits took the physics `t` seconds."""
+        terms = (1, m, a, m * m, m * a, a * a, t, t * m, t * a)
+        self.timing_sums = list(map(add, self.timing_sums or [0] * TIMING_SUMS, terms))
+
+    def add_audits(self, rows: AuditedRows, errors: NDArray[Any], weights: NDArray[Any]) -> None:
+        """Count audits with these `errors` in tolerances. Each stands for `weights` answers."""
+        self.add_errors(errors)
+        self.worst_audit = worse_audit(self.worst_audit, rows, errors)
+        totals = self.bias_sums, self.bias_variances, self.magnitude_sums
+        sums = map(_added, totals, bias_sums(rows, weights))
+        self.bias_sums, self.bias_variances, self.magnitude_sums = sums
 
     def add_checks(self, sequence: str, counts: Sequence[int]) -> None:
         summed = tuple(
@@ -112,8 +141,12 @@ class Stats:
         """Add the counts of `other` to these."""
         for item in fields(self):
             ours, theirs = getattr(self, item.name), getattr(other, item.name)
-            if item.name == "penalties":
-                self.add_penalties(theirs)
+            if item.name in SUMMED_LISTS:
+                setattr(self, item.name, _added(ours, theirs))
+            elif item.name == "worst_audit":
+                self.worst_audit = (
+                    theirs if theirs and not (ours and ours[0] >= theirs[0]) else ours
+                )
             elif item.name == "errors":
                 self._add_error_counts(theirs)
             elif item.name == "checks":
@@ -121,8 +154,8 @@ class Stats:
                     self.add_checks(sequence, counts)
             elif isinstance(ours, list):
                 setattr(self, item.name, sorted({*ours, *theirs})[-_VERSIONS_KEPT:])
-            elif item.name == "max_weight":
-                self.max_weight = max(ours, theirs)
+            elif item.name in _MAXIMA:
+                setattr(self, item.name, max(ours, theirs))
             else:
                 setattr(self, item.name, ours + theirs)
 
@@ -133,7 +166,9 @@ class Stats:
             ours, theirs = getattr(self, item.name), getattr(earlier, item.name)
             if item.name in ("models", "withdrawn"):
                 ours = sorted({*ours} - {*theirs})
-            elif item.name != "max_weight":
+            elif item.name == "bias_sums":  # which can fall
+                ours = _added(ours, [-value for value in theirs])
+            elif item.name not in _MAXIMA:
                 ours = _less(ours, theirs)
             setattr(gain, item.name, ours)
         return gain
@@ -146,7 +181,12 @@ class Stats:
         """Counts that this version does not know are left out."""
         stats = cls(**{item.name: data[item.name] for item in fields(cls) if item.name in data})
         stats.checks = {key: (a, b, c) for key, (a, b, c) in stats.checks.items()}
+        stats.worst_audit = stats.worst_audit and WorstAudit(*stats.worst_audit)
         return stats
+
+
+def _added(ours: Sequence[float], theirs: Sequence[float]) -> list[float]:
+    return [a + b for a, b in zip_longest(ours, theirs, fillvalue=0.0)]
 
 
 def _less(total: Any, part: Any) -> Any:

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from ams.arrays import Array, Values
+from ams.arrays import Array, Values, column_spans
 from ams.domain.rows import Reason, Rows, whole_call
 from ams.executor.callback import check_callback
 from ams.executor.layout import TensorBundle
@@ -67,7 +67,21 @@ def predict(call: EvalContext) -> None:
         fields.outputs,
         call.threshold,
     )
+    if (boxes := call.serving.boxes) is not None:
+        _exclude(call, boxes)
     call.predict_seconds = time.perf_counter() - began
+
+
+def _exclude(call: EvalContext, boxes: Array) -> None:
+    """Make the accepted rows in exclusion zones uncertain, with an infinite score."""
+    place = call.layout.place
+    for low, high in place.take(boxes):
+        inside = place.rows_of(call.verdicts == _ACCEPTED)
+        for field, span in column_spans(call.layout.fields.inputs):
+            values = field[inside].reshape(len(inside), span.stop - span.start)
+            inside = inside[((values >= low[span]) & (values <= high[span])).all(1)]
+        call.verdicts[inside], call.scores[inside] = Reason.UNCERTAIN.value, math.inf
+        call.misses, call.excluded = call.misses + len(inside), call.excluded + len(inside)
 
 
 def correct(call: EvalContext) -> None:
@@ -138,7 +152,10 @@ def _weigh_audits(call: EvalContext) -> None:
     rows = batch.index[audited]
     predicted = [answer[rows] for answer in call.answers]
     computed = [field[audited] for field in batch.fields.outputs]
-    call.weigh(*place.errors(call.workspace, audits.tolerance, predicted, computed))
+    inputs = [field[rows] for field in call.layout.fields.inputs]
+    parts = [place.matrix(call.workspace, fields) for fields in (inputs, predicted, computed)]
+    with quiet_floats():
+        call.weigh(audits.tolerance.judge(*parts[1:])[1], np.hstack(parts, dtype=np.float64))
     if call.failed:
         rest = place.rows_beside(batch.index, call.layout.rows)
         if len(rest):
@@ -156,7 +173,8 @@ def _adapt(call: EvalContext) -> None:
     assert call.serving
     serving, place = call.serving, call.layout.place
     if serving.adaptation and call.batches:
-        call.steer([_compare(call, batch) for batch in call.batches])
+        call.compared = [_compare(call, batch) for batch in call.batches]
+        call.steer()
     for batch in call.batches:
         if serving.remembers and batch.inputs is not None and place is HOST:
             serving.remember(batch.inputs, place.matrix(call.workspace, batch.fields.outputs))
@@ -194,19 +212,20 @@ def collect(call: EvalContext) -> None:
         call.collected.append(Rows(batch.inputs, outputs, provenance))
 
 
-def _compare(call: EvalContext, batch: Batch) -> Array:
-    """The batch as `Comparison.rows` describes it."""
-    assert call.serving and call.serving.audits
+def _compare(call: EvalContext, batch: Batch) -> tuple[Array, Array]:
+    """The batch as `Comparison.rows` describes it, and its inputs."""
+    assert call.serving and call.serving.audits and batch.inputs is not None
     place, workspace = call.layout.place, call.workspace
     predicted, tolerance = [x[batch.index] for x in call.answers], call.serving.audits.tolerance
-    errors = place.errors(workspace, tolerance, predicted, batch.fields.outputs)[0]
+    errors = place.errors(workspace, tolerance, predicted, batch.fields.outputs)
     verdicts, scores = (
         place.fetch(workspace, x[batch.index]) for x in (call.verdicts, call.scores)
     )
     scored = (verdicts == _ACCEPTED) | (verdicts == Reason.UNCERTAIN)
     with quiet_floats():
-        violated = scored & ~(errors <= 1).all(axis=1)
-    return np.column_stack([np.where(scored, scores, np.inf), violated])
+        errors = np.where(np.isnan(errors), np.inf, errors)
+        columns = np.where(scored, scores, np.nan), np.where(scored, errors, 0)
+        return np.stack(columns, axis=1, dtype=np.float64), batch.inputs
 
 
 def _gather(call: EvalContext, index: Values, names: tuple[str, ...]) -> Batch:
@@ -221,7 +240,7 @@ def _gather(call: EvalContext, index: Values, names: tuple[str, ...]) -> Batch:
             buffer = place.buffer(workspace, (name, i), rows, field)
             buffer[...] = field[index]
             packed.append(buffer)
-    kept = call.collecting or (call.serving and call.serving.remembers and place is HOST)
+    kept = call.collecting or (call.serving and call.serving.adaptation)
     return Batch(index, fields, place.matrix(workspace, fields.inputs) if kept else None)
 
 

@@ -1,5 +1,6 @@
 """What a rank learns from its own misses and audits, without waiting for a trainer."""
 
+import math
 import os
 import threading
 from collections import deque
@@ -9,12 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ams.arrays import Array
+from ams.floats import quiet_floats
 from ams.link.channel import Offer
 from ams.uq.threshold import Checked, ThresholdController
+from ams.uq.zones import ExclusionZones
 
 # The controller's arithmetic takes longer than a small call. So comparisons wait until an audit
 # violates, or there are this many misses or this many batches.
 _MISSES_PER_UPDATE, _BATCHES_PER_UPDATE = 32, 64
+_CONFIDENT = math.log(0.2)  # a score below this expects an error well within the tolerance
 
 _shared: dict[str, tuple[Hashable, "Adaptation"]] = {}  # by domain
 
@@ -22,17 +26,19 @@ _shared: dict[str, tuple[Hashable, "Adaptation"]] = {}  # by domain
 class Comparison(NamedTuple):
     """A batch's predictions against the physics. Rows below `threshold` were drawn at `rate`."""
 
-    # [rows, 2]: the score, which is infinite if no threshold would accept the row; 1 if it violated
+    # [rows, 2]: the score, and the largest error in tolerances. The score is infinite in an
+    # exclusion zone, and NaN for a row that is novel or not finite.
     rows: Array
     threshold: float
     rate: float
 
 
 class Adaptation:
-    """The steered threshold and the latest exact rows. Both carry over from model to model."""
+    """The threshold, the exclusion zones and the latest exact rows. All outlast a model."""
 
     def __init__(self, risk: float) -> None:
         self._lock, self._controller = threading.Lock(), ThresholdController(risk)
+        self.zones = ExclusionZones()
         self._offer: Offer | None = None
         self._waiting: list[Comparison] = []
         self._waiting_misses, self._escalation = 0, 1.0
@@ -62,6 +68,9 @@ class Adaptation:
                 self._update()
                 tightenings, ensemble = model.card.tightenings, bool(model.ensemble)
                 self._controller.begin_model(model.threshold, tightenings, ensemble=ensemble)
+                if model.counterexamples is not None:
+                    with quiet_floats():
+                        self.zones.adopt(model.inputs, model.counterexamples)
             if self._exact and model.ensemble and model.ensemble.neighbours:
                 offer.backend.remember(*map(np.concatenate, zip(*self._exact, strict=True)))
 
@@ -76,6 +85,29 @@ class Adaptation:
             self._exact_rows += len(inputs)
             while self._exact_rows - len(self._exact[0][0]) >= wanted:
                 self._exact_rows -= len(self._exact.popleft()[0])
+
+    def note_audits(self, inputs: Array, accepted: int, rate: float) -> None:
+        """Take the inputs of audits that were drawn at `rate` from so many `accepted` rows."""
+        with self._lock:
+            self.zones.note_audits(inputs, accepted, rate)
+
+    def update_zones(self, batch: Comparison, inputs: Array, *, mostly_compared: bool) -> None:
+        """Show the zones a batch's audits and excluded rows.
+
+        If the physics has computed most of the call, they also see the other rows that the model is
+        confident of, and those in established zones are marked as excluded: a region that fails is
+        no reason to keep the threshold tight elsewhere.
+        """
+        scores, errors = batch.rows.T
+        threshold = max(batch.threshold, _CONFIDENT) if mostly_compared else batch.threshold
+        with self._lock, quiet_floats():
+            assert self._offer
+            excluded = scores == np.inf
+            rows = np.flatnonzero(excluded | (scores < np.float32(threshold)))
+            columns = self._offer.model.inputs
+            explained = self.zones.update(columns, inputs[rows], errors[rows], excluded[rows])
+        if mostly_compared:
+            scores[rows[explained]] = np.inf
 
     def observe(self, batch: Comparison, misses: int, escalation: float, *, urgent: bool) -> None:
         """Take a batch with so many misses. `escalation` is the auditor's."""
@@ -102,11 +134,11 @@ class Adaptation:
 def checked_rows(batches: list[Comparison]) -> Checked:
     """Join batches, less the rows that no threshold would accept."""
     compared, thresholds, rates = zip(*batches, strict=True)
-    scores, violated = np.concatenate(compared).T
-    sizes = list(map(len, compared))
-    drawn = scores < np.repeat(np.array(thresholds, np.float32), sizes)
-    weights, usable = 1 / np.where(drawn, np.repeat(rates, sizes), 1), np.isfinite(scores)
-    return Checked(scores[usable], violated[usable], weights[usable])
+    scores, errors = np.concatenate(compared).T
+    sizes, usable = list(map(len, compared)), np.isfinite(scores)
+    limits = np.repeat(np.array(thresholds, np.float32), sizes)[usable]
+    weights = 1 / np.where(scores[usable] < limits, np.repeat(rates, sizes)[usable], 1)
+    return Checked(scores[usable], errors[usable] > 1, weights)
 
 
 # A thread of the parent may have held a lock.

@@ -108,7 +108,10 @@ class ModelChoice:
             history = self._history
             auditor = history.auditor(offer.identity, given=offer is self.given)
             offer.withdrawn |= auditor.withdrawn
-            audits = Audits(origin.tolerance, auditor, history.seeds, history.lock)
+            tolerance = origin.tolerance
+            if isinstance(offer, Offer):
+                tolerance = offer.model.exact_for_classes(tolerance)
+            audits = Audits(tolerance, auditor, history.seeds, history.lock)
         ensemble = offer.model.ensemble if isinstance(offer, Offer) else None
         remembers = bool(adaptation and ensemble and ensemble.neighbours)
         correct = self._terms.correct

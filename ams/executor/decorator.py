@@ -1,7 +1,7 @@
 """`ams.surrogate`, for physics that returns its results."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ParamSpec, TypeVar
 
 from ams.domain.tolerance import DEFAULT_RISK, Bound
@@ -25,6 +25,7 @@ def surrogate(
     threshold: float | None = None,
     row_dims: int = 1,
     correct: Correction | None = None,
+    output_names: Sequence[str] | None = None,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Let a surrogate answer for a pure function of rows. The arguments are `Executor`'s.
 
@@ -34,7 +35,7 @@ def surrogate(
     """
     if callable(domain):
         raise InputError('the decorator needs a domain: write @ams.surrogate("name", rtol=...)')
-    terms = Terms.of(domain, rtol, atol, risk, model, threshold, correct=correct)
+    terms = Terms.of(domain, rtol, atol, risk, model, threshold, True, correct, output_names)
     axes = check_row_dims(row_dims)
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:

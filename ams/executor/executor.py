@@ -31,6 +31,7 @@ class Executor:
     or a torch module that returns `(prediction, uncertainty)`.
     `row_dims` is the number of leading axes that index the rows. Any thread may call it.
     `correct(inputs, outputs)` may change the surrogate's answers in place, to restore invariants.
+    `output_names`, one for each output field or column, appear in summaries and reports.
 
     With an mpi4py `comm` and `balance=True`, the ranks share the physics evenly and change model
     together. All of them must then make the executor, and each call, with or without rows.
@@ -47,11 +48,12 @@ class Executor:
         threshold: float | None = None,
         row_dims: int = 1,
         correct: Correction | None = None,
+        output_names: Sequence[str] | None = None,
         comm: Any = None,
         balance: bool = False,
         policy: Policy | None = None,
     ) -> None:
-        terms = Terms.of(domain, rtol, atol, risk, model, threshold, correct=correct)
+        terms = Terms.of(domain, rtol, atol, risk, model, threshold, True, correct, output_names)
         self._row_dims = check_row_dims(row_dims)
         self._runner = open_runner(terms, Settings.from_environment(), comm, balance, policy)
         self._guard = SubsetGuard(domain)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ams.arrays import Array
 from ams.domain.rows import PROVENANCE, Rows
 from ams.domain.schema import Schema
 from ams.executor.callback import check_callback
@@ -51,23 +50,23 @@ class Fusion:
         room = workspace.group("room", self._room, rows + self._spare)
         threshold = serving.threshold
         misses = call.predict(kernel, threshold, room)
-        predicted = perf_counter()
+        excluded = 0 if (boxes := serving.boxes) is None else call.exclude(boxes)
+        predicted, misses = perf_counter(), misses + excluded
         if audits := serving.audits:
             with audits.lock:
                 rate, seed = audits.auditor.next_rate(rows, misses), audits.seeds.getrandbits(64)
         outcome = Outcome(rows, serving, misses, (), rate, threshold)
-        outcome.predict_seconds = predicted - began
+        outcome.predict_seconds, outcome.excluded = predicted - began, excluded
 
         if (misses or rate) and (count := call.choose(misses, rate, seed)):
             outcome.reasons, when = call.tally, time_ns() if collecting else 0
-            compared: list[Array] = []
-            self._compute(call, count, physics, workspace, outcome, when, compared)
+            self._compute(call, count, physics, workspace, outcome, when)
             if outcome.failed and (count := call.choose_rest()):
-                self._compute(call, count, physics, workspace, outcome, when, compared)
+                self._compute(call, count, physics, workspace, outcome, when)
                 for key, _ in self._packed:  # room for nearly all rows is not worth keeping
                     workspace.release(key)
-            if compared:
-                outcome.steer(compared)
+            if outcome.compared:
+                outcome.steer()
         call.write_back()
         return outcome
 
@@ -79,28 +78,23 @@ class Fusion:
         workspace: Workspace,
         outcome: Outcome,
         when: int,
-        compared: list[Array],
     ) -> None:
-        """One batch. It is collected if `when` is the time of the call.
-
-        If the threshold is steered, the batch's comparison is added to `compared`.
-        """
+        """One batch. It is collected if `when` is the time of the call."""
         serving, a, b = outcome.serving, self._ins, self._inputs
         assert serving
         fields = call.pack(workspace.group("packed", self._packed, count))
-        inputs = call.matrix(False) if when or serving.remembers else None
+        inputs = call.matrix(False) if when or serving.adaptation else None
         ins, inouts, outs, written = fields[:a], fields[a:b], fields[b:], fields[a:]
         began = perf_counter()
         result = physics(ins, inouts, outs)
         outcome.physics_seconds += perf_counter() - began
         check_callback(result, HOST, written, written, inouts, outs)
         if serving.audits and call.tally[0]:
-            violations, errors = call.judge(serving.audits.bounds)
-            outcome.weigh(errors, violations)
-        if serving.audits and serving.adaptation:
-            compared.append(call.compare(serving.audits.bounds))
+            outcome.weigh(*call.judge(serving.audits.bounds))
+        if serving.audits and serving.adaptation and inputs is not None:
+            outcome.compared.append((call.compare(serving.audits.bounds), inputs))
         call.scatter()
-        if inputs is None:
+        if inputs is None or not (when or serving.remembers):
             return
         outputs = call.matrix(True)
         if serving.remembers:

@@ -45,7 +45,11 @@ class Outcome:
     threshold: float = 0.0
     audits: int = 0
     violations: int = 0
-    errors: Array | None = None  # of the audits, in tolerances
+    excluded: int = 0  # of the misses, those in exclusion zones
+    # A row for each audit: its inputs, its predictions and the physics' outputs.
+    audited: Array | None = None
+    # If the threshold is steered, each batch as `Comparison.rows` describes it, and its inputs.
+    compared: list[tuple[Array, Array]] = field(default_factory=list)
     failed: bool = False  # the audits did not pass, so the physics finishes the call
     alarm: bool = False  # they also showed that the model violates too often
     counted: int = 0  # the violations up to the one that failed the call, or all if it passed
@@ -53,11 +57,11 @@ class Outcome:
     physics_seconds: float = 0.0
     collected: list[Rows] = field(default_factory=list)
 
-    def weigh(self, errors: Array, violations: int) -> None:
+    def weigh(self, violations: int, audited: Array) -> None:
         """Take the audits. On an alarm the threshold is tightened, or else the model withdrawn."""
         assert self.serving and self.serving.audits
         audits = self.serving.audits
-        self.errors, self.audits, self.violations = errors, len(errors), violations
+        self.audited, self.audits, self.violations = audited, len(audited), violations
         with audits.lock:
             finding, self.counted = audits.auditor.judge(
                 self.rows - self.misses, self.audits, violations, self.rate
@@ -70,21 +74,26 @@ class Outcome:
         elif self.alarm:
             self.serving.withdraw(self.audits, violations)
 
-    def steer(self, batches: list[Array]) -> None:
-        """Show the adaptation the call's batches, each as `Comparison.rows` describes it."""
-        serving = self.serving
+    def steer(self) -> None:
+        """Let the exclusion zones and the threshold learn from the rows that were compared."""
+        serving, (rows, inputs) = self.serving, self.compared[0]
         assert serving and serving.audits and serving.adaptation
+        adaptation, risk = serving.adaptation, serving.audits.tolerance.risk
         if self.failed:  # so every row has been compared
-            batch = Comparison(np.concatenate(batches), self.threshold, 1.0)
-        else:
-            batch = Comparison(batches[0], self.threshold, self.rate)
-        escalation, urgent = serving.audits.auditor.escalation(), self.violations > 0
-        serving.adaptation.observe(batch, self.misses, escalation, urgent=urgent)
-        if not self.alarm:
-            return
-        if fails_at_its_tightest(checked_rows([batch]), serving.audits.tolerance.risk):
+            rows, inputs = map(np.concatenate, zip(*self.compared, strict=True))
+        batch = Comparison(rows, self.threshold, 1.0 if self.failed else self.rate)
+        if self.alarm and fails_at_its_tightest(checked_rows([batch]), risk):
             serving.withdraw(self.audits, self.violations)
-        else:
+            return
+        if self.audited is not None:
+            accepted = self.rows - self.misses
+            adaptation.note_audits(self.audited[:, : inputs.shape[1]], accepted, self.rate)
+        mostly_compared = self.failed or 2 * self.misses > self.rows
+        if self.violations or self.excluded or mostly_compared:
+            adaptation.update_zones(batch, inputs, mostly_compared=mostly_compared)
+        escalation = serving.audits.auditor.escalation()
+        adaptation.observe(batch, self.misses, escalation, urgent=self.violations > 0)
+        if self.alarm:
             log.info("%s: audits have tightened model %d", serving.domain, serving.offer.version)
 
 

@@ -53,8 +53,8 @@ class Place(Protocol):
         tolerance: Tolerance,
         predicted: Sequence[Values],
         computed: Sequence[Values],
-    ) -> tuple[Array, int]:
-        """On the host, each value's error in tolerances; and how many rows violate."""
+    ) -> Array:
+        """On the host, each row's largest error in tolerances, which may be NaN."""
 
     def tally(self, verdicts: Values) -> list[int]:
         """How many rows have each verdict."""
@@ -66,7 +66,7 @@ class Place(Protocol):
         """A new matrix on the host, as `join` makes it."""
 
     def take(self, array: Array) -> Values:
-        """The same here."""
+        """Copy a host array to this place, if it is not here."""
 
     def overlap(self, a: Values, b: Values) -> bool:
         """Whether one may be a view of the other."""
@@ -143,8 +143,11 @@ class _Host:
         tolerance: Tolerance,
         predicted: Sequence[Array],
         computed: Sequence[Array],
-    ) -> tuple[Array, int]:
-        return tolerance.judge(arrays.join(predicted), arrays.join(computed))
+    ) -> Array:
+        errors = tolerance.judge(arrays.join(predicted), arrays.join(computed))[0]
+        with quiet_floats():
+            largest: Array = errors.max(axis=1)
+        return largest
 
     def tally(self, verdicts: Array) -> list[int]:
         counts: list[int] = np.bincount(verdicts, minlength=4).tolist()

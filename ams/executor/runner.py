@@ -176,6 +176,7 @@ class Runner:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self.domain, self._memory_log)
+            self._sender.stats.concurrency += 1
         workspace.begin(rows)
         return workspace
 
@@ -248,7 +249,7 @@ class Runner:
         domain, settings = self._terms.domain, self._settings
         with self._lock:
             try:
-                schema = layout.schema(context)
+                schema = layout.schema(context).named(self._terms.output_names)
                 self._choice.check(layout, schema)
                 self._check_fields(schema)
                 tolerance = self._choice.tolerance and self._choice.tolerance.by_column(schema)

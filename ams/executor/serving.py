@@ -80,6 +80,11 @@ class Serving:
     def threshold(self) -> float:
         return self.adaptation.threshold if self.adaptation else self.fixed_threshold
 
+    @property
+    def boxes(self) -> Array | None:
+        """Those of the exclusion zones, if there are any."""
+        return self.adaptation.zones.boxes if self.adaptation else None
+
     def remember(self, inputs: Array, outputs: Array) -> None:
         """Give a model that `remembers` the `[rows, columns]` that the physics has computed."""
         assert self.adaptation and isinstance(self.offer, Offer)

@@ -4,12 +4,14 @@ import logging
 import math
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
 from ams.domain.names import check_name
+from ams.domain.schema import check_output_names
 from ams.domain.tolerance import Bound, Tolerance
 from ams.errors import FormatError, InputError
 from ams.executor.serving import Correction, OwnModel
@@ -42,6 +44,7 @@ class Terms:
     threshold: float | None = None
     store_data: bool = True
     correct: Correction | None = None
+    output_names: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -54,6 +57,7 @@ class Terms:
         threshold: float | None = None,
         store_data: bool = True,
         correct: Correction | None = None,
+        output_names: Sequence[str] | None = None,
     ) -> "Terms":
         check_name(domain)
         try:
@@ -65,9 +69,10 @@ class Terms:
             if not (correct is None or callable(correct)):
                 raise InputError(f"correct must be callable, but is {type(correct).__name__}")
             given = _checked(model)
+            names = check_output_names(() if output_names is None else output_names)
         except InputError as error:
             raise in_domain(domain, error) from None
-        return cls(domain, tolerance, given, threshold, store_data, correct)
+        return cls(domain, tolerance, given, threshold, store_data, correct, names)
 
     @property
     def model_name(self) -> str:

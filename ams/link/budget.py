@@ -1,24 +1,36 @@
 """Keeps collection within a number of rows a second, by sampling at the source."""
 
+import math
+
 import numpy as np
 
 from ams.domain.rows import Rows
 
+_WINDOW_SECONDS = 60.0  # over which the rates are averaged, and credit builds up
+
 
 class Budget:
-    """Each row of a call has the same chance, so the drawn rows stay a fair sample of it."""
+    """Gives rows about the same chance, whichever call they come in.
 
-    def __init__(self, rows_per_second: float, now: float) -> None:
-        self._rate = self._credit = rows_per_second  # credit builds up for one second at most
-        self._time = now
+    The chance is the rate allowed over the rate offered, both averaged over the window. Spending
+    credit as it comes would keep only the first call of each burst, such as a mesh's first block.
+    """
+
+    def __init__(self, rows_per_second: float) -> None:
+        self._rate = self._allowed = rows_per_second
+        self._offered = self._credit = 0.0  # `credit` is the rows allowed less those kept
+        self._time = 0.0
         self._random = np.random.default_rng()
 
     def sample(self, rows: Rows, now: float) -> Rows:
         """The rows to keep, with the chance that they had in their `probability`."""
-        self._credit = min(self._rate, self._credit + (now - self._time) * self._rate)
-        self._time = now
-        chance = min(1.0, self._credit / len(rows))
-        self._credit = max(0.0, self._credit - len(rows))
+        elapsed, self._time = now - self._time if self._offered else 0.0, now
+        faded = -math.expm1(-elapsed / _WINDOW_SECONDS)
+        self._allowed += faded * (self._rate * _WINDOW_SECONDS - self._allowed)
+        self._offered += len(rows) - faded * self._offered
+        self._credit = min(self._allowed, self._credit + elapsed * self._rate)
+        chance = min(1.0, max(0.0, self._allowed + self._credit) / self._offered)
+        self._credit -= chance * len(rows)
         if chance == 1:
             return rows
         kept = rows[np.flatnonzero(self._random.random(len(rows)) < chance)]

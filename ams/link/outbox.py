@@ -86,7 +86,7 @@ class Outbox:
         self._transport, self._rank = transport, settings.rank
         self._run, self._host = settings.run, os.uname().nodename
         limited = settings.collect_rate < math.inf
-        self._budget = Budget(settings.collect_rate, time.monotonic()) if limited else None
+        self._budget = Budget(settings.collect_rate) if limited else None
         self._producer = os.urandom(16).hex()
         self._sequence = itertools.count(1)
         # Numbered apart, since each gap between frames of rows costs the catalog a record.

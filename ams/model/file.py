@@ -67,6 +67,8 @@ def encode_model(model: Model) -> bytes:
     if model.constraints:
         tensors["bounds"] = np.ascontiguousarray(model.constraints.bounds, "<f8")
         tensors["laws"] = np.ascontiguousarray(model.constraints.laws, "<f8")
+    if model.counterexamples is not None:
+        tensors["counterexamples"] = np.ascontiguousarray(model.counterexamples, "<f8")
     description = json.dumps(
         {
             "schema": asdict(model.schema),
@@ -159,6 +161,7 @@ def _assemble(description: Any, tensors: dict[str, Array], card: Card) -> Model:
         card=card,
         ensemble=ensemble,
         constraints=constraints,
+        counterexamples=tensors.get("counterexamples"),
     )
 
 

@@ -16,6 +16,7 @@ MAX_WIDTH = 8192
 MAX_LAYERS = 64
 MAX_LAWS, MAX_NEIGHBOURS = 32, 1 << 16  # shared with csrc/network.h
 MAX_NEIGHBOUR_BYTES = 1 << 28
+MAX_COUNTEREXAMPLES = 64
 
 
 class Activation(IntEnum):
@@ -124,6 +125,9 @@ class Model:
     card: Card = field(default_factory=Card)
     ensemble: Ensemble | None = None
     constraints: Constraints | None = None
+    # Stored rows that the model gets badly wrong without its score showing it: for each, the inputs
+    # and then the error in tolerances. A rank refuses their neighbourhoods.
+    counterexamples: Array | None = None
 
     @property
     def estimates_error(self) -> bool:
@@ -134,6 +138,13 @@ class Model:
     def members(self) -> tuple[tuple[Layer, ...], ...]:
         """The networks that predict the outputs."""
         return (self.layers, self.ensemble.layers) if self.ensemble else (self.layers,)
+
+    def exact_for_classes(self, stated: Tolerance) -> Tolerance:
+        """`stated`, but with the model's own tolerance for whole outputs where that is stricter."""
+        strictest, whole = stated.strictest(self.tolerance or stated), self.outputs["whole"] != 0
+        rtol = np.where(whole, strictest.rtol, stated.rtol)
+        atol = np.where(whole, strictest.atol, stated.atol)
+        return Tolerance(tuple(rtol.tolist()), tuple(atol.tolist()), stated.risk)
 
     def __post_init__(self) -> None:
         n_in, n_out = self.schema.n_inputs, self.schema.n_outputs
@@ -168,6 +179,11 @@ class Model:
             _require(len(laws) <= MAX_LAWS, f"it has more than {MAX_LAWS} laws")
             _require((bounds[:, 0] <= bounds[:, 1]).all(), "an output's bounds leave it no value")
             _require(np.isfinite(laws).all(), "a law is not finite")
+        if (rows := self.counterexamples) is not None:
+            fit = rows.shape[1:] == (n_in + 1,) and len(rows) <= MAX_COUNTEREXAMPLES
+            _require(fit, f"it may have {MAX_COUNTEREXAMPLES} counterexamples of its inputs")
+            usable = np.isfinite(rows[:, :-1]).all() and (rows[:, -1] > 1).all()
+            _require(usable, "a counterexample is not finite, or does not violate")
 
 
 def plain_columns(dtype: np.dtype[Any], count: int) -> Array:

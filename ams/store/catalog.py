@@ -135,6 +135,9 @@ class Transaction:
             return f"{difference} as in the store"
         elif not origin.schema.same_context(known.schema):
             return "the function had other arguments than the store knows it with"
+        elif origin.schema.names not in ((), known.schema.names):
+            renamed = asdict(known.schema.named(origin.schema.names))
+            self._execute(table.update().filter_by(name=name).values(schema=renamed))
         if origin.tolerance:
             # A statement that names no run is a run of its own.
             sighting = Sighting(origin.run or uuid.uuid4().hex, stated_at)

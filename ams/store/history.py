@@ -8,7 +8,7 @@ import sqlalchemy as sql
 from ams.domain.meter import Meter
 from ams.domain.stats import Stats
 from ams.domain.timeline import Timeline
-from ams.store.runs import Run, Runs
+from ams.store.runs import KEPT_PROCESSES, Run, Runs
 from ams.store.tables import MONITORS, reports, rounds, services, totals
 from ams.transport.messages import Stamp
 
@@ -94,6 +94,20 @@ class History:
             Process(r.producer, r.rank, r.host, r.began, r.heard, Stats.from_json(r.counts))
             for r in self._execute(query)
         ]
+
+    def counts_by_process(self, domain: str) -> list[Stats]:
+        """The domain's last report from each of the processes that were heard most recently."""
+        query = sql.select(reports.c.counts).filter_by(domain=domain)
+        latest = query.order_by(reports.c.received.desc()).limit(KEPT_PROCESSES)
+        return list(map(Stats.from_json, self._execute(latest).scalars()))
+
+    def processes_at_once(self, run: str) -> dict[str, float]:
+        """For each domain, the mean number of processes that were calling it at the same time."""
+        c, func = reports.c, sql.func
+        span = func.max(c.heard) - func.min(c.began)
+        query = sql.select(c.domain, func.sum(c.heard - c.began), span).filter_by(run=run)
+        rows = self._execute(query.group_by(c.domain))
+        return {domain: max(1.0, lived / span if span > 0 else 1) for domain, lived, span in rows}
 
     def seconds_by_rank(self, run: str) -> dict[str, dict[int, float]]:
         """For each domain, the time that each rank has spent in its calls."""

@@ -85,15 +85,13 @@ class Device:
         tolerance: Tolerance,
         predicted: Sequence[Tensor],
         computed: Sequence[Tensor],
-    ) -> tuple[Array, int]:
+    ) -> Array:
         with quiet_floats():
             physics = join(computed, self._wide)
             error = (join(predicted, self._wide) - physics).abs()
             rtol, atol = physics.new_tensor([tolerance.rtol, tolerance.atol])
-            allowed = atol + rtol * physics.abs()
-            within = (error <= allowed) & error.isfinite()
-            ratios = torch.where(error == 0, error, error / allowed)
-        return self.fetch(workspace, ratios), int((~within).any(1).sum())
+            ratios = torch.where(error == 0, error, error / (atol + rtol * physics.abs()))
+        return self.fetch(workspace, ratios.amax(1))
 
     def tally(self, verdicts: Tensor) -> list[int]:
         return [int(count) for count in torch.bincount(verdicts, minlength=4).tolist()]
@@ -110,7 +108,8 @@ class Device:
             return self.fetch(workspace, join(fields, torch.float32 if single else self._wide))
 
     def take(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self._device)
+        tensor = torch.from_numpy(array)
+        return tensor.to(self._device, self._wide if array.dtype == np.float64 else tensor.dtype)
 
     def overlap(self, a: Tensor, b: Tensor) -> bool:
         return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()

@@ -1,6 +1,7 @@
 """What frames carry: rows, reports and readings from the ranks, publications to them."""
 
 import json
+import math
 import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from ams.domain.meter import MAX_NAMES, Meter
 from ams.domain.names import check_name
 from ams.domain.rows import PROVENANCE, Rows
 from ams.domain.schema import Schema
-from ams.domain.stats import ERROR_BINS, ERROR_COLUMNS, Stats
+from ams.domain.stats import ERROR_BINS, ERROR_COLUMNS, TIMING_SUMS, Stats
 from ams.domain.tolerance import Tolerance, tolerance_from_json
 from ams.errors import FormatError
 from ams.model.file import MAX_MODEL_BYTES
@@ -195,7 +196,7 @@ def decode_from_rank(data: bytes) -> FromRank:
         if frame.kind is Kind.ROWS:
             return RowsMessage(frame.id, origin, _rows(frame, origin.schema), frame.rank)
         counts = json.loads(bytes(frame.payload))
-        return Report(frame.id, origin, _stats(counts), frame.rank, _stamp(counts))
+        return Report(frame.id, origin, _stats(counts, origin.schema), frame.rank, _stamp(counts))
 
 
 def _check_counts(name: str, values: Iterable[Any], limit: float = 1e30) -> None:
@@ -203,18 +204,30 @@ def _check_counts(name: str, values: Iterable[Any], limit: float = 1e30) -> None
         raise ValueError(f"{name} is not a count")
 
 
-def _stats(data: Any) -> Stats:
+def _stats(data: Any, schema: Schema) -> Stats:
     stats = Stats.from_json(data)
     stats.checks = {str(int(sequence)): counts for sequence, counts in stats.checks.items()}
     for name, blank in Stats().to_json().items():
         value = getattr(stats, name)
-        if name in ("checks", "errors"):
+        if name == "worst_audit":
+            continue
+        if name in ("bias_sums", "bias_variances", "magnitude_sums"):
+            _check_counts(name, map(abs, value) if name == "bias_sums" else value, math.inf)
+            if len(value) not in (0, schema.n_outputs):
+                raise ValueError(f"{name} has the wrong length")
+        elif name in ("checks", "errors"):
             _check_counts(name, chain(*(value.values() if name == "checks" else value)))
         else:
             _check_counts(name, value if isinstance(blank, list) else [value])
         setattr(stats, name, type(blank)(value))
-    if len(stats.penalties) not in (0, len(STAKES)):
-        raise ValueError("penalties has the wrong length")
+    for name, length in (("penalties", len(STAKES)), ("timing_sums", TIMING_SUMS)):
+        if len(getattr(stats, name)) not in (0, length):
+            raise ValueError(f"{name} has the wrong length")
+    if worst := stats.worst_audit:
+        values = [worst.error, worst.answer, worst.physics or 0, *worst.inputs]
+        _check_counts("worst_audit", map(abs, values), math.inf)
+        if type(worst.column) is not int or not 0 <= worst.column < schema.n_outputs:
+            raise ValueError("worst_audit names no output")
     if len(stats.errors) > ERROR_COLUMNS or any(len(bins) != ERROR_BINS for bins in stats.errors):
         raise ValueError("errors has the wrong shape")
     return stats

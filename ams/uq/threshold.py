@@ -79,10 +79,13 @@ def loosest_level(rows: Array, rates: Array, aim: float) -> float:
 
 
 def fails_at_its_tightest(rows: Checked, risk: float) -> bool:
-    """Whether even the tenth of a call's rows with the lowest scores would raise an alarm."""
+    """Whether even the tenth of a call's rows with the lowest scores mostly violate.
+
+    A model that fails on fewer of them may be sound outside some exclusion zones.
+    """
     count = max(_LEAST_BEST_ROWS, round(_BEST_SHARE * len(rows.scores)))
     best = rows.violated[np.argsort(rows.scores, kind="stable")[:count]]
-    return Detector(risk, 1).weigh(len(best), int(best.sum())) is not None
+    return 2 * best.sum() > len(best) and bool(Detector(risk, 1).weigh(len(best), int(best.sum())))
 
 
 class ThresholdController:

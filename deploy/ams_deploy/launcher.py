@@ -81,11 +81,11 @@ class _Run:
             drained = staff.drain(self._until(plan.clock.end))
         if plan.jobs and not drained:
             code = code or 1
-            self.reporter.record(jobs, code)
         if not self._signals:
             last = min(plan.clock.stop, time.monotonic() + plan.services.last_training_seconds)
             with self._contained("cannot run the last training"):
                 staff.train_last(self._until(last))
+        self.reporter.record(jobs, code)
         return code
 
     def _create_store(self) -> None:

@@ -30,6 +30,7 @@ class Reporter:
         self._store, self._mode = plan.setting.store, plan.setting.mode
         self._began, self._date = time.monotonic(), time.time()
         self._quarantined = self._quarantine()
+        self._simulation_seconds: float | None = None
 
     @contextmanager
     def reporting(self, jobs: Mapping[str, str]) -> Iterator[None]:
@@ -47,9 +48,11 @@ class Reporter:
 
         thread = threading.Thread(target=report, name="ams-report", daemon=True)
         thread.start()
+        began = time.monotonic()
         try:
             yield
         finally:
+            self._simulation_seconds = time.monotonic() - began
             done.set()
             thread.join()
             self._display.close()
@@ -59,13 +62,14 @@ class Reporter:
         if self._mode is Mode.OFF:
             return
         facts = {"command": _outline(self._command), "mode": self._mode, "jobs": dict(jobs)}
+        overhead = self._overhead()
         # The progress line and the summary show what is wrong.
         with suppress(Exception), self._archive.catalog.writing() as catalog:
             from ams.transport.messages import Stamp
 
             catalog.note_launch(self._run, self._date)
             stamp = Stamp(began=self._date, time=time.time())
-            catalog.history.note_run(self._run, stamp, **facts, code=code)
+            catalog.history.note_run(self._run, stamp, **facts, code=code, overhead=overhead)
 
     def summarise(self) -> None:
         if self._mode is Mode.OFF:
@@ -75,10 +79,18 @@ class Reporter:
         try:
             from ams_deploy.summary import summarise
 
-            summary = summarise(self._archive, self._run, learning=learning, quarantined=new)
+            summary = summarise(
+                self._archive, self._run, self._overhead(), learning=learning, quarantined=new
+            )
         except Exception as error:
             summary = f"no summary: {in_words(error)}"
         self._display.say(summary)
+
+    def _overhead(self) -> float:
+        """The time so far beside the simulation's own, once that has ended."""
+        if self._simulation_seconds is None:
+            return 0.0
+        return time.monotonic() - self._began - self._simulation_seconds
 
     def _show_progress(self) -> None:
         try:

@@ -3,12 +3,15 @@
 import textwrap
 from pathlib import Path
 
-from ams.domain.evidence import CONFIDENCE, MIN_RATE, violations_at_most
+from ams.domain.evidence import CONFIDENCE
 from ams.domain.stats import Stats
 from ams.escapes import printable
 from ams.store.archive import Archive
 from ams.store.catalog import Domain
 from ams.store.training import MIN_TRAINING_ROWS, held_out_rows
+from ams_deploy.savings import saving_words
+from ams_deploy.status.facts import DomainFacts
+from ams_deploy.verdict import error_table, verdict_words, violation_bound
 from ams_orchestrator.policy import Progress
 from ams_orchestrator.promotion import read_progress
 
@@ -20,14 +23,6 @@ def labelled(table: list[tuple[str, str]], width: int = 100) -> list[str]:
         words = printable(" ".join(text.split()))
         lines += textwrap.wrap(words, width, initial_indent=lead, subsequent_indent=" " * 24)
     return lines
-
-
-def violation_bound(stats: Stats) -> float | None:
-    """An upper bound on the share of the surrogate's answers that violate, if it is audited."""
-    if not (stats.max_weight and stats.surrogate_rows):
-        return None
-    rows = violations_at_most(stats.penalties, max(MIN_RATE, 1 / stats.max_weight))
-    return min(1.0, rows / stats.surrogate_rows)
 
 
 def progress_line(archive: Archive, run: str) -> str:
@@ -44,15 +39,28 @@ def progress_line(archive: Archive, run: str) -> str:
     return " | ".join(parts) or "waiting for the first rows"
 
 
-def summarise(archive: Archive, run: str, *, learning: bool, quarantined: list[Path]) -> str:
+def summarise(
+    archive: Archive, run: str, overhead: float, *, learning: bool, quarantined: list[Path]
+) -> str:
+    """`overhead` is the time that the launcher has taken beside the simulation's."""
     with archive.catalog.reading() as catalog:
-        totals, domains = catalog.stats(run), catalog.domains()
+        totals, known = catalog.history.totals(run), catalog.domains()
+        at_once = catalog.history.processes_at_once(run)
+        tolerances = {name: catalog.tolerance(known[name]) for name in totals}
     past = read_progress(archive)
     lines = [f"summary (store {printable(str(archive.root))})"]
-    for name, stats in totals.items():
-        table = figures(stats)
+    for name, total in sorted(totals.items()):
+        facts = DomainFacts(
+            name,
+            tolerances[name],
+            total.stats,
+            processes=total.processes,
+            schema=known[name].schema,
+            processes_at_once=at_once.get(name, 1.0),
+        )
+        table = figures(facts, overhead / len(totals))
         if learning:
-            table += [("note", note) for note in _notes(domains[name], stats, past.get(name))]
+            table += [("note", note) for note in _notes(known[name], total.stats, past.get(name))]
         lines += [printable(name), *labelled(table)]
     if not totals:
         lines.append("no wrapped routine reported a call")
@@ -77,26 +85,23 @@ def spooled_frames(store: Path) -> int:
     return sum(1 for _ in store.glob("spool/*/*/*.frame"))
 
 
-def figures(stats: Stats) -> list[tuple[str, str]]:
+def figures(domain: DomainFacts, overhead: float) -> list[tuple[str, str]]:
+    """The verdict first. `overhead` is the domain's share of the launcher's own time."""
+    stats, risk = domain.stats, domain.tolerance.risk if domain.tolerance else None
     audits = f"{stats.violations:,} in {stats.audits:,} audits"
     if (bound := violation_bound(stats)) is not None:
         audits += f"; upper bound {bound:.2%} of the answers, at {CONFIDENCE:.0%} confidence"
     models = _versions(stats.models)
     if stats.withdrawn:
         models += f" (withdrawn: {_versions(stats.withdrawn)})"
-    saved = "unknown, since the physics never ran"
-    if stats.physics_rows:
-        alone = stats.rows * stats.seconds_per_row
-        saved = (
-            f"{_time(alone - stats.total_seconds)} (an estimate: the calls took "
-            f"{_time(stats.total_seconds)}, and the physics alone would take {_time(alone)})"
-        )
     table = [
+        ("the promise", verdict_words(stats, risk, domain.processes)),
         ("rows", f"{stats.rows:,}"),
         ("by the surrogate", f"{stats.share:.1%}"),
         ("audited violations", audits),
+        *(error_table(stats, domain.schema) if domain.schema else ()),
         ("model versions", models),
-        ("time saved", saved),
+        ("time saved", saving_words(stats, domain.processes_at_once, overhead)),
     ]
     if stats.bypassed:
         why = "the arguments beside the fields were not those that the domain was learnt with"
@@ -124,10 +129,6 @@ def _notes(domain: Domain, stats: Stats, progress: Progress | None) -> list[str]
         return [f"no model has been trained yet; the first needs {needed:,} stored rows"]
     explain = progress.problem and (stats.share < 0.5 or progress.failures)
     return [*([progress.problem] if explain else []), *progress.advice]
-
-
-def _time(seconds: float) -> str:
-    return f"{seconds:,.1f} s" if abs(seconds) < 7200 else f"{seconds / 3600:,.1f} h"
 
 
 def _versions(versions: list[int]) -> str:

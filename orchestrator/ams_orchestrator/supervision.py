@@ -39,12 +39,27 @@ def remedy(model: Model, audits: int, *, mild: bool, risk: float) -> Remedy:
     return Remedy.ROLL_BACK if replaced and audits < _YOUNG / risk else Remedy.WITHDRAW
 
 
+def is_widespread(ranks: list[Stats], sequence: int, risk: float) -> bool:
+    """Whether a publication is in trouble on ranks that have at least half of its rows.
+
+    Each rank keeps the promise by itself, so the trouble of a few is left to them.
+    """
+    rows = troubled = 0
+    for stats in ranks:
+        if counts := stats.checks.get(str(sequence)):
+            audits, violations, failures = counts
+            rows += stats.rows
+            troubled += stats.rows * (failures > 0 or violations > risk * audits)
+    return 2 * troubled >= rows
+
+
 @dataclass
 class _Pool:
     sequence: int
     detector: Detector
     audits: int = 0
     violations: int = 0
+    failures: int = 0
 
 
 class Supervisor:
@@ -63,7 +78,14 @@ class Supervisor:
             pool = self._pools[domain] = _Pool(sequence, Detector(risk, 1))
         alarm = pool.detector.weigh(audits - pool.audits, violations - pool.violations)
         pool.audits, pool.violations = audits, violations
-        if (failures or alarm is not None) and (model := self._archive.model_in_use(domain)):
+        failed, pool.failures = failures > pool.failures, failures
+        if not (failed or alarm is not None):
+            return
+        with self._archive.catalog.reading() as catalog:
+            ranks = catalog.history.counts_by_process(domain)
+        if not is_widespread(ranks, sequence, risk):
+            pool.detector = Detector(risk, 1)
+        elif model := self._archive.model_in_use(domain):
             self._apply(domain, model, remedy(model, audits, mild=not failures, risk=risk))
 
     def _apply(self, domain: str, model: Model, chosen: Remedy) -> None:

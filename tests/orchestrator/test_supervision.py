@@ -1,5 +1,6 @@
 """Pooled audits, pins, rollbacks and retention."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +10,14 @@ import ams
 from ams.domain.stats import Stats
 from ams.model.network import Gate, Layer
 from ams.store.training import Merit, Request, Result, round_folder
+from ams.transport.frame import FrameId
+from ams.transport.messages import Report
 from ams_orchestrator.promotion import conclude
 from ams_orchestrator.retention import retain
 from ams_orchestrator.supervision import Supervisor
-from support import ams_command, commit, linear_model, numbered, publish, save
+from support import ams_command, commit, linear_model, numbered, origin_of, publish, save
+
+NUMBERS = itertools.count(1)
 
 
 def gated_model():
@@ -34,10 +39,16 @@ def in_use(archive):
     return model and (model.card.version, round(model.threshold, 2))
 
 
-def report(archive, supervisor, ranks, *counts):
-    total = Stats()
-    for _ in range(ranks):
-        total.merge(Stats(checks={str(archive.directory.last_sequence("d")): counts}))
+def report(archive, supervisor, ranks, *counts, others=()):
+    """So many ranks of 1,000 rows report the same checks, and `others` their rows and checks."""
+    sequence, origin = str(archive.directory.last_sequence("d")), origin_of(numbered(0, 1))
+    reports = [
+        Report(FrameId(f"{rank:032}", next(NUMBERS)), origin, Stats(1, rows, checks={sequence: x}))
+        for rank, (rows, x) in enumerate([(1000, counts)] * ranks + [*others])
+    ]
+    with archive.catalog.writing() as catalog:
+        catalog.add_reports(reports)
+        total = catalog.stats()["d"]
     supervisor.review("d", total, 0.01)
     return in_use(archive)
 
@@ -57,6 +68,13 @@ def test_violations_that_no_rank_is_sure_of_tighten_a_model_until_it_is_withdraw
     assert report(two_models, supervisor, 30, 240, 3, 0) == (2, -0.89)
     later = [report(two_models, supervisor, 30, 40, 1, 0) for _ in range(3)]
     assert later == [(2, -1.58), (2, -2.27), None]
+
+
+def test_a_small_ranks_trouble_stays_with_it(two_models):
+    supervisor = Supervisor(two_models)
+    assert report(two_models, supervisor, 7, 300, 1, 0, others=[(60, (200, 40, 0))]) == (2, 0.5)
+    assert report(two_models, supervisor, 7, 400, 1, 0, others=[(70, (300, 90, 1))]) == (2, 0.5)
+    assert report(two_models, supervisor, 7, 500, 60, 1, others=[(70, (300, 90, 1))]) is None
 
 
 def test_a_model_that_fails_at_once_is_rolled_back_and_one_that_fails_late_withdrawn(two_models):

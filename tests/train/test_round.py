@@ -1,9 +1,12 @@
 """Training from rows alone, judged on fresh rows."""
 
+import re
+
 import numpy as np
 import pytest
 
 from ams.domain.schema import Field, Schema
+from ams.inference.backend import evaluate
 from ams_train.division import NoRound
 from rounds import share, train
 
@@ -86,13 +89,52 @@ def test_an_integer_output_is_answered_exactly():
     assert share(train(x, x[:, 0] ** 2, schema=schema), x, x[:, 0] ** 2) > 0.95
 
 
-def test_an_output_that_crosses_zero_is_named_with_an_atol_that_helps(first):
+def suggested(advice):
+    """The tolerance in a sentence of advice, and the share that it claims."""
+    terms, claimed = re.search(r"try (rtol=.*): .* answered ([\d.]+)%", advice).groups()
+    return eval(f"dict({terms})"), float(claimed) / 100
+
+
+def test_an_output_that_crosses_zero_is_named_with_a_tolerance_that_helps(first):
     x = uniform(8000)
     y = smooth(x) - [0, 2.4]
     (advice,) = train(x, y).advice
     assert advice.startswith("outputs[:, 1] comes near zero") and first.advice == []
-    helped = train(x, y, atol=float(advice.split("atol=")[1].split()[0]))
-    assert helped.advice == [] and share(helped, x, y) > 0.9
+    terms, claimed = suggested(advice)
+    assert terms["rtol"] == 1e-3 and terms["atol"][0] == 0
+    helped = train(x, y, **terms)
+    assert helped.advice == [] and share(helped, x, y) > max(0.9, claimed - 0.03)
+
+
+def test_one_tolerance_is_suggested_for_all_outputs_and_gives_the_share_claimed():
+    def noisy(seed):
+        x, noise = uniform(8000, seed), np.random.default_rng(seed + 9).normal(size=(8000, 3))
+        return x, np.column_stack([smooth(x), 1 + x[:, 0]]) * (1 + noise * [3e-3, 1e-2, 0])
+
+    failed = train(*noisy(0))
+    (advice,) = failed.advice
+    terms, claimed = suggested(advice)
+    assert failed.candidate is None and claimed > 0.9
+    assert terms["rtol"][1] > terms["rtol"][0] > 5e-3 > terms["rtol"][2]
+    assert share(train(*noisy(0), **terms), *noisy(1)) > claimed - 0.1
+
+
+def test_a_float_output_with_a_few_whole_values_is_answered_exactly():
+    def phased(x):
+        return np.column_stack([smooth(x), 1000.0 + (x[:, 0] > 0.3) + (x[:, 1] > 0.8)])
+
+    outcome, x = train(uniform(8000), phased(uniform(8000)), rtol=1e-2), uniform(5000, seed=1)
+    answers = evaluate(outcome.model, x, outcome.model.threshold)
+    given = answers.predictions[answers.verdicts == 0, 2]
+    assert share(outcome, x, phased(x)) > 0.85 and set(given) == {1000, 1001, 1002}
+    assert np.mean(given != phased(x)[answers.verdicts == 0, 2]) < 0.01
+
+
+def test_copies_of_one_mispredicted_state_are_no_change_of_physics(first):
+    x = np.vstack([uniform(3000, seed=2), np.full((8, 2), 0.5)])
+    y = smooth(x)
+    y[-8:] *= 2
+    assert len(train(x, y, first).kept) > 8000
 
 
 def test_noise_gives_no_model_and_says_so():

@@ -25,7 +25,7 @@ class Calibration:
     bound: float
 
 
-def upper_bound(violations: int, trials: int, confidence: float) -> float:
+def upper_bound(violations: float, trials: int, confidence: float) -> float:
     """The one-sided Clopper-Pearson bound on a rate."""
     if violations >= trials:
         return 1.0
@@ -38,23 +38,30 @@ def calibrate(
     risk: float,
     thresholds: Array = THRESHOLDS,
     repeated: Array | None = None,
+    weights: Array | None = None,
 ) -> Calibration | None:
     """The loosest threshold whose bound is within `risk` and whose rate is within half of it.
 
     `scores` are infinite for rows that the guard refuses. Each threshold is tested at a
     Bonferroni share of the confidence, so the choice among them is free. The rate must hold among
     the `repeated` rows and among the others, and the bound among the others if there are enough.
+    A violation counts in proportion to its row's weight, so that ranks which draw more of their
+    rows do not count for more. The bound is exact only if the `weights` are equal.
     """
     confidence = 1 - (1 - CONFIDENCE) / len(thresholds)
     repeated = np.zeros(len(scores), bool) if repeated is None else repeated
+    weights = np.ones(len(scores)) if weights is None else weights
+
+    def rate(rows: Array) -> float:
+        return float(weights[rows & violated].sum() / weights[rows].sum()) if rows.any() else 0.0
+
     enough = upper_bound(0, int((~repeated).sum()), confidence) <= risk
     counted = ~repeated if enough else np.ones_like(repeated)
     for threshold in thresholds[::-1]:
         accepted = scores < np.float32(threshold)
         trials, violations = int(accepted[counted].sum()), int(violated[accepted & counted].sum())
-        bound = upper_bound(violations, trials, confidence)
-        strata = (violated[accepted & kind] for kind in (repeated, ~repeated))
-        if bound <= risk and all(part.sum() <= len(part) * risk / 2 for part in strata):
+        bound = upper_bound(trials * rate(accepted & counted), trials, confidence)
+        if max(bound / 2, rate(accepted & repeated), rate(accepted & ~repeated)) <= risk / 2:
             return Calibration(float(threshold), trials, violations, bound)
     return None
 
@@ -79,11 +86,13 @@ class Trial:
         worst: Array = self.errors.max(axis=1)
         return worst
 
-    def merit(self, threshold: float) -> Merit:
+    def merit(self, threshold: float, weights: Array) -> Merit:
+        """The counts are those of a sample of the same size in which all `weights` are equal."""
         accepted, worst = self.scores < np.float32(threshold), self.worst
+        weights = weights / weights.mean()
         return Merit(
             rows=len(worst),
-            answered=int(accepted.sum()),
-            violations=int((worst[accepted] > 1).sum()),
-            error=float(np.log(np.clip(worst, 1e-3, 1e3)).mean()),
+            answered=round(weights[accepted].sum()),
+            violations=round(weights[accepted & (worst > 1)].sum()),
+            error=float((weights * np.log(np.clip(worst, 1e-3, 1e3))).mean()),
         )

@@ -12,7 +12,7 @@ from ams.domain.tolerance import Tolerance
 from ams.model.network import Model
 from ams.store.training import FEWEST_HELD_OUT, MIN_TRAINING_ROWS, held_out_rows
 from ams_train.hindsight import Hindsight, Margins
-from ams_train.selection import hold_out, thin
+from ams_train.selection import distinct, hold_out, thin
 from ams_train.sizing import Budget, choose_design, most_training_rows
 
 log = logging.getLogger("ams.train")
@@ -65,11 +65,12 @@ def thinned(task: Task, rows: Rows) -> Rows:
 
 
 def _change_of_physics(task: Task, rows: Rows) -> int | None:
+    """Copies of one state are one piece of evidence, however many there are."""
     model, story = task.proven, rows.provenance
     if not (model and model.card.training):
         return None
     later = rows[(story["call"] > model.card.training.last_call) & (story["drawn"] == 1)]
-    hindsight = Hindsight.of(model, later, model.tolerance or task.tolerance)
+    hindsight = Hindsight.of(model, distinct(later), model.tolerance or task.tolerance)
     return hindsight.change_of_physics(task.tolerance.risk)
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ams.arrays import Array
-from ams.domain.rows import Rows
+from ams.domain.rows import Reason, Rows
+from ams_train.ordering import STAMP_STEP
 
-_KEYS_PER_CALL = 1024  # calls are at least a microsecond apart
 RARE = 0.005
 _GRID_AXES = 32  # with more, even the coarsest grid has a cell for each row
 _UNUSUAL_PART = 10  # at most one in so many rows of the cover is kept for being unusual
@@ -30,7 +30,7 @@ def _mixed(columns: Array) -> Array:
 def order_keys(rows: Rows) -> Array:
     """Orders rows by call, and within a call in a fixed random way."""
     within = (_mixed(_bits(rows)) >> np.uint64(54)).astype(np.int64)
-    keys: Array = rows.provenance["call"] // _KEYS_PER_CALL * _KEYS_PER_CALL + within
+    keys: Array = rows.provenance["call"] // STAMP_STEP * STAMP_STEP + within
     return keys
 
 
@@ -39,6 +39,29 @@ def repeats(rows: Rows) -> Array:
     _, kinds, counts = np.unique(_mixed(_bits(rows)), return_inverse=True, return_counts=True)
     repeated: Array = counts[kinds] > 1
     return repeated
+
+
+def distinct(rows: Rows) -> Rows:
+    """The first of all rows that have the same inputs, in their order."""
+    return rows[_first_of_each(_bits(rows))]
+
+
+def draw_weights(rows: Rows) -> Array:
+    """For rows that were drawn at random, how many of the simulation's each stands for.
+
+    A miss is stored whether or not it is drawn, so its chance of being drawn is that of the audits
+    of its call, or else of a typical audit.
+    """
+    provenance = rows.provenance
+    weights: Array = 1 / provenance["probability"].astype(float)
+    audits = provenance["reason"] == Reason.ACCEPTED
+    if audits.any():
+        calls, call = np.unique(provenance["call"], return_inverse=True)
+        of_calls = np.full(len(calls), np.median(weights[audits]))
+        of_calls[call[audits]] = weights[audits]
+        missed = np.isin(provenance["reason"], (Reason.NOT_FINITE, Reason.NOVEL, Reason.UNCERTAIN))
+        weights[missed] = of_calls[call[missed]]
+    return weights
 
 
 @dataclass(frozen=True)
@@ -75,7 +98,7 @@ def hold_out(
     most = _MAX_HELD_OUT * least
     start = int(eligible[-min(len(eligible), max(least, min(fresh // 3, most)))])
     # Cells repeat from call to call, so cut between calls where that leaves enough to train on.
-    whole = max(floor, start // _KEYS_PER_CALL * _KEYS_PER_CALL)
+    whole = max(floor, start // STAMP_STEP * STAMP_STEP)
     if 2 * np.count_nonzero(keys < whole) >= np.count_nonzero(keys < start):
         start = whole
     held = drawn & (keys >= start)

@@ -14,6 +14,7 @@ from ams.store.catalog import Entry, EntryType
 from ams.store.shard import Shard, read_shard
 from ams.store.training import SELECTED_THROUGH, held_out_rows, is_selection
 from ams.transport.messages import Origin
+from ams_train.ordering import call_stamps
 from ams_train.selection import RARE, repeats
 
 log = logging.getLogger("ams.train")
@@ -63,7 +64,8 @@ def gather(archive: Archive, origin: Origin, random: np.random.Generator) -> Sou
 
     assert origin.tolerance
     budget = most_rows(origin.schema, origin.tolerance)
-    new = _read(entries, budget / max(1, sum(entry.rows for entry in entries)), random)
+    share = budget / max(1, sum(entry.rows for entry in entries))
+    new = _read(entries, share, random, int(old[0].provenance["call"].max()) if old else 0)
     return Sources(Rows.concatenate(old + new) if old or new else None, sum(map(len, new)), through)
 
 
@@ -91,18 +93,25 @@ def _spread(shards: list[tuple[EntryType, int]], rows: int) -> list[tuple[EntryT
     return [shards[index] for index in spaced] + shards[-newest:]
 
 
-def _read(entries: list[Entry], share: float, random: np.random.Generator) -> list[Rows]:
+def _read(
+    entries: list[Entry], share: float, random: np.random.Generator, after: int | None = None
+) -> list[Rows]:
     """Each row with the same chance, so that drawn rows stay a fair sample.
 
     Where most rows repeat, the others get a better one, or too few of them would be read.
+    With `after`, their calls are stamped anew: later than that, and in the order of the entries.
     """
     parts = []
     for entry in entries:
         try:
-            rows = read_shard(entry.path).rows
+            shard = read_shard(entry.path)
         except FormatError as error:
             log.warning("%s: training goes on without a shard: %s", entry.domain, error)
             continue
+        rows = shard.rows
+        if after is not None:
+            rows.provenance["call"] = call_stamps(shard, after)
+            after = int(rows.provenance["call"].max())
         if share < 1:
             repeated = repeats(rows)
             chances = np.where(repeated, share, share / max(RARE, 1 - repeated.mean()))

@@ -5,11 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from ams.arrays import Array
 from ams.domain.rows import Rows
+from ams.domain.tolerance import Tolerance
 from ams.inference.reference import features, forward
 from ams.model.card import Card, TrainingRecord
-from ams.model.network import Ensemble, Gate, Layer, Model
+from ams.model.network import MAX_COUNTEREXAMPLES, Ensemble, Gate, Layer, Model
 from ams_train.calibration import Trial
+from ams_train.classes import exact_for_classes
 from ams_train.constraints import describe_bounds, describe_laws, find_constraints
 from ams_train.division import Division, Task
 from ams_train.fitting import Progress, fit
@@ -22,6 +25,9 @@ from ams_train.transforms import input_errors
 _ENSEMBLE_BOX_MARGIN = 1.0
 # In scales of the inputs. Methane does best from 0.3 to 1, and reactive transport from 1 up.
 _CORRECTION_RADIUS = 1.0
+_ROUNDING_MARGIN = 0.15
+_BADLY_WRONG = 10  # tolerances
+_CHUNK_VALUES = 1 << 20
 
 
 def make_surrogate(
@@ -38,6 +44,7 @@ def make_surrogate(
 
     # Progress from a later division has trained on rows that are now held out.
     resumed = {m: each for m, each in resumed.items() if each.held_from <= division.held_from}
+    task = replace(task, tolerance=exact_for_classes(task.tolerance, division.training.outputs))
     training, schema, tolerance = division.training, task.schema, task.tolerance
     fitted = fit(training, task, random, resumed, show)
     (layers, *others), feedback = map(tuple, fitted.members), fitted.feedback
@@ -71,13 +78,34 @@ def make_surrogate(
         gate = Gate((blank,), blank, 1, 0)
     columns = transforms.inputs, transforms.outputs
     model = Model(schema, *columns, layers, gate, None, tolerance, card, ensemble, constraints)
-    return model if ensemble else replace(model, gate=_critic(task, model, division, random))
+    if not ensemble:
+        model = replace(model, gate=_critic(task, model, division, random))
+    return replace(model, counterexamples=_counterexamples(model, tolerance, division))
+
+
+def _counterexamples(model: Model, tolerance: Tolerance, division: Division) -> Array | None:
+    """The worst of the rows that the model gets badly wrong, and that a threshold might accept."""
+    found, step = [], max(1, _CHUNK_VALUES // (model.schema.n_inputs + model.schema.n_outputs))
+    for rows in (division.held_out, division.undefined, division.training):
+        for start in range(0, len(rows), step):
+            chunk = rows[start : start + step]
+            trial = Trial.of(model, chunk, tolerance)
+            bad = (trial.scores < 0) & (trial.worst > _BADLY_WRONG)
+            found.append(np.column_stack([chunk.inputs[bad], trial.worst[bad]]))
+    table = np.concatenate(found)
+    worst = np.argsort(-table[:, -1], kind="stable")[:MAX_COUNTEREXAMPLES]
+    return table[worst] if len(table) else None
 
 
 def _critic(task: Task, model: Model, division: Division, random: np.random.Generator) -> Gate:
     sample = division.training[:: (len(division.training) - 1) // LEAST_TRAINING_ROWS + 1]
     known = Rows.concatenate([sample, division.undefined])
-    errors = Trial.of(model, known, task.tolerance).worst
+    # Before rounding, a whole output shows how near a row is to the next value.
+    whole, outputs = model.outputs["whole"] != 0, model.outputs.copy()
+    outputs["whole"] = 0
+    atol = np.where(whole, np.maximum(task.tolerance.atol, _ROUNDING_MARGIN), task.tolerance.atol)
+    tolerance = replace(task.tolerance, atol=tuple(atol.tolist()))
+    errors = Trial.of(replace(model, outputs=outputs), known, tolerance).worst
     hidden = forward(model.layers[:-1], features(model.inputs, known.inputs))
     usable = np.isfinite(hidden).all(axis=1)
     return fit_gate(hidden[usable], errors[usable], division.margins.limit, random)

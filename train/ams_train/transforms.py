@@ -12,6 +12,7 @@ from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 from ams.inference.reference import features, increments, unwarp, warp
 from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Layer, Warp, plain_columns
+from ams_train.classes import find_classes
 
 _TRIAL_ROWS = 1500
 _MAX_TRIAL_INPUTS = 64  # beyond this, trial fits cost more than they give
@@ -45,6 +46,9 @@ class Transforms:
         """Whether rows still come out finite and of moderate size."""
         roots = self.outputs["warp"] == Warp.ROOT
         if (rows.outputs.min(axis=0) < -self.outputs["unit"])[roots].any():
+            return False
+        whole = rows.outputs[:, self.outputs["whole"] != 0]
+        if (whole != np.rint(whole)).any():
             return False
         rows = _sample(rows)
         values = np.column_stack([features(self.inputs, rows.inputs), self.targets(rows)])
@@ -153,6 +157,7 @@ def choose_transforms(
     kinds = [field.dtype for field in schema.outputs for _ in range(field.width)]
     outputs["whole"] = [kind.startswith(("int", "uint", "bool")) for kind in kinds]
     outputs["whole"] *= (rows.outputs == np.rint(rows.outputs)).all(axis=0)
+    outputs["whole"][find_classes(rows.outputs)] = 1
     for index, values in enumerate(rows.outputs.T):
         if not outputs["whole"][index]:
             rtol, atol = tolerance.rtol[index], tolerance.atol[index]
@@ -187,6 +192,9 @@ def choose_transforms(
     spread = np.maximum(spread, _LEAST_SCALE * step)
     inputs["scale"] = np.where(spread > 0, spread, 1)
     outputs["shift"], outputs["scale"] = _centre(_increments(outputs, rows))
+    # A rare class has a tiny spread, and would outgrow it as soon as more of its rows are stored.
+    varying = (outputs["whole"] != 0) & (np.ptp(rows.outputs, axis=0) > 0)
+    outputs["scale"][varying] = np.maximum(outputs["scale"][varying], 0.5)
     return Transforms(inputs, outputs)
 
 

@@ -1,6 +1,5 @@
 #include "batch.h"
 
-#include <float.h>
 #include <math.h>
 
 /* Above 0 and at most 1, by SplitMix64 (Steele, Lea and Flood, 2014). */
@@ -88,40 +87,69 @@ void join_columns(char *matrix, int single, const Column *columns, int width, pt
         }
 }
 
-/* Whether row `i` of the batch violates. `ratios`, unless NULL, gets its errors in tolerances. */
-static int violates(const Batch *batch, ptrdiff_t i, const Column *predicted,
-                    const Column *computed, int width, const double *bounds, double *ratios)
+ptrdiff_t exclude_rows(const Batch *batch, ptrdiff_t rows, const Column *inputs, int width,
+                       const double *boxes, ptrdiff_t count)
 {
-    int found = 0;
-    for (int c = 0; c < width; c++) {
-        double physics = read_cell(&computed[c], i);
-        double error = fabs(read_cell(&predicted[c], batch->index[i]) - physics);
-        double allowed = bounds[width + c] + bounds[c] * fabs(physics);
-        found |= !(error <= allowed && error <= DBL_MAX);
-        if (ratios) ratios[c] = error == 0 ? 0 : error / allowed;
+    ptrdiff_t excluded = 0;
+    for (const double *low = boxes; low < boxes + 2 * width * count; low += 2 * width) {
+        /* Column by column, `index` is narrowed to the rows that may still be inside. */
+        ptrdiff_t *index = batch->index, inside = rows;
+        for (int c = 0; c < width; c++) {
+            const ptrdiff_t before = inside;
+            inside = 0;
+            for (ptrdiff_t i = 0; i < before; i++) {
+                const ptrdiff_t row = c ? index[i] : i;
+                const double value = read_cell(&inputs[c], row);
+                index[inside] = row;
+                inside += (value >= low[c]) & (value <= low[width + c]);
+            }
+        }
+        for (ptrdiff_t i = 0; i < inside; i++)
+            if (batch->verdicts[index[i]] == ACCEPTED) {
+                batch->verdicts[index[i]] = UNCERTAIN;
+                batch->scores[index[i]] = INFINITY;
+                excluded++;
+            }
     }
-    return found;
+    return excluded;
 }
 
-ptrdiff_t judge_audits(const Batch *batch, const Column *predicted, const Column *computed,
-                       int width, const double *bounds, double *ratios)
+/* The largest error of row `i` of the batch, in tolerances. It is infinite for a NaN. */
+static double largest_error(const Batch *batch, ptrdiff_t i, const Column *predicted,
+                            const Column *computed, int width, const double *bounds)
+{
+    double largest = 0;
+    for (int c = 0; c < width; c++) {
+        const double physics = read_cell(&computed[c], i);
+        const double error = fabs(read_cell(&predicted[c], batch->index[i]) - physics);
+        const double ratio = error == 0 ? 0 : error / (bounds[width + c] + bounds[c] * fabs(physics));
+        if (!(ratio <= largest)) largest = isnan(ratio) ? INFINITY : ratio;
+    }
+    return largest;
+}
+
+ptrdiff_t judge_audits(const Batch *batch, const Column *inputs, int n_in, const Column *predicted,
+                       const Column *computed, int n_out, const double *bounds, double *table)
 {
     ptrdiff_t violations = 0;
     for (ptrdiff_t i = 0; i < batch->count; i++) {
-        if (batch->verdicts[batch->index[i]] != (ACCEPTED | DRAWN)) continue;
-        violations += violates(batch, i, predicted, computed, width, bounds, ratios);
-        ratios += width;
+        const ptrdiff_t row = batch->index[i];
+        if (batch->verdicts[row] != (ACCEPTED | DRAWN)) continue;
+        violations += largest_error(batch, i, predicted, computed, n_out, bounds) > 1;
+        for (int c = 0; c < n_in; c++) *table++ = read_cell(&inputs[c], row);
+        for (int c = 0; c < n_out; c++) *table++ = read_cell(&predicted[c], row);
+        for (int c = 0; c < n_out; c++) *table++ = read_cell(&computed[c], i);
     }
     return violations;
 }
 
 void compare_rows(const Batch *batch, const Column *predicted, const Column *computed, int width,
-                  const double *bounds, float *compared)
+                  const double *bounds, double *compared)
 {
     for (ptrdiff_t i = 0; i < batch->count; i++) {
         const int verdict = batch->verdicts[batch->index[i]] & ~DRAWN;
         const int scored = verdict == ACCEPTED || verdict == UNCERTAIN;
-        *compared++ = scored ? batch->scores[batch->index[i]] : INFINITY;
-        *compared++ = scored && violates(batch, i, predicted, computed, width, bounds, NULL);
+        *compared++ = scored ? batch->scores[batch->index[i]] : NAN;
+        *compared++ = scored ? largest_error(batch, i, predicted, computed, width, bounds) : 0;
     }
 }

@@ -37,14 +37,19 @@ void copy_column(Column to, Column from, ptrdiff_t rows);
 /* Fills a C-ordered matrix, of floats if `single` and else of doubles. */
 void join_columns(char *matrix, int single, const Column *columns, int width, ptrdiff_t rows);
 
-/* Writes each audit's errors in tolerances, and returns how many audits violate. `bounds` holds
-   each column's rtol, then each one's atol. */
-ptrdiff_t judge_audits(const Batch *batch, const Column *predicted, const Column *computed,
-                       int width, const double *bounds, double *ratios);
+/* Turns accepted rows that lie in a box into uncertain ones with an infinite score, and returns how
+   many. Each of the `count` boxes is the lowest value of each input, then the highest. */
+ptrdiff_t exclude_rows(const Batch *batch, ptrdiff_t rows, const Column *inputs, int width,
+                       const double *boxes, ptrdiff_t count);
 
-/* Writes two floats for each row of the batch: its score, or infinity if it is novel or not finite;
-   and 1 if its prediction violates. `bounds` is as above. */
+/* Writes each audit's inputs, predictions and computed outputs to `table`, and returns how many
+   audits violate. `bounds` holds each output's rtol, then each one's atol. */
+ptrdiff_t judge_audits(const Batch *batch, const Column *inputs, int n_in, const Column *predicted,
+                       const Column *computed, int n_out, const double *bounds, double *table);
+
+/* Writes two values for each row of the batch: its score, and its largest error in tolerances. They
+   are NaN and 0 if the row is novel or not finite. `bounds` is as above. */
 void compare_rows(const Batch *batch, const Column *predicted, const Column *computed, int width,
-                  const double *bounds, float *compared);
+                  const double *bounds, double *compared);
 
 #endif

@@ -38,6 +38,22 @@ static int has_predicted(const FusedCall *self) { return self->room || refuse("p
 
 static int has_packed(const FusedCall *self) { return self->packing || refuse("pack first"); }
 
+static PyObject *fused_exclude(FusedCall *self, PyObject *boxes)
+{
+    PyArrayObject *array = (PyArrayObject *)boxes;
+    if (!has_predicted(self)) return NULL;
+    if (!PyArray_Check(boxes) || !PyArray_ISCARRAY_RO(array) || PyArray_TYPE(array) != NPY_DOUBLE ||
+        PyArray_NDIM(array) != 3 || PyArray_DIM(array, 1) != 2 || PyArray_DIM(array, 2) != N_IN(self))
+        return refuse("the boxes do not fit the inputs"), NULL;
+    Py_CLEAR(self->packing);
+    self->batch.count = 0;
+    FloatState state = mask_traps();
+    const ptrdiff_t excluded = exclude_rows(&self->batch, self->rows, self->given, N_IN(self),
+                                            PyArray_DATA(array), PyArray_DIM(array, 0));
+    restore_traps(state);
+    return PyLong_FromSsize_t(excluded);
+}
+
 static PyObject *fused_choose(FusedCall *self, PyObject *args)
 {
     double rate;
@@ -99,7 +115,7 @@ static int fits_outputs(const FusedCall *self, PyObject *bounds)
 static PyObject *fused_compare(FusedCall *self, PyObject *bounds)
 {
     if (!has_packed(self) || !fits_outputs(self, bounds)) return NULL;
-    PyObject *compared = PyArray_SimpleNew(2, ((npy_intp[]){self->batch.count, 2}), NPY_FLOAT);
+    PyObject *compared = PyArray_SimpleNew(2, ((npy_intp[]){self->batch.count, 2}), NPY_DOUBLE);
     if (!compared) return NULL;
     FloatState state = mask_traps();
     compare_rows(&self->batch, self->answers, self->computed, N_OUT(self),
@@ -112,17 +128,17 @@ static PyObject *fused_compare(FusedCall *self, PyObject *bounds)
 static PyObject *fused_judge(FusedCall *self, PyObject *bounds)
 {
     if (!has_packed(self) || !fits_outputs(self, bounds)) return NULL;
-    npy_intp shape[2] = {0, N_OUT(self)};
+    npy_intp shape[2] = {0, N_IN(self) + 2 * N_OUT(self)};
     for (ptrdiff_t i = 0; i < self->batch.count; i++)
         shape[0] += self->batch.verdicts[self->batch.index[i]] == (ACCEPTED | DRAWN);
-    PyObject *ratios = PyArray_SimpleNew(2, shape, NPY_DOUBLE);
-    if (!ratios) return NULL;
+    PyObject *table = PyArray_SimpleNew(2, shape, NPY_DOUBLE);
+    if (!table) return NULL;
     FloatState state = mask_traps();
-    ptrdiff_t violations = judge_audits(&self->batch, self->answers, self->computed, N_OUT(self),
-                                        (const double *)PyBytes_AS_STRING(bounds),
-                                        PyArray_DATA((PyArrayObject *)ratios));
+    ptrdiff_t violations = judge_audits(
+        &self->batch, self->given, N_IN(self), self->answers, self->computed, N_OUT(self),
+        (const double *)PyBytes_AS_STRING(bounds), PyArray_DATA((PyArrayObject *)table));
     restore_traps(state);
-    return Py_BuildValue("nN", violations, ratios);
+    return Py_BuildValue("nN", violations, table);
 }
 
 static PyObject *fused_provenance(FusedCall *self, PyObject *args)
@@ -177,6 +193,7 @@ static PyObject *fused_tally(FusedCall *self, void *Py_UNUSED(closure))
 #define METHOD(name, flags) {#name, (PyCFunction)fused_##name, flags, NULL}
 static PyMethodDef methods[] = {
     METHOD(predict, METH_VARARGS),
+    METHOD(exclude, METH_O),
     METHOD(choose, METH_VARARGS),
     METHOD(choose_rest, METH_NOARGS),
     METHOD(pack, METH_O),

@@ -20,11 +20,12 @@ from ams_deploy.report.cards import Card, card
 from ams_deploy.report.ranks import by_rank, time_by_rank
 from ams_deploy.report.sampling import sample_inputs
 from ams_deploy.report.space import where_misses_lie
+from ams_deploy.savings import physics_alone_seconds
 from ams_deploy.status import units, wording
 from ams_deploy.status.facts import DomainFacts, Status
 from ams_deploy.status.limits import limits
 from ams_deploy.status.reading import read_status
-from ams_deploy.summary import violation_bound
+from ams_deploy.verdict import verdict_words, violation_bound
 
 PLOTTED_DOMAINS = 12  # those with the most time in their calls
 _CODE = re.compile(r"`((?:ams[ .]|--)[^`]*|[a-z]+)`")  # as the advice quotes it
@@ -39,6 +40,7 @@ class _Section:
     name: str
     tiles: wording.Table
     table: wording.Table
+    verdict: str = ""
     plots: list[Plot] = field(default_factory=list)
     cards: list[Card] = field(default_factory=list)
     setbacks: list[Training] = field(default_factory=list)
@@ -94,7 +96,10 @@ def _section(
     plotted: bool,
 ) -> _Section:
     total = totals.get(domain.name)
-    section = _Section(domain.name, _tiles(domain), wording.domain_table(domain))
+    section = _Section(domain.name, _tiles(domain), wording.domain_table(domain, status))
+    if domain.stats.rows:
+        risk = domain.tolerance.risk if domain.tolerance else None
+        section.verdict = verdict_words(domain.stats, risk, domain.processes)
     with archive.catalog.reading() as catalog:
         known = catalog.domains(domain.name).get(domain.name)
         models = catalog.entries(domain.name, EntryType.MODELS)
@@ -125,7 +130,7 @@ def _tiles(domain: DomainFacts) -> wording.Table:
         return []
     tiles = [(f"{stats.share:.1%}", f"of {stats.rows:,} rows by the surrogate")]
     if stats.physics_rows and stats.total_seconds:
-        gain = stats.rows * stats.seconds_per_row / stats.total_seconds
+        gain = physics_alone_seconds(stats) / stats.total_seconds
         tiles.append(
             (
                 f"{gain:,.1f}\N{MULTIPLICATION SIGN}",

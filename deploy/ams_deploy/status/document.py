@@ -3,11 +3,14 @@
 from dataclasses import asdict
 from typing import Any
 
+from ams.domain.audit_errors import WorstAudit
 from ams.domain.meter import Meter
+from ams.domain.schema import Schema
 from ams.domain.stats import MISSES
+from ams_deploy.savings import saved_seconds
 from ams_deploy.status.facts import DomainFacts, ModelInUse, Status
 from ams_deploy.status.limits import limits
-from ams_deploy.summary import violation_bound
+from ams_deploy.verdict import biases, verdict, violation_bound
 
 FORMAT_VERSION = 1
 
@@ -21,7 +24,7 @@ def as_json(status: Status) -> dict[str, Any]:
         "time": status.time,
         "run": status.run and asdict(status.run),
         "runs": status.runs,
-        "domains": {domain.name: _domain(domain) for domain in status.domains},
+        "domains": {domain.name: _domain(domain, status) for domain in status.domains},
         "frames": {
             "in_folder": status.in_folder,
             "in_broker": status.in_broker,
@@ -38,9 +41,11 @@ def as_json(status: Status) -> dict[str, Any]:
     }
 
 
-def _domain(domain: DomainFacts) -> dict[str, Any]:
-    stats, last = domain.stats, domain.last_round
+def _domain(domain: DomainFacts, status: Status) -> dict[str, Any]:
+    stats, last, schema = domain.stats, domain.last_round, domain.schema
+    saved = saved_seconds(stats, domain.processes_at_once, status.overhead_per_domain)
     return {
+        "verdict": domain.tolerance and verdict(stats, domain.tolerance.risk, domain.processes),
         "ranks": len(domain.seconds_by_rank),
         "calls": stats.calls,
         "rows": stats.rows,
@@ -50,6 +55,9 @@ def _domain(domain: DomainFacts) -> dict[str, Any]:
         "misses": {name: stats[name] for name in MISSES},
         "violations": stats.violations,
         "violation_bound": violation_bound(stats),
+        "largest_error": schema and stats.worst_audit and _worst(stats.worst_audit, schema),
+        "bias": list(map(asdict, biases(stats, schema))) if schema else [],
+        "saved_seconds": saved if stats.physics_rows else None,
         "tolerance": domain.tolerance and asdict(domain.tolerance),
         "model": domain.model and _model(domain.model),
         "provisional": bool(domain.model and domain.model.provisional),
@@ -63,6 +71,16 @@ def _domain(domain: DomainFacts) -> dict[str, Any]:
         "training": domain.under_way and asdict(domain.under_way),
         "last_round": last
         and {key: value for key, value in asdict(last).items() if key != "curve"},
+    }
+
+
+def _worst(audit: WorstAudit, schema: Schema) -> dict[str, Any]:
+    return {
+        "tolerances": audit.error,
+        "output": schema.output_names()[audit.column],
+        "answer": audit.answer,
+        "physics": audit.physics,
+        "inputs": dict(zip(schema.input_names(), audit.inputs, strict=False)),
     }
 
 

@@ -6,6 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from ams.domain.meter import Meter
+from ams.domain.schema import Schema
 from ams.domain.stats import Stats
 from ams.domain.tolerance import Tolerance
 from ams.store.history import Training
@@ -32,6 +33,7 @@ class RunFacts:
     command: str = ""
     mode: str = ""
     jobs: dict[str, str] = field(default_factory=dict)
+    overhead: float = 0.0  # the seconds that the launcher took before and after the simulation
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class DomainFacts:
     progress: Progress | None = None
     last_round: Training | None = None
     under_way: UnderWay | None = None
+    schema: Schema | None = None
+    processes_at_once: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,11 @@ class Status:
     @property
     def running(self) -> bool:
         return bool(self.run and self.run.state is State.RUNNING)
+
+    @property
+    def overhead_per_domain(self) -> float:
+        called = sum(domain.stats.rows > 0 for domain in self.domains)
+        return self.run.overhead / called if self.run and called else 0.0
 
     def serves(self, role: str) -> bool:
         return role in self.services and self.services[role].running > 0

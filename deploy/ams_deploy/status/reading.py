@@ -56,6 +56,7 @@ def read_status(archive: Archive, wanted: str | None = None) -> Status:
         run = _choose(runs, wanted)
         totals = history.totals(run.id) if run else {}
         by_rank = history.seconds_by_rank(run.id) if run else {}
+        at_once = history.processes_at_once(run.id) if run else {}
         monitors = history.monitors(run.id) if run else Meter()
         services = _beside(run, runs, history.services())
         tolerances = {name: catalog.tolerance(domain) for name, domain in known.items()}
@@ -84,6 +85,8 @@ def read_status(archive: Archive, wanted: str | None = None) -> Status:
                 past.get(name),
                 next(iter(rounds.get(name, ())), None),
                 under_way.get(name),
+                known[name].schema if name in known else None,
+                at_once.get(name, 1.0),
             )
         )
     looks = sorted((each.heard, each.waiting) for each in services if each.waiting is not None)

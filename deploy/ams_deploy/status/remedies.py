@@ -29,11 +29,11 @@ _FIXED = {
     ),
     "passed_over": (
         "calls passed to the physics because a model, or collecting for one, did not pay",
-        "Pass more rows in each call, or widen the tolerance so that a model answers more.",
+        "Pass more rows in each call.",
     ),
     "network": (
         "the network",
-        "`ams doctor` names any faster kernel. A wider tolerance keeps networks small.",
+        "`ams doctor` names any faster kernel.",
     ),
     "collecting": (
         "collecting rows",
@@ -61,7 +61,7 @@ def remedy(cause: str, domain: DomainFacts, status: Status) -> tuple[str, str]:
         )
         if rate > 1.5 * MIN_RATE:
             advice = (
-                f"They fall to {MIN_RATE:.2%} as a model earns trust, so a longer run has fewer."
+                f"They fall to {MIN_RATE:.2%} as the answers add up, so a longer run has fewer."
             )
         return f"audits of {rate:.2%} of the accepted rows", advice
     if cause == "overhead":
@@ -95,7 +95,14 @@ def _why_not_training(domain: DomainFacts, status: Status) -> str:
 
 def _for_no_model(domain: DomainFacts, status: Status) -> str:
     model, progress = domain.model, domain.progress
-    if model and model.calibrated and model.version not in domain.stats.withdrawn:
+    used, withdrawn = domain.stats.models, domain.stats.withdrawn
+    if len(withdrawn) > 1 and 2 * len(withdrawn) >= len(used):
+        return (
+            f"Audits withdrew {len(withdrawn)} of {len(used)} models, so the next is unlikely to "
+            "last. The routine may depend on something that is not among its inputs: pass that as "
+            "a field."
+        )
+    if model and model.calibrated and model.version not in withdrawn:
         if not status.running:
             return f"Model {model.version} is ready, and the next run starts with it."
         if status.run and status.run.mode not in (Mode.COLLECT, Mode.FROZEN):
@@ -134,8 +141,8 @@ def _for_misses(cause: str, domain: DomainFacts) -> str:
     if domain.progress and domain.progress.advice:
         return " ".join(map(_sentence, domain.progress.advice))
     if domain.progress and domain.progress.setbacks > 2:
-        return "Training has stopped gaining; widen the tolerance, or raise `risk`."
-    return "Training is still gaining, so a longer run helps; so does a wider tolerance."
+        return "Training has stopped gaining on these rows."
+    return "Training is still gaining, so a longer run helps."
 
 
 def _sentence(text: str) -> str:

@@ -23,7 +23,7 @@ MISS_LABELS = {name: name.replace("_", " ") for name in MISSES} | {
 
 def as_text(status: Status, width: int) -> str:
     sections = [(headline(status), run_table(status))]
-    sections += [(domain.name, domain_table(domain)) for domain in status.domains]
+    sections += [(domain.name, domain_table(domain, status)) for domain in status.domains]
     sections += [("services", service_table(status)), ("monitors", _monitor_table(status.monitors))]
     lines = []
     for title, table in sections:
@@ -71,24 +71,21 @@ def run_table(status: Status) -> Table:
     return [row for row in table if row[1]]
 
 
-def domain_table(domain: DomainFacts) -> Table:
+def domain_table(domain: DomainFacts, status: Status) -> Table:
     stats, table = domain.stats, Table()
     if stats.rows:
-        found = dict(figures(stats))
-        found["rows"] += (
-            f" in {many(stats.calls, 'call')} on {many(len(domain.seconds_by_rank), 'rank')}"
-        )
+        ranks = many(len(domain.seconds_by_rank), "rank")
+        more = {"rows": f" in {many(stats.calls, 'call')} on {ranks}"}
         if domain.lately.rows:
-            found["by the surrogate"] += (
-                f"; {domain.lately.share:.1%} in the last quarter of the run"
-            )
+            more["by the surrogate"] = f"; {domain.lately.share:.1%} in the last quarter of the run"
         missed = ", ".join(
             f"{MISS_LABELS[name]} {stats[name]:,}"
             for name in MISSES
             if stats[name] or name in MISSES[:5]
         )
-        table = list(found.items())
-        table.insert(2, ("by the physics", missed))
+        found = figures(domain, status.overhead_per_domain)
+        table = [(label, text + more.get(label, "")) for label, text in found]
+        table.insert(3, ("by the physics", missed))
     else:
         table.append(("rows", "none in this run"))
     lost = f"{domain.quarantined_rows:,} quarantined, {stats.dropped:,} dropped"

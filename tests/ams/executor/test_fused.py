@@ -17,7 +17,7 @@ from ams.executor.audit import Auditor
 from ams.inference.backend import open_backend
 from support import linear_model, save, stored_rows
 
-TIMES = {name: 0 for name in Stats.__slots__ if name.endswith("_seconds")}
+TIMES = {name: 0 for name in Stats.__slots__ if name.endswith(("_seconds", "timing_sums"))}
 
 
 def fields_of(rng, rows, dtypes):

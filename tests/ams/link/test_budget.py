@@ -8,7 +8,7 @@ from support import numbered, stored_rows
 
 @pytest.mark.parametrize("per_call", [1, 5000])
 def test_the_rate_is_kept_and_the_odds_account_for_every_row(per_call):
-    budget, rows, calls = Budget(100, now=0), numbered(0, per_call), 50_000 // per_call
+    budget, rows, calls = Budget(100), numbered(0, per_call), 50_000 // per_call
     odds = np.concatenate(
         [budget.sample(rows, 100 * n / calls).provenance["probability"] for n in range(calls)]
     )
@@ -16,9 +16,17 @@ def test_the_rate_is_kept_and_the_odds_account_for_every_row(per_call):
     assert np.sum(1 / odds) == pytest.approx(50_000, rel=0.2)
 
 
+def test_the_calls_of_a_burst_have_about_the_same_chance():
+    """A time step every 10 s, with a call for each of 20 blocks of the mesh."""
+    budget, rows = Budget(100), numbered(0, 500)
+    kept = np.array([[len(budget.sample(rows, 10 * t)) for _ in range(20)] for t in range(1, 61)])
+    first, *_, last = kept[10:].sum(axis=0)
+    assert first < 1.5 * last and kept.sum() == pytest.approx(100 * 600, rel=0.1)
+
+
 def test_within_the_budget_nothing_changes():
     rows = numbered(0, 100)
-    assert Budget(100, now=0).sample(rows, now=0) is rows
+    assert Budget(100).sample(rows, now=0) is rows
 
 
 def test_a_rank_counts_what_it_leaves_out(store, monkeypatch):

@@ -1,0 +1,49 @@
+"""Estimates the wall time that a domain's surrogate has saved a rank, or cost it."""
+
+import numpy as np
+
+from ams.domain.stats import Stats
+
+# The fit leans towards a cost in proportion to the rows, as much as this share of its calls would.
+_RIDGE = 1e-3
+
+
+def physics_alone_seconds(stats: Stats) -> float:
+    """What the calls would have taken without a surrogate, summed over all ranks and threads.
+
+    A small batch costs more for each row than a large one, and misses are often the costlier rows.
+    So the physics' time in a call is fitted as `fixed + per_miss * misses + per_audit * audits`.
+    Audits are a fair sample of the accepted rows, so an answer has saved `per_audit`.
+    """
+    fixed, per_answer = 0.0, stats.seconds_per_row
+    if stats.timing_sums and stats.timing_sums[2]:
+        n, m, a, mm, ma, aa, t, tm, ta = stats.timing_sums
+        gram, prior = np.array([[n, m, a], [m, mm, ma], [a, ma, aa]]), [0, *[t / (m + a)] * 2]
+        ridge = _RIDGE * (np.diag(gram) + 1)
+        fit = np.linalg.solve(gram + np.diag(ridge), [t, tm, ta] + ridge * prior)
+        fixed, per_answer = np.maximum(fit[[0, 2]], 0).tolist()
+    avoided = per_answer * stats.surrogate_rows + fixed * stats.calls_without_physics
+    return stats.physics_seconds + avoided
+
+
+def saved_seconds(stats: Stats, at_once: float, overhead: float) -> float:
+    """For one of the processes that ran `at_once`, less the `overhead` of the launcher."""
+    workers = at_once * max(1, stats.concurrency)
+    return (physics_alone_seconds(stats) - stats.total_seconds) / workers - overhead
+
+
+def saving_words(stats: Stats, at_once: float, overhead: float) -> str:
+    if not stats.physics_rows:
+        return "unknown, since the physics never ran"
+    workers, saved = at_once * max(1, stats.concurrency), saved_seconds(stats, at_once, overhead)
+    calls, alone = (x / workers for x in (stats.total_seconds, physics_alone_seconds(stats)))
+    words = _time(saved) if saved > 0 else f"none, but a loss of {_time(-saved)}"
+    words += (
+        f" (an estimate of wall time for a rank: its calls took {_time(calls)}, and the physics "
+        f"alone would take {_time(alone)}"
+    )
+    return words + f"; starting and stopping AMS took {_time(overhead)}" * (overhead > 0) + ")"
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:,.1f} s" if seconds < 7200 else f"{seconds / 3600:,.1f} h"

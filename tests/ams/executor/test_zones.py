@@ -1,0 +1,108 @@
+"""Regions where a trained model fails without its score showing it. Every answer is recomputed."""
+
+import numpy as np
+import pytest
+
+import ams
+from ams.executor.actions import DefaultPolicy
+from ams.uq.zones import MAX_ZONES, ExclusionZones
+from rounds import train
+from support import linear_model, publish
+
+
+def cold(x):
+    return 1 + 0.3 * x[:, 0] + 0.2 * np.sin(3 * x[:, 1]) + 0.1 * x[:, 2:].sum(axis=1)
+
+
+def heat(x):
+    """In a spot that 0.1% of the rows lie in. Further inputs do not matter."""
+    return 1000 * np.exp(-((x[:, 0] - 0.6) ** 2 + (x[:, 1] - 0.4) ** 2) / 0.005**2)
+
+
+def hot(x):
+    return cold(x) + heat(x)
+
+
+def failing(x):
+    return np.where((x[:, 0] < 0.04) & (x[:, 1] > 0.975), np.nan, cold(x))
+
+
+def uniform(rows, inputs, seed=0):
+    return np.random.default_rng(seed).random((rows, inputs))
+
+
+@pytest.fixture(scope="module")
+def models():
+    return {n: train(uniform(6000, n), cold(uniform(6000, n))).model for n in (2, 5)}
+
+
+@pytest.fixture(autouse=True)
+def frozen(monkeypatch):
+    monkeypatch.setenv("AMS_MODE", "frozen")
+
+
+def simulate(archive, model, physics, calls, rows=2000, **options):
+    """The inputs of a run, its results and its counts."""
+    publish(archive, model)
+    x, y = uniform(calls * rows, model.schema.n_inputs, seed=1), np.empty(calls * rows)
+
+    def compute(ins, _, outs):
+        outs[0][:] = physics(ins[0])
+
+    with ams.Executor("d", rtol=1e-3, **options) as executor:
+        for given, wanted in zip(np.split(x, calls), np.split(y, calls), strict=True):
+            executor.execute(compute, [given], outs=[wanted])
+    return x, y, executor.stats()
+
+
+@pytest.mark.parametrize(("inputs", "policy"), [(2, None), (2, DefaultPolicy()), (5, None)])
+def test_a_hot_spot_that_the_model_has_never_seen_delivers_its_heat(
+    archive, models, inputs, policy
+):
+    x, y, stats = simulate(archive, models[inputs], hot, 1500, policy=policy)
+    spot = heat(x) > 0.01
+    assert (y - cold(x))[spot].sum() > 0.9 * heat(x)[spot].sum() and stats.share > 0.95
+
+
+def test_rows_for_which_the_physics_fails_reach_it(archive, models):
+    x, y, stats = simulate(archive, models[2], failing, 1000)
+    assert np.isnan(y[np.isnan(failing(x))]).mean() > 0.9 and stats.share > 0.95
+    assert stats.worst_audit.physics is None
+
+
+@pytest.mark.parametrize("rows", [64, 20_000])
+def test_a_model_that_fails_in_one_region_goes_on_elsewhere(archive, models, rows):
+    def edited(x):
+        return cold(x) * np.where(x[:, 0] < 0.1, 1.05, 1)
+
+    x, y, stats = simulate(archive, models[2], edited, 400_000 // rows, rows)
+    wrong = np.count_nonzero(np.abs(y / edited(x) - 1) > 1e-3)
+    assert stats.share > 0.75 and wrong < 0.003 * stats.surrogate_rows and not stats.withdrawn
+
+
+@pytest.mark.parametrize("physics", [hot, failing])
+def test_a_model_refuses_from_the_start_what_stored_rows_have_shown(archive, physics):
+    stored = uniform(12_000, 2)
+    model = train(stored, physics(stored), seconds_per_row=1e-3).model
+    x, y, stats = simulate(archive, model, physics, 20)
+    exact = physics(x)
+    rare = ~(exact < 3)
+    wrong = ~np.isclose(y, exact, rtol=1e-3, equal_nan=True)
+    assert rare.sum() > 10 and wrong[rare].mean() < 0.15 and stats.share > 0.85
+
+
+def test_zones_that_find_nothing_close_and_their_cost_is_bounded():
+    """Violations that are scattered at random have no neighbourhood to refuse."""
+    zones, columns, rng = ExclusionZones(), linear_model([[1, 1]]).inputs, np.random.default_rng(0)
+    refused = most = 0
+    for _ in range(500):
+        x, errors = rng.random((2000, 2)), np.where(rng.random(2000) < 0.004, 1e4, 0)
+        excluded, audited = np.zeros(2000, bool), rng.random(2000) < 0.01
+        for low, high in () if zones.boxes is None else zones.boxes:
+            excluded |= ((x >= low) & (x <= high)).all(axis=1)
+        zones.note_audits(x[audited], 2000, 0.01)
+        seen = excluded | audited
+        zones.update(columns, x[seen], errors[seen], excluded[seen])
+        refused += excluded.sum()
+        most = max(most, 0 if zones.boxes is None else len(zones.boxes))
+    assert 0 < refused < 0.01 * 10**6 and most <= MAX_ZONES

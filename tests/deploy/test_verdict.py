@@ -1,0 +1,139 @@
+"""What the summary, the status and the report say of a run, against the recomputed truth."""
+
+import json
+from collections import namedtuple
+
+import numpy as np
+import pytest
+
+import ams
+from ams.domain.evidence import STEADY_RATE, penalties
+from ams.domain.stats import Stats
+from ams.executor.actions import DefaultPolicy
+from ams_deploy.report.page import render
+from ams_deploy.savings import physics_alone_seconds, saved_seconds, saving_words
+from ams_deploy.status.document import as_json
+from ams_deploy.status.reading import read_status
+from ams_deploy.status.wording import as_text
+from ams_deploy.summary import summarise
+from ams_deploy.verdict import Verdict, verdict, verdict_words
+from support import drain, linear_model, save, wait_for
+
+
+def physics(ins, _, outs):
+    """The model is 0.05% too high in the first output, and has no bias in the second."""
+    x = ins[0]
+    outs[0][:] = (2 * x + 1) / 1.0005 * np.where(x < 0.001, 1.004, 1)
+    outs[1][:] = (x + 3) * (1 + 5e-4 * np.sin(4000 * np.pi * x))
+
+
+@pytest.mark.parametrize("policy", [None, DefaultPolicy()])
+def test_the_verdict_the_largest_error_and_the_bias_are_true(archive, monkeypatch, policy):
+    monkeypatch.setenv("AMS_RUN", "one")
+    monkeypatch.setenv("AMS_MODE", "frozen")
+    x, (got, exact) = np.random.default_rng(0).random(10**6) / 2, np.empty((2, 2, 10**6))
+    model, names = save(linear_model([[2], [1]], [1, 3])), ["heat", "<b>CO2"]
+    with ams.Executor("d", 1e-3, model=model, output_names=names, policy=policy) as executor:
+        for rows in np.split(np.arange(10**6), 200):
+            outs = np.empty((2, len(rows)))
+            executor.execute(physics, [x[rows]], outs=list(outs))
+            got[:, rows] = outs
+    physics([x], [], exact)
+    drain(archive.root)
+
+    status = read_status(archive)
+    found = json.loads(json.dumps(as_json(status), allow_nan=False))["domains"]["d"]
+    violations = np.mean((np.abs(got / exact - 1) > 1e-3).any(axis=0))
+    assert found["verdict"] == "kept" and 0 < violations < found["violation_bound"] < 0.01
+    for bias, name, added in zip(found["bias"], names, (got - exact).sum(axis=1), strict=True):
+        assert bias["output"] == name and abs(bias["total"] - added) < 1.5 * bias["margin"] < 90
+    assert found["bias"][0]["total"] > 10 * found["bias"][0]["margin"]
+    worst = found["largest_error"]
+    assert worst["output"] == "heat" and worst["inputs"]["ins[0]"] < 0.001
+    assert worst["tolerances"] == pytest.approx(3.5, abs=0.05)
+
+    summary = summarise(archive, "one", 0, learning=False, quarantined=[])
+    for text in (summary, as_text(status, 100)):
+        assert "\nd\n  the promise           kept: at most 0." in text
+        assert "tolerances in heat: the model gave 1.00" in text and "<b>CO2: " in text
+    page = render(archive, None)
+    assert "The promise:</b> kept" in page and "&lt;b&gt;CO2" in page and "<b>CO2" not in page
+
+
+@pytest.mark.parametrize(
+    ("answers", "violations", "found", "words"),
+    [
+        (10**6, 5, Verdict.KEPT, "kept: at most"),
+        (10**4, 0, Verdict.NOT_SHOWN, "not yet shown: about 0.00%"),
+        (10**6, 45, Verdict.NOT_SHOWN, "not yet shown: about 0.90%"),
+        (10**6, 90, Verdict.MISSED, "missed: about 1.79%"),
+    ],
+)
+def test_each_verdict(answers, violations, found, words):
+    stats = Stats(
+        surrogate_rows=answers,
+        violation_weight=violations * (1 / STEADY_RATE - 1),
+        max_weight=1 / STEADY_RATE,
+        penalties=penalties(violations, STEADY_RATE),
+    )
+    assert verdict(stats, 0.01, 1) is found and verdict_words(stats, 0.01, 1).startswith(words)
+
+
+def test_outputs_are_named_by_field_by_column_or_by_a_named_tuple(archive):
+    State = namedtuple("State", ["p", "Y"])
+
+    def names(domain, **options):
+        wrapped = ams.surrogate(domain, 1e-3, **options)(lambda x: State(x, np.c_[x, x]))
+        wrapped(np.ones(3))
+        wait_for(lambda: drain(archive.root) and domain in ams.Store(archive.root).domains())
+        return archive.domain(domain).schema.output_names()
+
+    assert names("a") == ["p", "Y[:, 0]", "Y[:, 1]"]
+    assert names("b", output_names=["P", "X"]) == ["P", "X[:, 0]", "X[:, 1]"]
+    assert names("c", output_names=("P", "CO", "CO2")) == ["P", "CO", "CO2"]
+    with pytest.raises(ams.AMSError, match="d: output_names has 1 names, but there are 2 outputs"):
+        names("d", output_names="P")
+    with pytest.raises(ams.AMSError, match="e: output_names must be strings"):
+        names("e", output_names=[1, 2])
+
+
+def test_a_later_run_may_rename_the_outputs(archive):
+    for names, wanted in ((None, "outs[0]"), (["p"], "p"), (None, "p"), (["T"], "T")):
+        with ams.Executor("d", 1e-3, output_names=names) as executor:
+            executor.execute(lambda *_: None, [np.ones(3)], outs=[np.ones(3)])
+        drain(archive.root)
+        assert archive.domain("d").schema.output_names() == [wanted]
+
+
+def timed_run(fixed, per_miss, per_accepted, rows):
+    """The counts of 2,000 calls with such physics, and what they would take without a model."""
+    rng, stats, alone = np.random.default_rng(0), Stats(), 0.0
+    for _ in range(2000):
+        misses, audits, answers = rng.multinomial(rows, [0.02, 0.01, 0.97]).tolist()
+        seconds = (fixed + per_miss * misses + per_accepted * audits) * rng.uniform(0.9, 1.1)
+        alone += fixed + per_miss * misses + per_accepted * (audits + answers)
+        stats.surrogate_rows += answers
+        stats.physics_rows += misses + audits
+        if misses + audits:
+            stats.add_timing(misses, audits, seconds)
+            stats.physics_seconds += seconds
+        else:
+            stats.calls_without_physics += 1
+    stats.total_seconds = stats.physics_seconds + 2000 * 1e-4
+    return stats, alone
+
+
+@pytest.mark.parametrize(
+    "costs", [(0, 1e-4, 1e-4, 500), (1e-3, 1e-4, 1e-4, 500), (0, 5e-4, 1e-4, 500), (1e-3, 0, 0, 1)]
+)
+def test_the_saving_allows_for_a_cost_of_each_call_and_for_costly_misses(costs):
+    stats, alone = timed_run(*costs)
+    assert physics_alone_seconds(stats) == pytest.approx(alone, rel=0.1)
+
+
+def test_the_saving_is_for_one_rank_and_a_loss_is_called_one():
+    stats, alone = timed_run(0, 1e-4, 1e-4, 500)
+    stats.concurrency = 2
+    wanted = (alone - stats.total_seconds) / 8 - 1
+    assert saved_seconds(stats, 4, 1) == pytest.approx(wanted, rel=0.05)
+    assert saving_words(stats, 4, 20).startswith("none, but a loss of 8.")
