@@ -3,7 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(wildcard ams/inference/csrc/* train/ams_train/csrc/* $(addprefix ams/compiled/,csrc/* include/* fortran/*))
 
-.PHONY: install demo test lint bench
+# Whole runs, clusters and installations, which would take `make test` beyond ten minutes.
+SLOW := tests/end_to_end tests/deploy/test_deploy.py tests/deploy/compat/test_their_workflow.py \
+	tests/ams/compiled/test_install.py
+
+.PHONY: install demo compile test test-slow lint bench
 
 install: $(VENV)/installed
 
@@ -18,9 +22,14 @@ demo: install
 	$(BIN)/ams run --store build/demo-store -- $(BIN)/python examples/real_gas/sim.py
 
 # The tests start hundreds of processes, and an editable install compiles nothing for them.
-test: install
+compile: install
 	$(BIN)/python -m compileall -q ams stage train orchestrator deploy
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
+
+test: compile
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile $(addprefix --ignore=,$(SLOW))
+
+test-slow: compile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(SLOW)
 
 lint: install
 	$(BIN)/ruff check .
@@ -28,7 +37,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Over an hour: half of it the runs with the physics alone, and most of the rest the hard cases.
+# About three hours: half of it the runs with the physics alone.
 bench: install
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt onnx onnxruntime
 	$(BIN)/python benchmarks/inference.py
@@ -41,6 +50,9 @@ bench: install
 	$(BIN)/python benchmarks/end_to_end.py combustion --rtols 3e-2 3e-3 --json build/combustion.json
 	$(BIN)/python benchmarks/plot.py build/real_gas.json build/combustion.json -o docs/speed-up.png
 	$(BIN)/python benchmarks/end_to_end.py drift
+	$(BIN)/python benchmarks/feedback.py
+	$(BIN)/python benchmarks/promise.py
+	$(BIN)/python benchmarks/training_memory.py
 	$(BIN)/python benchmarks/hard_cases/suite.py
 	$(BIN)/python benchmarks/staging.py
 	$(BIN)/python benchmarks/collecting.py

@@ -59,7 +59,7 @@ def measure(columns: int) -> tuple[int, int]:
 
 
 def main() -> None:
-    for columns in map(int, sys.argv[1:] or (2, 12, 100)):
+    for columns in map(int, sys.argv[1:] or (2, 12, 100, 540)):
         estimate, peak = measure(columns)
         print(
             f"{columns} columns in and out: estimate {estimate >> 20} MiB, "

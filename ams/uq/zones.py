@@ -46,7 +46,7 @@ class _Zone:
 
     def box(self) -> Array:
         """The lowest and the highest raw inputs. The first radius counts less as evidence grows."""
-        spread = (self.high - self.low) * max(_LEAST_MARGIN, 1 / self.count)
+        spread = (self.high - self.low) * max(_LEAST_MARGIN, min(1, 4 / self.count))
         margin = self.radius / self.count + spread
         return np.sort(unwarp(self.columns, np.stack([self.low - margin, self.high + margin])), 0)
 

@@ -77,9 +77,44 @@ def noisy(time: float, x: list[Array]) -> list[Array]:
     return [y * (1 + 0.02 * np.sin(1e9 * x[0])) for y in smooth(time, x)]
 
 
+def creeping(random: Generator, rows: int, time: float) -> list[Array]:
+    """The same cells in every call, each on a slow orbit of its own."""
+    phases, speeds = np.random.default_rng(rows).random((2, 3, rows))
+    return list(0.5 + 0.5 * np.sin(2 * np.pi * (phases + speeds * time)))
+
+
+def in_spot(x: list[Array]) -> Array:
+    """True for 0.1% of the rows."""
+    return np.hypot(x[0] - 0.6, x[1] - 0.4) < 0.018
+
+
+def hot_spot(time: float, x: list[Array]) -> list[Array]:
+    first, second = smooth(time, x)
+    return [first + 1000 * np.exp(-((np.hypot(x[0] - 0.6, x[1] - 0.4) / 0.005) ** 2)), second]
+
+
+def failing(time: float, x: list[Array]) -> list[Array]:
+    return [np.where(in_spot(x), np.nan, y) for y in smooth(time, x)]
+
+
+def coded(time: float, x: list[Array]) -> list[Array]:
+    """An error code and a phase, both as floats."""
+    return [*smooth(time, x), -999.0 * in_spot(x), 1.0 + (x[2] > 0.7)]
+
+
+def rippled(time: float, x: list[Array]) -> list[Array]:
+    """Hard to learn where the last of four ranks has its inputs."""
+    ripple = 0.004 * (x[0] > 3) * np.sin(40 * x[0]) * np.sin(40 * x[1])
+    return [y + ripple for y in smooth(time, x)]
+
+
 @dataclass(frozen=True)
 class Case:
-    """The routine is not shown the last `hidden` inputs. A `timed` case also runs unwrapped."""
+    """The routine is not shown the last `hidden` inputs. A `timed` case also runs unwrapped.
+
+    Each of several `ranks` has a range of the first input to itself, and the last has a sixteenth
+    of the rows. `rare` picks rows whose violations are also counted apart.
+    """
 
     inputs: Inputs
     physics: Physics
@@ -90,6 +125,8 @@ class Case:
     hidden: int = 0
     runs: int = 1
     timed: bool = False
+    ranks: int = 1
+    rare: Callable[[list[Array]], Array] | None = None
 
 
 _HOPELESS = {"calls": 2000, "seconds_per_row": 1e-4, "timed": True}
@@ -106,6 +143,14 @@ CASES = {
     "ten decades": Case(uniform(3), decades),
     "odd columns": Case(odd_inputs, odd_physics),
     "identical rows": Case(mostly_identical, smooth, rows=2048, seconds_per_row=1e-4),
+    "creeping cells": Case(creeping, boundary(np.abs), rows=64, seconds_per_row=1e-3),
+    "edit between runs": Case(
+        uniform(3), changed(lambda x: 0.05 * (x[0] < 0.05)), 100, 20_000, 5e-5, runs=2
+    ),
+    "hot spot": Case(uniform(3), hot_spot, rows=1024, seconds_per_row=1e-4, rare=in_spot),
+    "failures": Case(uniform(3), failing, rows=1024, seconds_per_row=1e-4, rare=in_spot),
+    "classes": Case(uniform(3), coded, rows=1024, seconds_per_row=1e-4, rare=in_spot),
+    "one hard rank": Case(uniform(2), rippled, seconds_per_row=2e-4, ranks=4),
     "calls of one row": Case(uniform(3), smooth, calls=120_000, rows=1, seconds_per_row=1e-3),
     "calls of a million": Case(uniform(3), smooth, calls=32, rows=10**6, seconds_per_row=2e-6),
     "noise": Case(uniform(3), noisy, **_HOPELESS),

@@ -39,7 +39,7 @@ class Outcome:
     @property
     def violations(self) -> float:
         """Among all answers, or among those to rows that come once, whichever is worse."""
-        _, answers, wrong, distinct, distinct_wrong = self.counts.sum(axis=0)
+        _, answers, wrong, distinct, distinct_wrong, *_ = self.counts.sum(axis=0)
         return max(wrong / max(1, answers), distinct_wrong / max(1, distinct))
 
 
@@ -71,6 +71,9 @@ def remarks(name: str, outcome: Outcome) -> str:
     if name.startswith("change"):
         wrong = outcome.counts[half : half + half // 3, 2].sum()
         return f"{wrong:,} wrong after the change; {outcome.stale} old rows still trained on"
+    if CASES[name].rare:
+        rare, wrong = outcome.counts[:, 5:].sum(axis=0)
+        return f"{wrong:,} of {rare:,} rare rows wrong"
     if name == "jump and return":
         worst = (outcome.counts[:, 2] / outcome.counts[:, 0]).max()
         return f"worst 60th of the run {worst:.2%} wrong; {outcome.share(2 / 3, 0.7):.1%} on return"
@@ -87,6 +90,7 @@ def row(name: str, form: str) -> tuple[str, bool]:
     else:
         outcome = run_case(name, "--risk", str(risk))
     plain = case.seconds_per_row * outcome.counts[:, 0].sum()
+    plain /= max(1, case.ranks - 15 / 16)
     if case.timed and (form == "full" or not plain):
         length = str(QUICK if form == "quick" else 1)
         plain = timed([*SIMULATION, name, "--plain", "--length", length])[0]

@@ -60,7 +60,7 @@ def test_a_hot_spot_that_the_model_has_never_seen_delivers_its_heat(
     archive, models, inputs, policy
 ):
     x, y, stats = simulate(archive, models[inputs], hot, 1500, policy=policy)
-    spot = heat(x) > 0.01
+    spot = (heat(x) > 0.01) & (np.arange(len(x)) > len(x) // 2)  # an audit must find it first
     assert (y - cold(x))[spot].sum() > 0.9 * heat(x)[spot].sum() and stats.share > 0.95
 
 
