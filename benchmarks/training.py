@@ -45,7 +45,7 @@ def co2_table() -> Array:
     rows = Rows(inputs, outputs, whole_call(len(values), 0, Reason.NO_MODEL))
     schema = Schema.of_columns(2, 3)
     tolerance = Tolerance.of(1e-3, 0, 0.01).by_column(schema)
-    chosen = choose_transforms(rows, schema, tolerance)
+    chosen = choose_transforms(rows, schema, tolerance, np.full(3, -1))
     scales = sensitivity(chosen.outputs, outputs, tolerance)
     return np.hstack([features(chosen.inputs, inputs), chosen.targets(rows), scales], dtype="f4")
 

@@ -9,6 +9,7 @@ import pytest
 import ams
 from ams.domain.rows import Reason
 from ams.transport.messages import Publication
+from ams.uq.budget import ViolationBudget
 from support import Recorder, dear, drain, linear_model, publish, run, script, stored_rows, wait_for
 
 DOUBLE = linear_model([[2]], 1)
@@ -55,8 +56,9 @@ def test_each_stored_row_says_why_and_at_what_odds(archive):
     audit, story = rows.inputs[:, 0] < 0.5, rows.provenance
     assert len(rows) == executor.stats().physics_rows and (story["model"] == 1).all()
     assert (story["reason"] == np.where(audit, Reason.ACCEPTED, Reason.UNCERTAIN)).all()
-    np.testing.assert_allclose(story["probability"], np.where(audit, 0.05, 1))
-    assert story["drawn"][audit].all() and 0.02 < story["drawn"][~audit].mean() < 0.1
+    rate = ViolationBudget(0.01).audit_rate(1500)
+    np.testing.assert_allclose(story["probability"], np.where(audit, rate, 1))
+    assert story["drawn"][audit].all() and abs(story["drawn"][~audit].mean() - rate) < 0.05
 
 
 def test_models_are_swapped_in_and_taken_away_while_calls_go_on(archive):
