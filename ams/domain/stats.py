@@ -29,7 +29,7 @@ _EDGES = np.array(ERROR_EDGES)
 TIMING_SUMS = 9
 # Lists that are added element by element, and values of which the largest counts.
 SUMMED_LISTS = ("penalties", "bias_sums", "bias_variances", "magnitude_sums", "timing_sums")
-_MAXIMA = ("max_weight", "concurrency", "worst_audit")
+_MAXIMA = ("max_weight", "risk", "concurrency", "worst_audit")
 _FIRST_BINS = np.arange(ERROR_COLUMNS) * ERROR_BINS
 
 
@@ -58,6 +58,7 @@ class Stats:
     # violations, and 1 / p at the lowest rate.
     violation_weight: float = 0.0
     max_weight: float = 0.0
+    risk: float = 0.0  # that the audits were made for
     penalties: list[float] = field(default_factory=list)  # as `ams.domain.evidence` sums them
     # The audits, violations and failures of the latest publications, by their sequence numbers.
     checks: dict[str, tuple[int, ...]] = field(default_factory=dict)
@@ -78,7 +79,7 @@ class Stats:
     # 1, m, a, m m, m a, a a, t, t m and t a.
     timing_sums: list[float] = field(default_factory=list)
     calls_without_physics: int = 0
-    concurrency: int = 0  # the most calls that an executor has had under way at once
+    concurrency: int = 0  # the most calls that a process has had under way at once
     # In the background thread, and so not part of `total_seconds`.
     send_seconds: float = 0.0
     load_seconds: float = 0.0  # of models

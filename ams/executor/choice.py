@@ -7,7 +7,7 @@ from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 from ams.errors import InputError
 from ams.executor.adaptation import Adaptation
-from ams.executor.history import AuditHistory, borrow_history
+from ams.executor.history import AuditHistory, join_history
 from ams.executor.layout import LayoutTransform
 from ams.executor.pipeline import EvalContext
 from ams.executor.serving import Audits, OwnModel, Serving, objection
@@ -29,10 +29,9 @@ class ModelChoice:
         self.tolerance = terms.tolerance
         if isinstance(self.given, Offer) and not terms.tolerance and terms.threshold is None:
             self.tolerance = self.given.model.tolerance
-        self.start_afresh()
 
     def start_afresh(self) -> None:
-        """Make what a forked process must not share with its parent."""
+        """Make what a forked process must not share with its parent. It must precede any use."""
         self._lock = threading.Lock()
         self._current: tuple[Offer | None, Serving | None] = (None, None)
         self._agreed: Serving | None = None
@@ -40,9 +39,9 @@ class ModelChoice:
         seed = f"{settings.rank} {domain}"
         # A tolerance is needed for audits. Without one, the history stays empty.
         risk, frozen = self.tolerance.risk if self.tolerance else 1, settings.mode is Mode.FROZEN
-        terms = settings, self.tolerance, self._terms.threshold, self.given and self.given.identity
-        self._history, self.hand_on_history = borrow_history(
-            self, domain, terms, AuditHistory(risk, settings.ranks, seed if frozen else None)
+        new = AuditHistory(risk, settings.ranks, seed if frozen else None)
+        self._history, self.leave_history = join_history(
+            self, domain, (settings, self.tolerance), new, frozen=frozen
         )
 
     def check(self, layout: LayoutTransform, schema: Schema) -> None:
@@ -106,7 +105,7 @@ class ModelChoice:
         assert threshold is not None
         if origin.tolerance:
             history = self._history
-            auditor = history.auditor(offer.identity, given=offer is self.given)
+            auditor = history.record(offer.identity).auditor
             offer.withdrawn |= auditor.withdrawn
             tolerance = origin.tolerance
             if isinstance(offer, Offer):
@@ -119,6 +118,6 @@ class ModelChoice:
 
     def _adaptation(self, offer: Offer, tolerance: Tolerance) -> Adaptation:
         if offer is self.given:
-            return self._history.adaptation
+            return self._history.record(offer.identity).adaptation
         terms = self._settings, offer.model.schema, tolerance
         return Adaptation.shared(self._terms.domain, terms, tolerance.risk)

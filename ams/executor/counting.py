@@ -40,7 +40,7 @@ class Counter:
             stats.max_weight = 1 / call.rate
         if call.audited is not None and (audits := call.serving.audits):
             self._audited.append((call.audited, 0 if call.failed else 1 / call.rate - 1))
-            self._tolerance = audits.tolerance
+            self._tolerance, stats.risk = audits.tolerance, audits.tolerance.risk
         if self._audited and (ended > self._due or call.failed):
             self.settle()
             self._due = ended + _SETTLE_SECONDS

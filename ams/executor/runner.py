@@ -36,6 +36,8 @@ from ams.transport.messages import Origin
 log = logging.getLogger(__name__)
 
 _runners: "weakref.WeakSet[Runner]" = weakref.WeakSet()
+# By domain, an item for each call with a workspace. A list, since threads append to it atomically.
+_calls_under_way: dict[str, list[None]] = {}
 
 
 class Runner:
@@ -83,6 +85,7 @@ class Runner:
         """Make what a forked process must not share with its parent."""
         self._lock = threading.Lock()
         self._idle.clear()
+        self._under_way = _calls_under_way.setdefault(self.domain, [])
         self.economy = Economy(partial(_network_seconds, self._sender))
         self._sender.stats = Stats()
         self._counter = Counter(self._sender.stats)
@@ -111,7 +114,7 @@ class Runner:
         try:
             outcome = fusion.run(call, physics, serving, kernel, workspace, self._collecting)
         finally:
-            self._idle.append(workspace)
+            self._put_back(workspace)
         self._conclude(outcome, began, self._thrifty)
         return True
 
@@ -161,7 +164,7 @@ class Runner:
                 (self._with_model if serving else self._without_model).run(call)
             help_team(call)
         finally:
-            self._idle.append(workspace)
+            self._put_back(workspace)
 
         call.physics_seconds += already_spent or 0
         if aside:
@@ -176,9 +179,15 @@ class Runner:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self.domain, self._memory_log)
-            self._sender.stats.concurrency += 1
         workspace.begin(rows)
+        self._under_way.append(None)
+        stats = self._sender.stats
+        stats.concurrency = max(stats.concurrency, len(self._under_way))
         return workspace
+
+    def _put_back(self, workspace: Workspace) -> None:
+        del self._under_way[-1:]  # it is empty if the physics has forked
+        self._idle.append(workspace)
 
     def _conclude(self, call: Outcome, began: float, thrifty: bool, reason: str = "") -> None:
         """Hand over what was collected, and count the call. `reason` is for having no model."""
@@ -237,7 +246,7 @@ class Runner:
             self._fusion = None
             self._counter.settle()
         _release(self._idle)
-        self._choice.hand_on_history()
+        self._choice.leave_history()
         if self.team and not closed:
             self.team.close()
         if self._link and not closed:
@@ -306,6 +315,7 @@ def _settle_all() -> None:
 
 
 def _after_fork() -> None:
+    _calls_under_way.clear()
     for runner in _runners:
         runner._start_afresh()
 

@@ -35,7 +35,7 @@ class OwnModel:
     version: int = 0
     sequence: int = 0
     withdrawn: bool = False
-    identity: Hashable = field(default_factory=object)
+    identity: Hashable = None
 
 
 @dataclass

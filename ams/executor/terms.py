@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import sys
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -98,6 +99,9 @@ class Terms:
             )
         if isinstance(self.model, Path):
             given.identity = self.model, self.model.stat().st_mtime_ns
+        else:  # training a module further raises the versions of its parameters
+            versions = [parameter._version for parameter in self.model.parameters()]
+            given.identity = weakref.ref(self.model), *versions
         return given
 
     def _open(self) -> Offer | OwnModel:

@@ -95,11 +95,13 @@ class History:
             for r in self._execute(query)
         ]
 
-    def counts_by_process(self, domain: str) -> list[Stats]:
+    def counts_by_run(self, domain: str) -> dict[str, list[Stats]]:
         """The domain's last report from each of the processes that were heard most recently."""
-        query = sql.select(reports.c.counts).filter_by(domain=domain)
-        latest = query.order_by(reports.c.received.desc()).limit(KEPT_PROCESSES)
-        return list(map(Stats.from_json, self._execute(latest).scalars()))
+        c, found = reports.c, dict[str, list[Stats]]()
+        query = sql.select(c.run, c.counts).filter_by(domain=domain).order_by(c.received.desc())
+        for run, counts in self._execute(query.limit(KEPT_PROCESSES)):
+            found.setdefault(run, []).append(Stats.from_json(counts))
+        return found
 
     def processes_at_once(self, run: str) -> dict[str, float]:
         """For each domain, the mean number of processes that were calling it at the same time."""

@@ -7,6 +7,7 @@ reshapes the zone and prolongs its life, and each sound row shortens it. docs/pr
 method.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +31,7 @@ _CREDIT_PER_TOLERANCE, _MOST_EARNED, _MOST_SAVED = 3, 30, 200
 _AUDIT_CREDIT, _MOST_GRANTED = 16, 3000
 _FIRST_FUND, _FUND_SHARE, _LEAST_GRANT = 500.0, 0.005, 8
 _NEW_PER_CALL = 8
+_CHUNK_VALUES = 1 << 20
 _ESTABLISHED = 8  # counterexamples, from which a zone counts as a region of its own
 
 
@@ -44,18 +46,21 @@ class _Zone:
     credit: float
     count: int = 1
 
-    def box(self) -> Array:
-        """The lowest and the highest raw inputs. The first radius counts less as evidence grows."""
+    def __post_init__(self) -> None:
+        self._reshape()
+
+    def _reshape(self) -> None:
+        """Set `box`, the lowest and the highest raw inputs. Margins shrink as evidence grows."""
         spread = (self.high - self.low) * max(_LEAST_MARGIN, min(1, 4 / self.count))
         margin = self.radius / self.count + spread
-        return np.sort(unwarp(self.columns, np.stack([self.low - margin, self.high + margin])), 0)
+        corners = unwarp(self.columns, np.stack([self.low - margin, self.high + margin]))
+        self.box = np.sort(corners, axis=0)
 
     def absorb(self, inputs: Array, errors: Array, free: Array) -> Array:
         """Take the `free` rows inside, and those that growing brings inside. Return their mask."""
         taken = np.zeros(len(free), bool)
         while True:
-            low, high = self.box()
-            inside = free & ~taken & ((inputs >= low) & (inputs <= high)).all(axis=1)
+            inside = free & ~taken & _inside(self.box[None], inputs)[0]
             violating = inside & (errors > 1)
             taken |= inside
             earned = np.minimum(_CREDIT_PER_TOLERANCE * errors[violating], _MOST_EARNED).sum()
@@ -66,6 +71,14 @@ class _Zone:
             points = np.vstack([self.low, self.high, warp(self.columns, inputs[violating])])
             self.low, self.high = points.min(axis=0), points.max(axis=0)
             self.count += len(points) - 2
+            self._reshape()
+
+
+def _inside(boxes: Array, inputs: Array) -> Array:
+    """`[boxes, rows]`: whether each row lies in each box."""
+    step = max(1, _CHUNK_VALUES // boxes.size)
+    chunks = (inputs[start : start + step] for start in range(0, max(1, len(inputs)), step))
+    return np.hstack([((x >= boxes[:, :1]) & (x <= boxes[:, 1:])).all(axis=2) for x in chunks])
 
 
 class ExclusionZones:
@@ -96,10 +109,11 @@ class ExclusionZones:
         """Open zones at a model's own counterexamples, as far as the fund allows."""
         inputs, errors = counterexamples[:, :-1], counterexamples[:, -1]
         free = np.ones(len(errors), bool)
-        for low, high in () if self.boxes is None else self.boxes:
-            free &= ~((inputs >= low) & (inputs <= high)).all(axis=1)
-        while free.any() and self._fund >= 2 * _LEAST_GRANT:
-            self._open(columns, inputs, errors, free, 0)
+        if self.boxes is not None:
+            free &= ~_inside(self.boxes, inputs).any(axis=0)
+        while free.any() and self._fund >= _LEAST_GRANT and len(self._zones) < MAX_ZONES:
+            share = max(_LEAST_GRANT, self._fund / (1 + np.count_nonzero(free)))
+            self._open(columns, inputs, errors, free, 0, share)
         self._close_exhausted()
 
     def update(self, columns: Array, inputs: Array, errors: Array, excluded: Array) -> Array:
@@ -109,24 +123,32 @@ class ExclusionZones:
         established zones.
         """
         free, explained = np.ones(len(errors), bool), np.zeros(len(errors), bool)
-        taken = []
-        for zone in self._zones:
-            taken.append(zone.absorb(inputs, errors, free))
-            free &= ~taken[-1]
+        hit = [] if self.boxes is None else _inside(self.boxes, inputs).any(axis=1).tolist()
+        changed = []
+        for zone in itertools.compress(self._zones, hit):
+            changed.append((zone, zone.absorb(inputs, errors, free)))
+            free &= ~changed[-1][1]
         free &= ~excluded  # another thread may have closed their zone
         for _ in range(_NEW_PER_CALL):
-            if (errors[free] > 1).any():
-                taken.append(self._open(columns, inputs, errors, free, _AUDIT_CREDIT))
-        for zone, mask in zip(self._zones, taken, strict=True):
+            if not (errors[free] > 1).any():
+                break
+            taken = self._open(columns, inputs, errors, free, _AUDIT_CREDIT, self._fund / 2)
+            changed.append((self._zones[-1], taken))
+        for zone, taken in changed:
             if zone.credit > 0 and zone.count >= _ESTABLISHED:
-                explained |= mask
+                explained |= taken
         self._close_exhausted()
         return explained
 
-    def _open(self, columns: Array, inputs: Array, errors: Array, free: Array, least: int) -> Array:
-        """Open a zone at the worst `free` row. The rows that it takes are no longer free."""
+    def _open(
+        self, columns: Array, inputs: Array, errors: Array, free: Array, least: int, most: float
+    ) -> Array:
+        """Open a zone at the worst `free` row, with the `least` credit and a grant of at `most`.
+
+        Returns the mask of the rows that it takes, which are no longer free.
+        """
         row = np.where(free, errors, 0).argmax()
-        grant = min(_CREDIT_PER_TOLERANCE * float(errors[row]), max(0.0, self._fund / 2))
+        grant = min(_CREDIT_PER_TOLERANCE * float(errors[row]), max(0.0, most))
         self._fund -= grant
         point, credit = warp(columns, inputs[[row]])[0], least + grant
         radius = self._radius(columns, point, credit) * columns["scale"]
@@ -155,4 +177,4 @@ class ExclusionZones:
         self._fund += sum(min(0.0, zone.credit) for zone in self._zones)
         live = (zone for zone in self._zones if zone.credit > 0)
         self._zones = sorted(live, key=lambda zone: (-zone.count, -zone.credit))[:MAX_ZONES]
-        self.boxes = np.array([zone.box() for zone in self._zones]) if self._zones else None
+        self.boxes = np.array([zone.box for zone in self._zones]) if self._zones else None

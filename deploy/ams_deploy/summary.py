@@ -87,7 +87,7 @@ def spooled_frames(store: Path) -> int:
 
 def figures(domain: DomainFacts, overhead: float) -> list[tuple[str, str]]:
     """The verdict first. `overhead` is the domain's share of the launcher's own time."""
-    stats, risk = domain.stats, domain.tolerance.risk if domain.tolerance else None
+    stats = domain.stats
     audits = f"{stats.violations:,} in {stats.audits:,} audits"
     if (bound := violation_bound(stats)) is not None:
         audits += f"; upper bound {bound:.2%} of the answers, at {CONFIDENCE:.0%} confidence"
@@ -95,7 +95,7 @@ def figures(domain: DomainFacts, overhead: float) -> list[tuple[str, str]]:
     if stats.withdrawn:
         models += f" (withdrawn: {_versions(stats.withdrawn)})"
     table = [
-        ("the promise", verdict_words(stats, risk, domain.processes)),
+        ("the promise", verdict_words(stats, domain.risk, domain.processes)),
         ("rows", f"{stats.rows:,}"),
         ("by the surrogate", f"{stats.share:.1%}"),
         ("audited violations", audits),

@@ -40,7 +40,7 @@ def remedy(model: Model, audits: int, *, mild: bool, risk: float) -> Remedy:
 
 
 def is_widespread(ranks: list[Stats], sequence: int, risk: float) -> bool:
-    """Whether a publication is in trouble on ranks that have at least half of its rows.
+    """Whether a publication is in trouble on ranks that have at least half of a run's rows.
 
     Each rank keeps the promise by itself, so the trouble of a few is left to them.
     """
@@ -50,7 +50,7 @@ def is_widespread(ranks: list[Stats], sequence: int, risk: float) -> bool:
             audits, violations, failures = counts
             rows += stats.rows
             troubled += stats.rows * (failures > 0 or violations > risk * audits)
-    return 2 * troubled >= rows
+    return 2 * troubled >= rows > 0
 
 
 @dataclass
@@ -82,8 +82,8 @@ class Supervisor:
         if not (failed or alarm is not None):
             return
         with self._archive.catalog.reading() as catalog:
-            ranks = catalog.history.counts_by_process(domain)
-        if not is_widespread(ranks, sequence, risk):
+            runs = catalog.history.counts_by_run(domain).values()
+        if not any(is_widespread(ranks, sequence, risk) for ranks in runs):
             pool.detector = Detector(risk, 1)
         elif model := self._archive.model_in_use(domain):
             self._apply(domain, model, remedy(model, audits, mild=not failures, risk=risk))

@@ -141,6 +141,7 @@ NO_MODEL, NOVEL, UNSURE = (counts(10, 1, **{why: 5}) for why in ("no_model", "no
         (NO_MODEL, {"progress": Progress(problem="noise", advice=("a",))}, "learn", "noise. a."),
         (NO_MODEL, {"under_way": UnderWay("j", "fit", 2)}, "learn", "began 2 s ago"),
         (NO_MODEL, {"model": MODEL}, "learn", "Model 3 is ready"),
+        (replace(NO_MODEL, models=[1, 2], withdrawn=[1, 2]), {"model": MODEL}, "learn", "2 of 2"),
         (replace(NO_MODEL, withdrawn=[3]), {"model": MODEL}, "learn", "withdrew model 3"),
         (NOVEL, {"model": replace(MODEL, pinned=True)}, "learn", "pin --release"),
         (NOVEL, {"model": MODEL}, "frozen", "a run in the mode `learn`"),

@@ -1,7 +1,9 @@
 """What the summary, the status and the report say of a run, against the recomputed truth."""
 
 import json
+import threading
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from ams_deploy.status.reading import read_status
 from ams_deploy.status.wording import as_text
 from ams_deploy.summary import summarise
 from ams_deploy.verdict import Verdict, verdict, verdict_words
-from support import drain, linear_model, save, wait_for
+from support import Recorder, drain, linear_model, save, wait_for
 
 
 def physics(ins, _, outs):
@@ -137,3 +139,27 @@ def test_the_saving_is_for_one_rank_and_a_loss_is_called_one():
     wanted = (alone - stats.total_seconds) / 8 - 1
     assert saved_seconds(stats, 4, 1) == pytest.approx(wanted, rel=0.05)
     assert saving_words(stats, 4, 20).startswith("none, but a loss of 8.")
+
+
+def test_threads_with_an_executor_each_count_as_concurrent():
+    meeting = threading.Barrier(4)
+
+    def work(_):
+        with ams.Executor("d", 1e-3) as executor:
+            executor.execute(lambda *_: [meeting.wait(), None][1], [np.ones(3)], outs=[np.ones(3)])
+        return executor.stats().concurrency
+
+    with ThreadPoolExecutor(4) as threads:
+        assert max(threads.map(work, range(4))) == 4
+
+
+def test_a_past_run_is_judged_by_its_own_risk(archive, monkeypatch):
+    monkeypatch.setenv("AMS_MODE", "frozen")
+    model, x = save(linear_model([[2]], 1)), np.linspace(0, 0.49, 100_000)
+    for run, risk in (("loose", 0.2), ("strict", 0.01)):
+        monkeypatch.setenv("AMS_RUN", run)
+        with ams.Executor("d", 1e-3, risk=risk, model=model) as executor:
+            executor.execute(Recorder(lambda x: 2 * x + 1 + (x < 0.015)), [x], outs=[x.copy()])
+        drain(archive.root)
+    found = as_json(read_status(archive, "loose"))["domains"]["d"]
+    assert found["violations"] > 0.02 * found["misses"]["audits"] and found["verdict"] == "kept"

@@ -41,9 +41,11 @@ def test_the_decorator_learns_from_nothing_and_a_second_run_starts_with_the_mode
     assert answered > 0 and wrong <= 0.01 * answered
     assert len(ams.Store(store).read("eos")[0]) == rows - answered
     assert re.search(
-        rf"eos\n +rows +{rows:,}\n +by the surrogate +{answered / rows:.1%}\n"
+        rf"eos\n +the promise +(kept|not yet shown): .*\n(?: {{24}}.*\n)*"
+        rf" +rows +{rows:,}\n +by the surrogate +{answered / rows:.1%}\n"
         r" +audited violations +[\d,]+ in [\d,]+ audits; upper bound [\d.]+% .*\n"
-        rf" +model versions +{models[0]}.*\n +time saved +-?[\d.]+ s \(an estimate",
+        r"(?: {24}.*\n)* +largest audited error [\d.e-]+ tolerances in result(?s:.*) +bias +result"
+        rf"(?s:.*) +model versions +{models[0]}.*\n +time saved .*[\d.]+ s \(an estimate",
         done.stderr,
     )
 
@@ -95,7 +97,11 @@ def test_a_short_run_leaves_a_model_and_advice(store):
             f(x, y), g(x)
     """
     summary = " ".join(ams_command("run", "--", *script(program)).stderr.split())
-    assert re.search(r"flux rows 8,000 .* result\[1\] comes near zero.* try atol=0\.000\d", summary)
+    assert re.search(
+        r"flux the promise .* rows 8,000 .* result\[1\] comes near zero.*"
+        r" try rtol=0.001, atol=\[0, 0\.00",
+        summary,
+    )
     assert ams.Store(store).entries("easy", "models")
 
 

@@ -39,11 +39,16 @@ def in_use(archive):
     return model and (model.card.version, round(model.threshold, 2))
 
 
-def report(archive, supervisor, ranks, *counts, others=()):
+def report(archive, supervisor, ranks, *counts, others=(), run="first"):
     """So many ranks of 1,000 rows report the same checks, and `others` their rows and checks."""
-    sequence, origin = str(archive.directory.last_sequence("d")), origin_of(numbered(0, 1))
+    sequence = str(archive.directory.last_sequence("d"))
+    origin = replace(origin_of(numbered(0, 1)), run=run)
     reports = [
-        Report(FrameId(f"{rank:032}", next(NUMBERS)), origin, Stats(1, rows, checks={sequence: x}))
+        Report(
+            FrameId(f"{rank:016}{len(run):016}", next(NUMBERS)),
+            origin,
+            Stats(1, rows, checks={sequence: x}),
+        )
         for rank, (rows, x) in enumerate([(1000, counts)] * ranks + [*others])
     ]
     with archive.catalog.writing() as catalog:
@@ -75,6 +80,12 @@ def test_a_small_ranks_trouble_stays_with_it(two_models):
     assert report(two_models, supervisor, 7, 300, 1, 0, others=[(60, (200, 40, 0))]) == (2, 0.5)
     assert report(two_models, supervisor, 7, 400, 1, 0, others=[(70, (300, 90, 1))]) == (2, 0.5)
     assert report(two_models, supervisor, 7, 500, 60, 1, others=[(70, (300, 90, 1))]) is None
+
+
+def test_a_sound_earlier_run_does_not_outweigh_one_that_fails(two_models):
+    supervisor = Supervisor(two_models)
+    assert report(two_models, supervisor, 30, 500, 0, 0) == (2, 0.5)
+    assert report(two_models, supervisor, 1, 300, 300, 1, run="second") is None
 
 
 def test_a_model_that_fails_at_once_is_rolled_back_and_one_that_fails_late_withdrawn(two_models):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ams.domain.schema import Field, Schema
+from ams.domain.tolerance import Tolerance
 from ams.inference.backend import evaluate
 from ams_train.division import NoRound
 from rounds import share, train
@@ -128,6 +129,21 @@ def test_a_float_output_with_a_few_whole_values_is_answered_exactly():
     given = answers.predictions[answers.verdicts == 0, 2]
     assert share(outcome, x, phased(x)) > 0.85 and set(given) == {1000, 1001, 1002}
     assert np.mean(given != phased(x)[answers.verdicts == 0, 2]) < 0.01
+
+
+def test_an_integer_code_that_has_never_been_set_must_be_exact():
+    schema = Schema(
+        (Field("x", (2,), "float64"),),
+        (),
+        (Field("y", (2,), "float64"), Field("code", (), "int32")),
+    )
+    x = uniform(4000)
+    model = train(x, np.column_stack([smooth(x), np.zeros(4000)]), atol=5, schema=schema).model
+    assert model.exact_for_classes(Tolerance.of(1e-3, 5, 0.01).by_column(schema)).atol == (
+        5,
+        5,
+        0.25,
+    )
 
 
 def test_copies_of_one_mispredicted_state_are_no_change_of_physics(first):

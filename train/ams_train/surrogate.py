@@ -44,8 +44,9 @@ def make_surrogate(
 
     # Progress from a later division has trained on rows that are now held out.
     resumed = {m: each for m, each in resumed.items() if each.held_from <= division.held_from}
-    task = replace(task, tolerance=exact_for_classes(task.tolerance, division.training.outputs))
-    training, schema, tolerance = division.training, task.schema, task.tolerance
+    training, schema = division.training, task.schema
+    tolerance = exact_for_classes(task.tolerance, training.outputs, schema)
+    task = replace(task, tolerance=tolerance)
     fitted = fit(training, task, random, resumed, show)
     (layers, *others), feedback = map(tuple, fitted.members), fitted.feedback
 

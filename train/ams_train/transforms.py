@@ -12,7 +12,7 @@ from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 from ams.inference.reference import features, increments, unwarp, warp
 from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Layer, Warp, plain_columns
-from ams_train.classes import find_classes
+from ams_train.classes import find_classes, integer_columns
 
 _TRIAL_ROWS = 1500
 _MAX_TRIAL_INPUTS = 64  # beyond this, trial fits cost more than they give
@@ -154,10 +154,8 @@ def choose_transforms(
     """
     inputs = plain_columns(INPUT_COLUMN, schema.n_inputs)
     outputs = plain_columns(OUTPUT_COLUMN, schema.n_outputs)
-    kinds = [field.dtype for field in schema.outputs for _ in range(field.width)]
-    outputs["whole"] = [kind.startswith(("int", "uint", "bool")) for kind in kinds]
-    outputs["whole"] *= (rows.outputs == np.rint(rows.outputs)).all(axis=0)
-    outputs["whole"][find_classes(rows.outputs)] = 1
+    outputs["whole"] = integer_columns(schema) & (rows.outputs == np.rint(rows.outputs)).all(axis=0)
+    outputs["whole"][find_classes(rows.outputs, schema)] = 1
     for index, values in enumerate(rows.outputs.T):
         if not outputs["whole"][index]:
             rtol, atol = tolerance.rtol[index], tolerance.atol[index]

@@ -98,8 +98,7 @@ def _section(
     total = totals.get(domain.name)
     section = _Section(domain.name, _tiles(domain), wording.domain_table(domain, status))
     if domain.stats.rows:
-        risk = domain.tolerance.risk if domain.tolerance else None
-        section.verdict = verdict_words(domain.stats, risk, domain.processes)
+        section.verdict = verdict_words(domain.stats, domain.risk, domain.processes)
     with archive.catalog.reading() as catalog:
         known = catalog.domains(domain.name).get(domain.name)
         models = catalog.entries(domain.name, EntryType.MODELS)

@@ -45,7 +45,7 @@ def _domain(domain: DomainFacts, status: Status) -> dict[str, Any]:
     stats, last, schema = domain.stats, domain.last_round, domain.schema
     saved = saved_seconds(stats, domain.processes_at_once, status.overhead_per_domain)
     return {
-        "verdict": domain.tolerance and verdict(stats, domain.tolerance.risk, domain.processes),
+        "verdict": domain.risk and verdict(stats, domain.risk, domain.processes),
         "ranks": len(domain.seconds_by_rank),
         "calls": stats.calls,
         "rows": stats.rows,

@@ -72,6 +72,11 @@ class DomainFacts:
     schema: Schema | None = None
     processes_at_once: float = 1.0
 
+    @property
+    def risk(self) -> float | None:
+        """The run's own if it has recorded one, and else the store's."""
+        return self.stats.risk or (self.tolerance.risk if self.tolerance else None)
+
 
 @dataclass(frozen=True)
 class ServiceFacts:

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 import ams
 from ams.domain.evidence import MIN_RATE, STEADY_RATE
@@ -161,3 +162,22 @@ def test_evidence_outlasts_an_executor(archive, monkeypatch, source, closed):
     assert answers[:3].mean() < 160 and answers[-25:].mean() > 188
     wrong, answers = np.array(list(steps(edited(0.2)))).T
     assert wrong.sum() < 200 and not answers[-50:].any()
+
+
+@pytest.mark.parametrize("kind", ["all open", "two tolerances", "a torch module"])
+def test_many_executors_have_one_budget(monkeypatch, kind):
+    class Double(torch.nn.Module):
+        def forward(self, x):
+            return 2 * x + 1, x[:, 0]
+
+    monkeypatch.setenv("AMS_MODE", "frozen")
+    model, rng = save(linear_model([[2]], 1)), np.random.default_rng(0)
+    options = {"model": Double(), "threshold": 0.5} if "torch" in kind else {"model": model}
+    executors, wrong = [], 0
+    for step in range(200):
+        rtol = 1e-3 / (1 + step % 2 if kind == "two tolerances" else 1)
+        executors.append(ams.Executor("d", rtol, **options))
+        wrong += wrong_answers(executors[-1], edited(0.05), 50, rng)
+        if kind != "all open":
+            executors[-1].close()
+    assert wrong <= 0.01 * sum(each.stats().surrogate_rows for each in executors) + 20

@@ -106,3 +106,9 @@ def test_zones_that_find_nothing_close_and_their_cost_is_bounded():
         refused += excluded.sum()
         most = max(most, 0 if zones.boxes is None else len(zones.boxes))
     assert 0 < refused < 0.01 * 10**6 and most <= MAX_ZONES
+
+
+def test_each_of_many_counterexamples_gets_a_zone():
+    zones, points = ExclusionZones(), np.arange(20.0)[:, None] * [1, 1]
+    zones.adopt(linear_model([[1, 1]]).inputs, np.column_stack([points, np.full(20, np.inf)]))
+    assert sorted(zones.boxes.mean(axis=1)[:, 0].round(6)) == list(range(20))
