@@ -6,6 +6,7 @@ from ams.domain.stats import Stats
 
 # The fit leans towards a cost in proportion to the rows, as much as this share of its calls would.
 _RIDGE = 1e-3
+_LEAST_WHOLE_ROWS = 100
 
 
 def physics_alone_seconds(stats: Stats) -> float:
@@ -13,7 +14,9 @@ def physics_alone_seconds(stats: Stats) -> float:
 
     A small batch costs more for each row than a large one, and misses are often the costlier rows.
     So the physics' time in a call is fitted as `fixed + per_miss * misses + per_audit * audits`.
-    Audits are a fair sample of the accepted rows, so an answer has saved `per_audit`.
+    Audits are a fair sample of the accepted rows, so an answer has saved `per_audit`. But where
+    answers feed back, their small errors can make an integrator's next step costlier than it would
+    have been. So an answer counts for no more than a row of the calls that had no model.
     """
     fixed, per_answer = 0.0, stats.seconds_per_row
     if stats.timing_sums and stats.timing_sums[2]:
@@ -22,6 +25,8 @@ def physics_alone_seconds(stats: Stats) -> float:
         ridge = _RIDGE * (np.diag(gram) + 1)
         fit = np.linalg.solve(gram + np.diag(ridge), [t, tm, ta] + ridge * prior)
         fixed, per_answer = np.maximum(fit[[0, 2]], 0).tolist()
+        if (whole_rows := stats.physics_rows - m - a) >= _LEAST_WHOLE_ROWS:
+            per_answer = min(per_answer, max(0.0, stats.physics_seconds - t) / whole_rows)
     avoided = per_answer * stats.surrogate_rows + fixed * stats.calls_without_physics
     return stats.physics_seconds + avoided
 

@@ -87,7 +87,7 @@ def spooled_frames(store: Path) -> int:
 
 def figures(domain: DomainFacts, overhead: float) -> list[tuple[str, str]]:
     """The verdict first. `overhead` is the domain's share of the launcher's own time."""
-    stats = domain.stats
+    stats, schema, tolerance = domain.stats, domain.schema, domain.tolerance
     audits = f"{stats.violations:,} in {stats.audits:,} audits"
     if (bound := violation_bound(stats)) is not None:
         audits += f"; upper bound {bound:.2%} of the answers, at {CONFIDENCE:.0%} confidence"
@@ -99,7 +99,7 @@ def figures(domain: DomainFacts, overhead: float) -> list[tuple[str, str]]:
         ("rows", f"{stats.rows:,}"),
         ("by the surrogate", f"{stats.share:.1%}"),
         ("audited violations", audits),
-        *(error_table(stats, domain.schema) if domain.schema else ()),
+        *(error_table(stats, schema, tolerance) if schema and tolerance else ()),
         ("model versions", models),
         ("time saved", saving_words(stats, domain.processes_at_once, overhead)),
     ]

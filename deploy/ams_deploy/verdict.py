@@ -9,6 +9,7 @@ from ams.domain.audit_errors import LARGEST
 from ams.domain.evidence import CONFIDENCE, MIN_RATE, violations_at_most
 from ams.domain.schema import Schema
 from ams.domain.stats import Stats
+from ams.domain.tolerance import Tolerance
 from ams.uq.budget import GRACE
 
 _DEVIATIONS = 1.96  # of a normal estimate, for an interval of 95%
@@ -83,7 +84,7 @@ def biases(stats: Stats, schema: Schema) -> list[Bias]:
     return list(map(Bias, schema.output_names(), stats.bias_sums, margins, stats.magnitude_sums))
 
 
-def error_table(stats: Stats, schema: Schema) -> list[tuple[str, str]]:
+def error_table(stats: Stats, schema: Schema, tolerance: Tolerance) -> list[tuple[str, str]]:
     """The largest audited error and the outputs' biases, with their labels."""
     table = []
     if worst := stats.worst_audit:
@@ -95,14 +96,20 @@ def error_table(stats: Stats, schema: Schema) -> list[tuple[str, str]]:
         name = schema.output_names()[worst.column]
         found = f"the model gave {worst.answer:.6g} and the physics {physics}"
         table.append(("largest audited error", f"{size} in {name}: {found}, at {inputs}"))
-    found_biases = [each for each in biases(stats, schema) if each.magnitude]
-    if len(found_biases) > _BIASES_SHOWN:  # those that are largest for sure, beside their values
-        found_biases.sort(key=lambda each: (each.margin - abs(each.total)) / each.magnitude)
-    for place, each in enumerate(found_biases[:_BIASES_SHOWN]):
-        total, margin = (100 * x / each.magnitude for x in (each.total, each.margin))
+    # Each with the sum of its answers' tolerances.
+    found_biases = [
+        (each, atol * stats.surrogate_rows + rtol * each.magnitude)
+        for each, rtol, atol in zip(
+            biases(stats, schema), tolerance.rtol, tolerance.atol, strict=False
+        )
+    ]
+    found_biases = [pair for pair in found_biases if pair[1]]
+    if len(found_biases) > _BIASES_SHOWN:  # those that are surely largest, in tolerances
+        found_biases.sort(key=lambda pair: (pair[0].margin - abs(pair[0].total)) / pair[1])
+    for place, (each, allowed) in enumerate(found_biases[:_BIASES_SHOWN]):
         words = (
-            f"{each.output}: {each.total:+.3g} ± {each.margin:.2g} over all answers, which is "
-            f"{total:+.2g}% ± {margin:.2g}% of their size"
+            f"{each.output}: {each.total:+.3g} ± {each.margin:.2g} over all answers, or "
+            f"{each.total / allowed:+.2g} ± {each.margin / allowed:.2g} tolerances for each"
         )
         table.append(("" if place else "bias", words))
     if (more := len(found_biases) - _BIASES_SHOWN) > 0:

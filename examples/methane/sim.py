@@ -106,7 +106,8 @@ def main() -> None:
     particles, sampler = np.tile(streams[-1], (2 * args.pairs, 1)), np.random.default_rng(0)
     means, samples = [], []
     began = time.perf_counter()
-    with ams.Executor(args.fuel, rtol=RTOL, atol=ATOL) as executor:
+    names = ["T", *chemistry.gas.species_names]
+    with ams.Executor(args.fuel, rtol=RTOL, atol=ATOL, output_names=names) as executor:
         for _ in range(args.steps):
             flow_and_mix(particles, streams, shares, random)
             temperature, fractions = chemistry.temperatures(particles), particles[:, 1:]
@@ -123,7 +124,6 @@ def main() -> None:
     )
     if args.save:
         inputs, outputs = np.hsplit(np.concatenate(samples), 2)
-        names = ["T", *chemistry.gas.species_names]
         np.savez(args.save, names=names, mean=mean, inputs=inputs, outputs=outputs)
 
 

@@ -39,6 +39,7 @@ ELEMENTS = np.array(
 )
 # For the state, and for the pH.
 RTOL, ATOL = [1e-2, 0], [1e-7, 0.02]
+NAMES = (*SOLUTES, *MINERALS, *SORBED, "pH")
 
 PHREEQC = VIPhreeqc()
 PHREEQC.load_database(str(files("phreeqpython") / "database" / "phreeqc.dat"))
@@ -67,7 +68,7 @@ CELL = "\n".join(
 )
 
 
-@ams.surrogate("equilibrium", rtol=RTOL, atol=ATOL)
+@ams.surrogate("equilibrium", rtol=RTOL, atol=ATOL, output_names=NAMES)
 def equilibrium(state: Array) -> tuple[Array, Array]:
     """The state of each cell at equilibrium, and its pH."""
     sodium = np.maximum(CAPACITY - state[:, -3:] @ [2, 2, 1], 0)

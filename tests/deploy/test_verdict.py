@@ -133,6 +133,15 @@ def test_the_saving_allows_for_a_cost_of_each_call_and_for_costly_misses(costs):
     assert physics_alone_seconds(stats) == pytest.approx(alone, rel=0.1)
 
 
+def test_rows_that_the_models_own_errors_make_costly_count_for_no_saving():
+    stats, _ = timed_run(0, 3e-4, 3e-4, 500)
+    stats.physics_rows, stats.physics_seconds = (
+        stats.physics_rows + 5000,
+        stats.physics_seconds + 0.5,
+    )
+    assert physics_alone_seconds(stats) == pytest.approx(1e-4 * 10**6, rel=0.1)
+
+
 def test_the_saving_is_for_one_rank_and_a_loss_is_called_one():
     stats, alone = timed_run(0, 1e-4, 1e-4, 500)
     stats.concurrency = 2
