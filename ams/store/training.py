@@ -26,7 +26,7 @@ WORKER_IDLE_SECONDS = 120
 
 MIN_TRAINING_ROWS = 400
 # Ranks find an ensemble's threshold themselves, so it is worth training on fewer held-out rows than
-# calibration needs. Physics that takes this long for a row gets an ensemble from the start.
+# calibration needs. Physics that takes this long for a row is looked at early, in case it gets one.
 FEWEST_HELD_OUT, EXPENSIVE_ROW_SECONDS = 200, 5e-4
 
 

@@ -146,6 +146,12 @@ def test_an_integer_code_that_has_never_been_set_must_be_exact():
     )
 
 
+@pytest.mark.parametrize("drift", [0, 2])
+def test_drifting_inputs_get_an_ensemble(drift):
+    x = uniform(4000) + np.linspace(0, drift, 4000)[:, None] * [1, 0]
+    assert bool(train(x, smooth(x), seconds_per_row=1e-3).model.ensemble) == bool(drift)
+
+
 def test_copies_of_one_mispredicted_state_are_no_change_of_physics(first):
     x = np.vstack([uniform(3000, seed=2), np.full((8, 2), 0.5)])
     y = smooth(x)

@@ -22,11 +22,18 @@ WIDE = Schema.of_columns(54, 54)
 
 
 @pytest.mark.parametrize(
-    ("seconds", "hard", "members"),
-    [(2e-6, True, 1), (4e-5, False, 1), (4e-5, True, 2), (2e-3, False, 2)],
+    ("seconds", "inputs", "members"),
+    [
+        (2e-6, "hard", 1),
+        (4e-5, "drifting", 1),
+        (4e-5, "hard", 2),
+        (2e-3, "drifting", 2),
+        (2e-3, "steady", 1),
+    ],
 )
-def test_cheap_physics_keeps_a_cheap_model(seconds, hard, members):
-    design = choose_design(Schema.of_columns(8, 8), None, 5000, Budget(seconds), hard=hard)
+def test_cheap_physics_and_steady_inputs_keep_a_cheap_model(seconds, inputs, members):
+    kind = {"hard": inputs == "hard", "drifting": inputs == "drifting"}
+    design = choose_design(Schema.of_columns(8, 8), None, 5000, Budget(seconds), **kind)
     assert design.members == members and bool(design.neighbours) == (members == 2)
     assert members == 1 or design.row_seconds < 0.1 * seconds
 

@@ -11,6 +11,7 @@ from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 from ams.model.network import Model
 from ams.store.training import FEWEST_HELD_OUT, MIN_TRAINING_ROWS, held_out_rows
+from ams_train.feedback import find_feedback
 from ams_train.hindsight import Hindsight, Margins
 from ams_train.selection import distinct, hold_out, thin
 from ams_train.sizing import Budget, choose_design, most_training_rows
@@ -19,7 +20,7 @@ log = logging.getLogger("ams.train")
 
 _RECENT_SHARE = 0.2
 _HELD_OUT_SHARE = 0.2
-_UNDEFINED_ROWS = 2_000
+_UNDEFINED_ROWS = _FEEDBACK_ROWS = 2_000
 
 
 class NoRound(Exception):
@@ -96,7 +97,10 @@ def divide(
     if len(new) and not np.isfinite(new.inputs).all(axis=1).any():
         raise NoRound("every row has an input that is NaN or infinite")
     drawn = int(new.provenance["drawn"].sum())
-    design = choose_design(task.schema, task.parent, len(rows), task.budget, hard=False)
+    sample = rows[-_FEEDBACK_ROWS:]
+    sample = sample[np.isfinite(np.hstack([sample.inputs, sample.outputs])).all(axis=1)]
+    fed = len(sample) > 0 and (find_feedback(sample, task.schema, tolerance) >= 0).any()
+    design = choose_design(task.schema, task.parent, len(rows), task.budget, hard=bool(fed))
     if built_in and design.members > 1:  # it can serve uncalibrated, so training comes first
         wanted = min(least, max(FEWEST_HELD_OUT, round(_HELD_OUT_SHARE * len(rows))))
         split = hold_out(rows, wanted, drawn, floor, random, FEWEST_HELD_OUT)

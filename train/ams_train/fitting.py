@@ -32,6 +32,7 @@ _KNEES = {1: 0.7, 2: 0.15}
 _CURVE_POINTS = 40
 _FOCUS = 3  # a batch takes this many times their share from the rows that matter most
 _FAILED_EFFORT = 1.5  # an effort above this follows several rounds that brought nothing
+_DRIFTING_SHARE = 0.02
 _CHUNK_VALUES = 1 << 20
 
 Curve = list[tuple[int, float]]  # steps, and the median error in tolerances
@@ -76,7 +77,9 @@ def fit(
     parent, feedback = _parent_and_feedback(rows, task)
     failing = task.parent and not task.parent.card.calibration and task.effort > _FAILED_EFFORT
     hard = bool(failing or (feedback >= 0).any())
-    design = choose_design(task.schema, task.parent, len(rows), task.budget, hard=hard)
+    design = choose_design(
+        task.schema, task.parent, len(rows), task.budget, hard=hard, drifting=_is_drifting(rows)
+    )
     transforms, starts = _start(rows, task, parent, feedback, design, random)
     warm = len(starts) > 0
 
@@ -116,6 +119,14 @@ def fit(
     underfit = poor > _POOR and growth_pays(design, poor, task.budget.seconds_per_row)
     curve = [x for x in errors[:: -(len(errors) // _CURVE_POINTS + 1)][::-1] if math.isfinite(x[1])]
     return Fit(design, feedback, transforms, [layers for layers, _ in fitted], underfit, curve)
+
+
+def _is_drifting(rows: Rows) -> bool:
+    """Whether many of the newest twentieth of the rows lie beyond the range of the oldest 90%."""
+    newest, older = rows.inputs[: len(rows) // 20 + 1], rows.inputs[len(rows) // 10 :]
+    beyond = ((newest < older.min(axis=0)) | (newest > older.max(axis=0))).any(axis=1)
+    by_chance = 2 * older.shape[1] / len(older)
+    return bool(beyond.mean() > _DRIFTING_SHARE + 3 * by_chance)
 
 
 def _parent_and_feedback(rows: Rows, task: Task) -> tuple[Model | None, Array]:

@@ -24,8 +24,8 @@ _GPU_STEP_SECONDS = 4e-3  # assumed, not measured: launching a step's small kern
 
 # The share of the physics' time that a second member and its neighbours may add to each row, which
 # is the share of the rows that they can be expected to save: where answers feed back or the
-# critic has failed; elsewhere; and once the lineage has them.
-_HARD_SAVING, _SMOOTH_SAVING, _KEPT_SAVING = 0.05, 0.002, 0.1
+# critic has failed; where inputs drift; and once the lineage has them.
+_HARD_SAVING, _DRIFT_SAVING, _KEPT_SAVING = 0.05, 0.002, 0.1
 _SEARCH_SHARE = 0.005  # of the physics' time, for more than the fewest neighbours
 _NEIGHBOURS = (256, 512, 1024, 2048, 4096, 8192)
 _MAX_NEIGHBOUR_VALUES = 1 << 20
@@ -85,9 +85,18 @@ def most_training_rows(schema: Schema, seconds_per_row: float) -> int:
 
 
 def choose_design(
-    schema: Schema, parent: Model | None, rows: int, budget: Budget, *, hard: bool
+    schema: Schema,
+    parent: Model | None,
+    rows: int,
+    budget: Budget,
+    *,
+    hard: bool,
+    drifting: bool = False,
 ) -> Design:
-    """The next model. `hard` says that a critic is unlikely to be enough."""
+    """The next model. `hard` says that a critic is unlikely to be enough.
+
+    On inputs that are not `drifting` either, a critic refuses fewer rows than an ensemble.
+    """
     n_in, n_out = schema.n_inputs, schema.n_outputs
     width = WIDTHS[int(np.searchsorted([2, 4, 24, 128], max(n_in, n_out // 2)))]
     single = Design((n_in, *[width] * 3, n_out))
@@ -96,7 +105,7 @@ def choose_design(
     pair = Design((n_in, *[width] * (3 + hard), n_out), 2, _NEIGHBOURS[0])
 
     kept = bool(parent and parent.ensemble)
-    saving = _KEPT_SAVING if kept else _HARD_SAVING if hard else _SMOOTH_SAVING
+    saving = _KEPT_SAVING if kept else _HARD_SAVING if hard else _DRIFT_SAVING * drifting
     pays = pair.row_seconds - single.row_seconds < saving * budget.seconds_per_row
     if not budget.seconds_per_row:
         pays = kept or hard
