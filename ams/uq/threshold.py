@@ -32,6 +32,7 @@ _KEPT_FOR_SUCCESSOR, _KEPT_AFTER_ALARM = 0.6, 0.1
 # Short of an alarm, the threshold falls by at most this much for each violation near or below it.
 # One violation is little evidence, and each step down sends many sound rows to the physics.
 _STEP_PER_VIOLATION = math.log(2)
+_REFUTING_ESCALATION = 1.25  # a run with so many violations no longer trusts calibration
 _ALARM_STEP = math.log(4)
 # After an alarm, the threshold rises by at most one level for this many checked rows.
 _ROWS_PER_LEVEL = 32
@@ -97,6 +98,8 @@ class ThresholdController:
         self._rows, self._checked, self._violated = self._evidence = np.zeros((3, len(LEVELS) + 1))
         self._calibrated = self._loosest = self.threshold = ACCEPT_NOTHING
         self._limit, self._aim = math.inf, _AIM * risk
+        # Calibration stands until more rows violate below its threshold than are forgiven.
+        self._forgiven = self._forgiven_rate = 0.0
 
     def begin_model(self, calibrated: float, tightenings: int, *, ensemble: bool) -> None:
         """Go on with another model. Each of the orchestrator's `tightenings` halves the aim.
@@ -110,6 +113,7 @@ class ThresholdController:
         # Two members differ by more than their mean errs. A critic's score is the error itself.
         self._loosest = float(LEVELS[-1]) if ensemble else max(calibrated, 0.0)
         self._aim = _AIM * self._risk / 2**tightenings
+        self._forgiven, self._forgiven_rate = (0.0, 0.0) if ensemble else (1.0, self._aim)
         self._choose(1.0, 0.0 if experienced and not tightenings else math.inf)
 
     def update(self, rows: Checked, escalation: float = 1.0) -> None:
@@ -121,7 +125,9 @@ class ThresholdController:
         self._violated += np.bincount(bins, rows.violated, size)
         self._limit += len(bins) / _ROWS_PER_LEVEL * (LEVELS[1] - LEVELS[0])
         lowest = rows.scores[rows.violated > 0]
-        if (lowest < self._calibrated).any():  # calibration stands until a row refutes it
+        below = rows.scores < self._calibrated
+        self._forgiven += self._forgiven_rate * below.sum() - rows.violated[below].sum()
+        if self._forgiven < 0 or escalation > _REFUTING_ESCALATION:
             self._calibrated = ACCEPT_NOTHING
         near = np.count_nonzero(lowest < self.threshold + _STEP_PER_VIOLATION)
         self._choose(escalation, near * _STEP_PER_VIOLATION)

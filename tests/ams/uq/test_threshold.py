@@ -58,9 +58,11 @@ def test_it_tightens_when_errors_grow_and_loosens_when_they_shrink():
     assert controller.threshold > loose - 0.5
 
 
-def test_calibration_stands_until_a_row_refutes_it():
-    controller = begun(-1.0, ensemble=False)
-    controller.update(Checked(np.array([-0.5]), np.ones(1), np.ones(1)))
+@pytest.mark.parametrize(("ensemble", "forgiven"), [(True, 0), (False, 1)])
+def test_calibration_stands_until_rows_refute_it(ensemble, forgiven):
+    controller = begun(-1.0, ensemble)
+    for score in [-0.5, *[-1.5] * forgiven]:
+        controller.update(Checked(np.array([score]), np.ones(1), np.ones(1)))
     assert controller.threshold == -1
     controller.update(Checked(np.array([-1.5]), np.ones(1), np.ones(1)))
     assert controller.threshold < -1.5
