@@ -123,7 +123,7 @@ class ExclusionZones:
         established zones.
         """
         free, explained = np.ones(len(errors), bool), np.zeros(len(errors), bool)
-        hit = [] if self.boxes is None else _inside(self.boxes, inputs).any(axis=1).tolist()
+        hit = () if self.boxes is None else map(np.any, _inside(self.boxes, inputs))
         changed = []
         for zone in itertools.compress(self._zones, hit):
             changed.append((zone, zone.absorb(inputs, errors, free)))
