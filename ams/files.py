@@ -14,10 +14,9 @@ def write_whole(
 
     With `durable`, the file and its name are on the disk when this returns.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{os.urandom(16).hex()}.part")
     try:
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        with os.fdopen(_create(draft, mode), "wb") as file:
             for start in range(0, len(data), _PIECE_BYTES):
                 file.write(memoryview(data)[start : start + _PIECE_BYTES])
         if durable:
@@ -33,6 +32,27 @@ def write_whole(
 def write_private(path: Path, text: str) -> None:
     """Write a secret, which at no moment anyone but its owner can read."""
     write_whole(path, text.encode(), mode=0o600)
+
+
+def has_appeared(path: Path) -> bool:
+    """Whether a file that another host writes exists by now.
+
+    NFS remembers for up to a minute that a file was missing, until its folder is read again.
+    """
+    try:
+        return path in path.parent.iterdir()
+    except FileNotFoundError:
+        return False
+
+
+def _create(path: Path, mode: int) -> int:
+    """The folder is made only if it is missing: on a shared file system each call is slow."""
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    try:
+        return os.open(path, flags, mode)
+    except FileNotFoundError:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return os.open(path, flags, mode)
 
 
 def _sync(path: Path) -> None:

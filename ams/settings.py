@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 DEFAULT_NAMESPACE = "default"
 _DEFAULT_SPOOL_MB = 4096.0
 _DEFAULT_KEEP_MB = 10240.0
+# Rows a second that a large job collects in all. That is more than training reads, and far less
+# than one stager writes. A job of few ranks cannot flood the store, and keeps every row.
+_JOB_COLLECT_RATE = 100_000
+_FEW_RANKS = 50
 
 # Innermost launcher first: Flux inside Slurm leaves Slurm's variables set.
 _RANK_VARIABLES = (
@@ -52,6 +56,21 @@ def _amount(name: str, default: float) -> float:
     except ValueError:
         pass
     raise InputError(f"{name} must be a number above 0, but is {text!r}")
+
+
+def _collect_rate(ranks: int) -> float:
+    if os.environ.get("AMS_COLLECT_RATE", "").strip().lower() == "inf":
+        return math.inf
+    return _amount(
+        "AMS_COLLECT_RATE", _JOB_COLLECT_RATE / ranks if ranks > _FEW_RANKS else math.inf
+    )
+
+
+def spool_folder(store: Path | None) -> Path:
+    """Where frames wait while the broker cannot take them."""
+    return Path(
+        os.environ.get("AMS_SPOOL") or (store / "spool" if store else "ams-spool")
+    ).absolute()
 
 
 def retention_bytes() -> float:
@@ -98,17 +117,17 @@ class Settings:
             mode = Mode(word.lower())
         except ValueError:
             raise InputError(f"AMS_MODE is {word!r}, but must be {', '.join(Mode)}") from None
-        store = os.environ.get("AMS_STORE")
-        spool = os.environ.get("AMS_SPOOL") or (Path(store, "spool") if store else "ams-spool")
+        store = Path(name).absolute() if (name := os.environ.get("AMS_STORE")) else None
+        ranks = max(1, _first_number(_SIZE_VARIABLES, 1))
         return cls(
-            store=Path(store).absolute() if store else None,
+            store=store,
             broker=os.environ.get("AMS_BROKER", ""),
             namespace=check_namespace(os.environ.get("AMS_NAMESPACE") or DEFAULT_NAMESPACE),
-            spool=Path(spool).absolute(),
+            spool=spool_folder(store),
             spool_bytes=int(_amount("AMS_SPOOL_MB", _DEFAULT_SPOOL_MB) * 2**20),
-            collect_rate=_amount("AMS_COLLECT_RATE", math.inf),
+            collect_rate=_collect_rate(ranks),
             mode=mode,
             run=os.environ.get("AMS_RUN", ""),
             rank=detect_rank(),
-            ranks=max(1, _first_number(_SIZE_VARIABLES, 1)),
+            ranks=ranks,
         )

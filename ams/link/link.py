@@ -35,6 +35,11 @@ def flush_interval(ranks: int) -> float:
     return min(30.0, ranks / 1000)
 
 
+def news_interval(ranks: int) -> float:
+    """Likewise for about 200 looks for new models, where each is a call to a shared file system."""
+    return min(5.0, max(0.2, ranks / 200))
+
+
 class Link:
     """Shared by the executors and monitors of a process.
 
@@ -123,9 +128,9 @@ class Link:
         if self._uplink:
             return
         if settings.broker:
-            from ams.rabbit.uplink import RabbitUplink
+            from ams.relay.uplink import RelayUplink
 
-            self._uplink = RabbitUplink(settings)
+            self._uplink = RelayUplink(settings)
         else:
             assert settings.store
             self._uplink = DirectoryTransport(settings.store)
@@ -156,6 +161,8 @@ class Link:
         rank, ranks = self._settings.rank, self._settings.ranks
         # The ranks take turns, so that fresh rows keep coming from some of them.
         next_flush = time.monotonic() + flush_interval(ranks) * (rank % ranks) / ranks
+        # With a broker the models come through a folder on the node, where a look is cheap.
+        next_look, look_interval = 0.0, 0.0 if self._settings.broker else news_interval(ranks)
         with quiet_floats():  # a thread inherits the traps of the one that started it
             while True:
                 try:
@@ -167,8 +174,10 @@ class Link:
                 due = bool(request) or time.monotonic() - reported > interval
                 if flush := bool(request) or time.monotonic() >= next_flush:
                     next_flush = time.monotonic() + flush_interval(ranks)
+                if look := time.monotonic() >= next_look:
+                    next_look = time.monotonic() + look_interval
                 try:
-                    self._tick(flush=flush, report=due)
+                    self._tick(flush=flush, report=due, look=look)
                 except Exception:  # nothing here may end the deliveries or the simulation
                     log.exception("the background thread failed, and tries again")
                 if due:
@@ -176,7 +185,7 @@ class Link:
                 if request:
                     request.set()
 
-    def _tick(self, *, flush: bool, report: bool) -> None:
+    def _tick(self, *, flush: bool, report: bool, look: bool) -> None:
         gone = [self.abandoned.get() for _ in range(self.abandoned.qsize())]
         if flush or gone:
             self.outbox.flush()
@@ -193,7 +202,7 @@ class Link:
             readings = self._meter.copy()
             if readings != self._sent and self.outbox.readings(readings, self._metered_from):
                 self._sent = readings
-        if self._settings.mode is not Mode.FROZEN and (uplink := self._uplink):
+        if look and self._settings.mode is not Mode.FROZEN and (uplink := self._uplink):
             for domain in uplink.news([channel.domain for channel in channels]):
                 self._refresh(self._channels[domain])
 

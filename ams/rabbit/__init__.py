@@ -1,1 +1,1 @@
-"""The transport over RabbitMQ. Only a process that has a broker imports this, and pika."""
+"""The transport over RabbitMQ. A rank uses only `address` and `spool`, and never loads pika."""

@@ -1,15 +1,18 @@
 """Where a broker is and how to log in. No message from here contains the password."""
 
 import json
-import ssl
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
-
-import pika
 
 from ams.errors import InputError
 from ams.rabbit.compat.config import BrokerConfig, is_theirs
+
+if TYPE_CHECKING:
+    import ssl
+
+    import pika
 
 _FORM = "amqp[s]://USER:PASSWORD@HOST[:PORT][/VHOST]"
 _OPTIONS = ("cacertfile", "heartbeat", "verify")
@@ -65,24 +68,33 @@ class Address:
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
-    def parameters(self) -> pika.ConnectionParameters:
+    def check(self) -> None:
+        """Raise `InputError` for what would make every attempt to connect fail."""
         try:
             # This also loads the codec. On a connection's thread, a fork could interrupt that.
             self.host.encode("idna")
         except UnicodeError:
             raise InputError(f"{self.host!r} is not a host name") from None
-        options = None
-        if self.tls:
-            try:
-                context = ssl.create_default_context(cafile=self.certificate)
-            except OSError as error:
-                raise InputError(
-                    f"cannot load the certificate {self.certificate}: {error}"
-                ) from None
-            context.check_hostname = self.verify and self.check_host
-            if not self.verify:
-                context.verify_mode = ssl.CERT_NONE
-            options = pika.SSLOptions(context, server_hostname=self.host)
+        if self.certificate:
+            self._tls_context()
+
+    def _tls_context(self) -> "ssl.SSLContext":
+        import ssl
+
+        try:
+            context = ssl.create_default_context(cafile=self.certificate)
+        except OSError as error:
+            raise InputError(f"cannot load the certificate {self.certificate}: {error}") from None
+        context.check_hostname = self.verify and self.check_host
+        if not self.verify:
+            context.verify_mode = ssl.CERT_NONE
+        return context
+
+    def parameters(self) -> "pika.ConnectionParameters":
+        import pika  # a rank reads an address too, but leaves the connection to its relay
+
+        self.check()
+        options = pika.SSLOptions(self._tls_context(), self.host) if self.tls else None
         return pika.ConnectionParameters(
             self.host,
             self.port,

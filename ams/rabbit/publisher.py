@@ -2,6 +2,7 @@
 
 import logging
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -26,6 +27,7 @@ class _Parcel(NamedTuple):
     key: str
     body: bytes
     path: Path | None = None  # in the spool
+    when_safe: Callable[[], None] = lambda: None
 
 
 class Publisher(Client):
@@ -42,20 +44,31 @@ class Publisher(Client):
         self._unconfirmed_bytes = 0
         self._channel: Channel | None = None
         self._declared: set[str] = set()
-        self._declaring = self._blocked = False
+        self._declaring = self._blocked = self._diverted = False
         self._tag = 0
         self.connections = 0
         self.start()
 
-    def put(self, key: str, body: bytes) -> None:
-        """Never waits for the network. Raises `OSError` if the spool is needed and full."""
+    def put(self, key: str, body: bytes, when_safe: Callable[[], None] = lambda: None) -> None:
+        """Never waits for the network. Raises `OSError` if the spool is needed and fails.
+
+        `when_safe` is called, on any thread, once the broker or the spool has the message.
+        """
         with self.changed:
             full = self._waiting_bytes + len(body) > MEMORY_BYTES
-            if self._spool is None or not (full or self.problem or self._blocked):
-                self._wait_in_memory(_Parcel(key, body))
+            if self._spool is None or not (full or self.outage or self._diverted):
+                self._wait_in_memory(_Parcel(key, body, None, when_safe))
             else:
                 self._spool.put(body)
+                when_safe()
         self._soon(self._pump)
+
+    @property
+    def outage(self) -> str:
+        """Why the broker takes nothing at present, or an empty string."""
+        if self._blocked:
+            return f"the broker {self.address} is short of memory or disk, and blocks"
+        return str(self.problem or "")
 
     @property
     def held_bytes(self) -> int:
@@ -73,14 +86,17 @@ class Publisher(Client):
             self.changed.wait_for(lambda: (self.ready and empty()) or self.unreachable, seconds)
             return empty()
 
-    def close(self) -> None:
+    def divert_to_spool(self) -> None:
+        """Hang up. What is not confirmed goes to the spool, and so does all that follows."""
         super().close()
         with self.changed:
+            self._diverted = True
             self._lost()
-            if self._spool is not None:
-                if self._waiting:
-                    log.error("%d frames are lost: the spool cannot take them", len(self._waiting))
-                self._spool.close()
+
+    def close(self) -> None:
+        self.divert_to_spool()
+        if self._spool is not None:
+            self._spool.close()
 
     def _wait_in_memory(self, parcel: _Parcel) -> None:
         self._waiting.append(parcel)
@@ -105,7 +121,7 @@ class Publisher(Client):
         with self.changed:
             self._blocked = blocked
             if blocked:
-                log.warning("the broker %s is short of memory or disk, and blocks", self.address)
+                log.warning("%s", self.outage)
                 self._spill()
         self._pump()
 
@@ -158,6 +174,7 @@ class Publisher(Client):
                     self._unconfirmed_bytes -= len(parcel.body)
                     if parcel.path and self._spool:
                         self._spool.remove(parcel.path)
+                    parcel.when_safe()
             self.changed.notify_all()
         self._pump()
 
@@ -181,4 +198,6 @@ class Publisher(Client):
         with suppress(OSError):
             while self._spool is not None and self._waiting:
                 self._spool.put(self._waiting[0].body)
-                self._waiting_bytes -= len(self._waiting.popleft().body)
+                parcel = self._waiting.popleft()
+                self._waiting_bytes -= len(parcel.body)
+                parcel.when_safe()

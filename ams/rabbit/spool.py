@@ -1,6 +1,5 @@
-"""Frames on a rank's disk, while the broker cannot take them."""
+"""Frames on the disk, while the broker cannot take them."""
 
-import errno
 import fcntl
 import os
 import random
@@ -14,9 +13,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ams.floats import quiet_floats
-from ams.transport.directory import write_frame
+from ams.transport.directory import FrameWriter
 
-MAX_LIVE_PROBES = 16  # all live ranks miss a dead folder with a chance of about exp(-16)
+MAX_LIVE_PROBES = 16  # all live relays miss a dead folder with a chance of about exp(-16)
 _HEARTBEAT_SECONDS = 30.0
 # Physics that holds the GIL delays a heartbeat, and the hosts' clocks differ.
 _SILENT_SECONDS = 10 * _HEARTBEAT_SECONDS
@@ -29,23 +28,22 @@ class Spool:
     the name of the owner's host, and its modification time is the owner's heartbeat.
     """
 
-    def __init__(self, root: Path, limit: int) -> None:
-        self.root, self._limit, self._host = root, limit, socket.gethostname()
+    def __init__(self, root: Path) -> None:
+        self.root, self._host = root, socket.gethostname()
         self._folder = root / uuid.uuid4().hex
+        self._writer = FrameWriter(self._folder)
         self._lock: ExitStack | None = None
         self._waiting: deque[Path] = deque()
         self._sizes: dict[Path, int] = {}
-        self._bytes = 0
+        self.held_bytes = 0
 
     def __len__(self) -> int:
         """Frames that are not yet removed, taken or not."""
         return len(self._sizes)
 
     def put(self, frame: bytes) -> None:
-        if self._bytes + len(frame) > self._limit:
-            raise OSError(errno.EDQUOT, "the spool is at its limit, AMS_SPOOL_MB", str(self.root))
         self._own_folder()
-        self._note(write_frame(self._folder, frame), len(frame))
+        self._note(self._writer.write(frame), len(frame))
 
     def take(self) -> tuple[Path, bytes] | None:
         """The oldest frame that is waiting. It stays on the disk until `remove`."""
@@ -53,22 +51,22 @@ class Spool:
             path = self._waiting.popleft()
             try:
                 return path, path.read_bytes()
-            except OSError:  # another rank has taken this one for dead, and adopted the frame
-                self._bytes -= self._sizes.pop(path)
+            except OSError:  # another process has taken this one for dead, and adopted the frame
+                self.held_bytes -= self._sizes.pop(path)
         return None
 
     def give_back(self, path: Path) -> None:
         self._waiting.append(path)
 
     def remove(self, path: Path) -> None:
-        self._bytes -= self._sizes.pop(path)
+        self.held_bytes -= self._sizes.pop(path)
         with suppress(OSError):
             path.unlink()
 
     def adopt(self) -> None:
         """Take over the frames of processes that have ended.
 
-        After an outage each rank of a run has a folder. So each looks at only a few live ones, in
+        After an outage each node of a run has a folder. So each looks at only a few live ones, in
         an order of its own, and together they find the dead.
         """
         folders, live = [folder for folder in self.root.glob("*") if folder != self._folder], 0
@@ -86,7 +84,7 @@ class Spool:
         """Raises `BlockingIOError` if the folder's owner lives."""
         lock = folder / "lock"
         if not (lock.exists() or _is_silent(folder)):
-            return  # its owner is making it, or another rank is removing it
+            return  # its owner is making it, or another process is removing it
         with lock.open("a+b") as file:
             locked = _try_lock(file)
             file.seek(0)
@@ -108,7 +106,7 @@ class Spool:
     def _own_folder(self) -> None:
         if self._lock and (self._folder / "lock").exists():
             return
-        self.close()  # another rank may have taken this one for dead, and removed its folder
+        self.close()  # another process may have taken this one for dead, and removed its folder
         self._folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             file = stack.enter_context((self._folder / "new").open("wb", buffering=0))
@@ -125,7 +123,7 @@ class Spool:
     def _note(self, path: Path, size: int) -> None:
         self._waiting.append(path)
         self._sizes[path] = size
-        self._bytes += size
+        self.held_bytes += size
 
 
 def _try_lock(file: BinaryIO) -> bool:

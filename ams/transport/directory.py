@@ -19,17 +19,33 @@ from ams.transport.messages import Publication
 # The simulation needs the disk for its own output, so frames leave this much of it free.
 _RESERVE_BYTES = 1 << 30
 _RESERVE_SHARE = 0.02
+# Asking a parallel file system for its free space is slow. A writer asks again after this time, or
+# once it has used its share of the space, if so many others write too.
+_LOOK_SECONDS = 60.0
+_ASSUMED_WRITERS = 1000
 
 
-def write_frame(folder: Path, frame: bytes) -> Path:
-    """Add a frame to a folder, under a name that sorts by time."""
-    folder.mkdir(parents=True, exist_ok=True)
-    disk = shutil.disk_usage(folder)
-    if disk.free - len(frame) < min(_RESERVE_BYTES, _RESERVE_SHARE * disk.total):
-        raise OSError(errno.ENOSPC, "the disk is nearly full", str(folder))
-    path = folder / f"{time.time_ns():020}-{os.urandom(16).hex()}.frame"
-    write_whole(path, frame, durable=False)
-    return path
+class FrameWriter:
+    """Adds frames to a folder, under names that sort by time."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._room = 0.0  # bytes that may be written before the disk is asked again
+        self._next_look = 0.0
+
+    def write(self, frame: bytes) -> Path:
+        if len(frame) > self._room or time.monotonic() >= self._next_look:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            disk = shutil.disk_usage(self._folder)
+            spare = disk.free - min(_RESERVE_BYTES, _RESERVE_SHARE * disk.total)
+            self._room = spare / _ASSUMED_WRITERS
+            self._next_look = time.monotonic() + _LOOK_SECONDS
+            if len(frame) > spare:
+                raise OSError(errno.ENOSPC, "the disk is nearly full", str(self._folder))
+        self._room -= len(frame)
+        path = self._folder / f"{time.time_ns():020}-{os.urandom(16).hex()}.frame"
+        write_whole(path, frame, durable=False)
+        return path
 
 
 def read_frame(path: Path) -> bytes:
@@ -43,19 +59,25 @@ def read_frame(path: Path) -> bytes:
 class DirectoryTransport:
     """An `Uplink` and a `Downlink` for parts that share a file system.
 
-    Its publications are also the store's own record of which model is in use.
+    Its publications are also the store's own record of which model is in use. A relay's folder
+    has the same layout, but need not be `durable`.
     """
 
     window = 20_000
 
-    def __init__(self, store: Path) -> None:
+    def __init__(self, store: Path, *, durable: bool = True) -> None:
         self._inbox = store / "exchange" / "frames"
+        self._writer, self._durable = FrameWriter(self._inbox), durable
         self._board = store / "exchange" / "published"
         self._journal = Journal(self._board / "journal")
         self._handed_out: set[Hashable] = set()
 
     def send(self, frame: bytes) -> None:
-        write_frame(self._inbox, frame)
+        self.add(frame)
+
+    def add(self, frame: bytes) -> Path:
+        """Send a frame, and return its file, which lasts until the frame is acknowledged."""
+        return self._writer.write(frame)
 
     def close(self, seconds: float) -> None:
         """A frame is delivered when `send` returns."""
@@ -77,9 +99,14 @@ class DirectoryTransport:
     def waiting(self) -> int:
         return len(self._new_names())
 
+    def is_empty(self) -> bool:
+        """Whether every frame has been acknowledged."""
+        return not _frame_names(self._inbox)
+
     def publish(self, publication: Publication) -> None:
         folder = self._board / folder_name(publication.domain)
-        write_whole(folder / f"{publication.sequence:020}.frame", publication.encode())
+        path = folder / f"{publication.sequence:020}.frame"
+        write_whole(path, publication.encode(), durable=self._durable)
         self._journal.add(publication.domain)
         for name in _frame_names(folder)[:-1]:
             (folder / name).unlink(missing_ok=True)

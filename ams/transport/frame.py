@@ -4,7 +4,7 @@ import struct
 import zlib
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ams.errors import FormatError
 
@@ -24,6 +24,7 @@ class Kind(IntEnum):
     PUBLICATION = 3
     READINGS = 4
     PART = 5  # of a publication
+    BATCH = 6  # of frames, from a relay
 
 
 _KINDS = {kind.value: kind for kind in Kind}
@@ -56,6 +57,21 @@ def encode_frame(
     for piece in (fixed, header, *payload):
         crc = zlib.crc32(piece, crc)
     return b"".join((_LEAD.pack(MAGIC, FORMAT_VERSION, crc), fixed, header, *payload))
+
+
+def claimed_kind(data: bytes) -> int:
+    """The kind that a frame's start names, unchecked, or 0 if it is no frame."""
+    return int(_claims(data)[0])
+
+
+def claimed_rank(data: bytes) -> int:
+    """The same for the rank."""
+    return int(_claims(data)[3])
+
+
+def _claims(data: bytes) -> tuple[Any, ...]:
+    is_frame = len(data) >= _HEADER_START and data[: len(MAGIC)] == MAGIC
+    return _FIXED.unpack_from(data if is_frame else bytes(_HEADER_START), _LEAD.size)
 
 
 def decode_frame(data: bytes, limit: int = MAX_FRAME_BYTES) -> Frame:

@@ -1,7 +1,7 @@
 """A list of the domains that were published, so that a rank need not look into every folder.
 
 It is only a hint: a publisher can die before it adds its line, and appends from two hosts can
-collide on NFS. So a reader also names each domain in its turn.
+collide on NFS. So a reader also names one domain, in turn, at every `READS_PER_TURN`th read.
 """
 
 import itertools
@@ -13,13 +13,14 @@ from pathlib import Path
 from ams.domain.names import folder_name
 
 MAX_BYTES = 1 << 20
+READS_PER_TURN = 25
 
 
 class Journal:
     def __init__(self, path: Path) -> None:
         self._path, self._offset = path, 0
         self._known: set[str] = set()
-        self._turns = itertools.count()
+        self._reads = itertools.count()
 
     def add(self, domain: str) -> None:
         with suppress(OSError), self._path.open("ab", buffering=0) as file:
@@ -29,9 +30,10 @@ class Journal:
 
     def news(self, domains: Sequence[str]) -> list[str]:
         """Those that may have been published since the last call."""
-        if len(domains) < 2:
-            return list(domains)
-        keys, turn = self._new_keys(), domains[next(self._turns) % len(domains)]
+        if not domains:
+            return []
+        turns, early = divmod(next(self._reads), READS_PER_TURN)
+        keys, turn = self._new_keys(), None if early else domains[turns % len(domains)]
         known, self._known = self._known, set(domains)
         return [
             name
@@ -41,7 +43,7 @@ class Journal:
 
     def _new_keys(self) -> set[bytes]:
         with suppress(OSError):
-            descriptor = os.open(self._path, os.O_RDONLY)  # NFS looks for changes only at an open
+            descriptor = self._open()  # NFS looks for changes only at an open
             try:
                 size = os.fstat(descriptor).st_size
                 start, self._offset = self._offset if self._offset <= size else 0, size
@@ -50,3 +52,11 @@ class Journal:
             finally:
                 os.close(descriptor)
         return set()
+
+    def _open(self) -> int:
+        """A missing journal is created, since NFS would go on reporting it missing for a minute."""
+        try:
+            return os.open(self._path, os.O_RDONLY)
+        except FileNotFoundError:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            return os.open(self._path, os.O_RDONLY | os.O_CREAT, 0o666)

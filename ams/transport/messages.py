@@ -187,6 +187,8 @@ def decode_from_rank(data: bytes) -> FromRank:
     frame = decode_frame(data)
     if frame.kind in (Kind.PUBLICATION, Kind.PART):
         raise FormatError("a publication is not for a stager")
+    if frame.kind is Kind.BATCH:
+        raise FormatError("a batch cannot hold another")
     if frame.kind is Kind.READINGS:
         with reading("frame of a monitor"):
             run, counts = _plain(json.loads(frame.header)["run"]), json.loads(bytes(frame.payload))

@@ -31,7 +31,7 @@ from ams.link.outbox import Sender
 from ams.rabbit.address import Address
 from ams.rabbit.control import RabbitControl
 from ams.rabbit.topology import Topology
-from ams.rabbit.uplink import RabbitUplink
+from ams.relay.uplink import RelayUplink
 from ams.settings import Settings
 from ams.store.archive import Archive
 from ams.transport.frame import FrameId
@@ -96,7 +96,7 @@ def through_broker(broker: PrivateBroker, archive: Archive, names: list[str]) ->
     settings = dataclasses.replace(Settings.from_environment(), store=None, **place)
 
     def follow() -> None:
-        uplink = RabbitUplink(settings)
+        uplink = RelayUplink(settings)
         stack.callback(uplink.close, 0)
         wait_for(lambda: all(list(map(uplink.latest, names))), 0.005)
 

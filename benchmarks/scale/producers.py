@@ -41,7 +41,7 @@ from ams.link.outbox import Outbox, Sender
 from ams.rabbit.address import Address
 from ams.rabbit.control import RabbitControl
 from ams.rabbit.topology import Topology
-from ams.rabbit.uplink import RabbitUplink
+from ams.relay.uplink import RelayUplink
 from ams.settings import Settings
 from ams_deploy.broker.private import PrivateBroker
 
@@ -54,7 +54,7 @@ class Producers:
     """Those of one process. Each method is a phase, and returns when they are all through it."""
 
     def connect(self, settings: Settings, count: int) -> None:
-        self._uplinks = [RabbitUplink(settings) for _ in range(count)]
+        self._uplinks = [RelayUplink(settings) for _ in range(count)]
         self._outboxes = [Outbox(uplink, settings) for uplink in self._uplinks]
         self._began = time.time()
         self._sender = Sender("d")
@@ -81,7 +81,7 @@ class Producers:
             uplink.close(30)
 
 
-def version_of(uplink: RabbitUplink) -> int:
+def version_of(uplink: RelayUplink) -> int:
     publication = uplink.latest("d")
     return publication.version if publication else 0
 

@@ -13,6 +13,7 @@ from ams_deploy.commands import (
     messages,
     models,
     orchestrate,
+    relay,
     run,
     services,
     status,
@@ -39,6 +40,7 @@ store.app.command()(models.pin)
 store.app.command()(models.rollback)
 app.add_typer(store.app, name="store")
 app.add_typer(broker.app, name="broker")
+app.command()(relay.relay)
 app.command()(messages.messages)
 app.command()(memory.memory)
 app.command()(config.config)

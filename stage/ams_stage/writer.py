@@ -14,6 +14,7 @@ from ams.store import quarantine
 from ams.store.archive import Archive
 from ams.store.catalog import EntryType
 from ams.store.shard import Shard
+from ams.transport.batch import unpack
 from ams.transport.frame import FrameId
 from ams.transport.messages import FromRank, Origin, Readings, Report, RowsMessage, decode_from_rank
 from ams_stage.action import UserAction
@@ -99,7 +100,7 @@ class Writer:
     def _open(self, frames: list[bytes], staged: Staged) -> Iterator[FromRank]:
         """What is to be stored of the frames. The others go to quarantine."""
         decoded = []
-        for data in frames:
+        for data in self._unpack(frames, staged):
             try:
                 decoded.append((data, self._decode(data)))
             except FormatError as error:
@@ -115,6 +116,14 @@ class Writer:
                 yield from list(filter(None, map(self._admit, messages)))
             except FormatError as error:
                 self._quarantine(data, messages, error, staged)
+
+    def _unpack(self, frames: list[bytes], staged: Staged) -> Iterator[bytes]:
+        """Opens the relays' batches, so that each frame in them is judged alone."""
+        for data in frames:
+            try:
+                yield from unpack(data)
+            except FormatError as error:
+                self._quarantine(data, [], error, staged)
 
     def _quarantine(
         self, data: bytes, messages: list[FromRank], error: FormatError, staged: Staged

@@ -167,7 +167,7 @@ def test_physics_that_holds_the_gil_past_the_heartbeat(broker, store, spawn):
     wait_for(lambda: "staged 10 rows" in ams_command("stage", "--until-idle").stdout)
     for order in (100_000, "hold 5", 100_000):
         rank.do(order)
-    assert "no connection to the broker" in rank.finish()
+    assert rank.finish() == ""  # the heartbeats are the relay's
     assert_exactly_once(store, rank.rows)
 
 

@@ -9,7 +9,7 @@ from ams.domain.schema import Schema
 from ams.rabbit.control import RabbitControl
 from ams.rabbit.publisher import Publisher
 from ams.rabbit.topology import Topology, model_key, parts_key
-from ams.rabbit.uplink import RabbitUplink
+from ams.relay.uplink import RelayUplink
 from ams.settings import Settings
 from ams.transport.messages import Publication
 from ams.transport.parts import split
@@ -30,7 +30,7 @@ def announce(broker, news):
 @pytest.fixture
 def start_rank(request):
     def start():
-        uplink = RabbitUplink(Settings.from_environment())
+        uplink = RelayUplink(Settings.from_environment())
         request.addfinalizer(lambda: uplink.close(0))
         return uplink
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ams
-from ams.transport.directory import write_frame
+from ams.transport.directory import FrameWriter
 from ams_stage.stager import among_stagers
 from llnl import in_process
 from support import ams_command, commit, linear_model, message_of, numbered, save
@@ -95,7 +95,7 @@ def test_training_stages_the_waiting_frames_unless_a_stager_runs(archive):
 
 
 def test_a_store_with_only_spooled_frames_is_not_called_empty(archive):
-    write_frame(archive.root / "spool/default/rank", message_of(numbered(0, 5)).encode())
+    FrameWriter(archive.root / "spool/default/rank").write(message_of(numbered(0, 5)).encode())
     assert "only spooled frames; `ams import" in in_process("train", code=1)
 
 

@@ -9,14 +9,23 @@ from ams.errors import FormatError
 from ams.escapes import printable
 from ams.rabbit.control import decode_control
 from ams.rabbit.topology import CONTROL, DATA
+from ams.transport.batch import unpack
 from ams.transport.messages import Readings, Report, decode_from_rank
 from ams.transport.parts import Part, decode_announcement
 
 KINDS = ("rows", "report", "model", "control", "unreadable")
 
 
-def describe(key: str, body: bytes) -> dict[str, Any]:
-    """What a message with a routing key holds, as plain data."""
+def describe(key: str, body: bytes) -> list[dict[str, Any]]:
+    """What a message with a routing key holds, as plain data: a record for each of its frames."""
+    try:
+        frames = unpack(body)
+    except FormatError:
+        frames = [body]  # which is then described as unreadable
+    return [_record(key, frame) for frame in frames]
+
+
+def _record(key: str, body: bytes) -> dict[str, Any]:
     try:
         return _contents(key, body) | {"bytes": len(body)}
     except FormatError as error:

@@ -58,10 +58,10 @@ def messages(
     records: Queue[dict[str, Any]] = Queue(10_000)
 
     def hear(key: str, body: bytes) -> None:
-        record = describe(key, body)
-        if all(record.get(name) in wanted for name, wanted in filters.items() if wanted):
-            with suppress(Full):
-                records.put(record, timeout=1)
+        with suppress(Full):
+            for record in describe(key, body):
+                if all(record.get(name) in wanted for name, wanted in filters.items() if wanted):
+                    records.put(record, timeout=1)
 
     def show(record: dict[str, Any]) -> None:
         print(json.dumps(record) if as_json else as_text(record), flush=True)

@@ -11,7 +11,7 @@ import psutil
 
 from ams.files import write_whole
 from ams.store import POSTGRES_FILE
-from ams.transport.directory import write_frame
+from ams.transport.directory import FrameWriter
 from ams_deploy.doctor.contents import check_contents
 from ams_deploy.doctor.finding import Finding, Level
 
@@ -55,7 +55,7 @@ def judge_file_system(kind: str, *, locks: bool, sqlite: bool) -> Iterator[Findi
 
 def _try_out(scratch: Path) -> bool:
     """Write as ranks and services do, and say whether files can be locked."""
-    write_frame(scratch, b"")
+    FrameWriter(scratch).write(b"")
     write_whole(scratch / "file", b"ams")
     (scratch / "link").symlink_to("file")
     with (scratch / "file").open("r+b") as file:

@@ -11,7 +11,7 @@ from ams.model.file import MAX_MODEL_BYTES
 from ams.rabbit.control import RabbitControl
 from ams.rabbit.downlink import RabbitDownlink
 from ams.rabbit.topology import Topology
-from ams.rabbit.uplink import RabbitUplink
+from ams.relay.uplink import RelayUplink
 from ams.settings import Settings
 from ams.transport.directory import DirectoryTransport
 from ams.transport.messages import Publication
@@ -40,7 +40,7 @@ class Rabbit:
         self._place = broker.address, Topology(broker.namespace)
 
     def uplink(self):
-        uplink = RabbitUplink(Settings.from_environment())
+        uplink = RelayUplink(Settings.from_environment())
         self._stack.callback(uplink.close, 0)
         return uplink
 

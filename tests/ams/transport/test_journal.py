@@ -5,10 +5,12 @@ NAMES = list("abcdefgh")
 
 
 def test_without_a_journal_each_domain_still_has_its_turn(tmp_path):
+    (tmp_path / "no folder").touch()
     reader = Journal(tmp_path / "no folder" / "journal")
     reader.add("a")
     reader.news(NAMES)
-    assert sorted(name for _ in NAMES for name in reader.news(NAMES)) == NAMES
+    reads = range(len(NAMES) * journal.READS_PER_TURN)
+    assert sorted(name for _ in reads for name in reader.news(NAMES)) == NAMES
 
 
 def test_a_full_journal_starts_over(tmp_path, monkeypatch):

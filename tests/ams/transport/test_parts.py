@@ -72,4 +72,4 @@ def test_a_part_is_not_for_a_stager_and_is_shown_as_a_model():
     with pytest.raises(FormatError, match="not for a stager"):
         decode_from_rank(frame)
     shown = {"kind": "model", "domain": "d", "version": 7, "part": 2, "parts": 4}
-    assert describe("parts.4.d", frame) == shown | {"bytes": len(frame)}
+    assert describe("parts.4.d", frame) == [shown | {"bytes": len(frame)}]
