@@ -61,16 +61,21 @@ def _amount(name: str, default: float) -> float:
 def _collect_rate(ranks: int) -> float:
     if os.environ.get("AMS_COLLECT_RATE", "").strip().lower() == "inf":
         return math.inf
-    return _amount(
-        "AMS_COLLECT_RATE", _JOB_COLLECT_RATE / ranks if ranks > _FEW_RANKS else math.inf
-    )
+    default = _JOB_COLLECT_RATE / ranks if ranks > _FEW_RANKS else math.inf
+    return _amount("AMS_COLLECT_RATE", default)
+
+
+def _job_size() -> int:
+    # In a batch script SLURM_NTASKS counts what was allocated, not what has been started.
+    in_script = os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ
+    names = tuple(name for name in _SIZE_VARIABLES if not (in_script and name == "SLURM_NTASKS"))
+    return max(1, _first_number(names, 1))
 
 
 def spool_folder(store: Path | None) -> Path:
     """Where frames wait while the broker cannot take them."""
-    return Path(
-        os.environ.get("AMS_SPOOL") or (store / "spool" if store else "ams-spool")
-    ).absolute()
+    default = store / "spool" if store else "ams-spool"
+    return Path(os.environ.get("AMS_SPOOL") or default).absolute()
 
 
 def retention_bytes() -> float:
@@ -118,7 +123,7 @@ class Settings:
         except ValueError:
             raise InputError(f"AMS_MODE is {word!r}, but must be {', '.join(Mode)}") from None
         store = Path(name).absolute() if (name := os.environ.get("AMS_STORE")) else None
-        ranks = max(1, _first_number(_SIZE_VARIABLES, 1))
+        ranks = _job_size()
         return cls(
             store=store,
             broker=os.environ.get("AMS_BROKER", ""),

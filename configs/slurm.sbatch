@@ -6,6 +6,7 @@
 #SBATCH --job-name=ams
 #SBATCH --nodes=1
 #SBATCH --ntasks=4
+#SBATCH --threads-per-core=1
 #SBATCH --time=00:30:00
 
 exec ams deploy "${1:-configs/slurm.toml}"

@@ -12,6 +12,7 @@ from ams.floats import quiet_floats
 from ams.link.channel import Channel
 from ams.link.exits import deliver_at_exit
 from ams.link.outbox import Outbox, Sender
+from ams.link.world import check_world
 from ams.settings import Mode, Settings
 from ams.transport.directory import DirectoryTransport
 from ams.transport.interface import Uplink
@@ -116,6 +117,7 @@ class Link:
                 self._thread = threading.Thread(target=self._run, name="ams-link", daemon=True)
                 self._thread.start()
                 deliver_at_exit(_finish_all, supervised=bool(self._settings.run))
+                check_world(self._settings.ranks, self._settings.rank)
 
     def hurry(self) -> threading.Event:
         """Have rows and counts sent now; the event says when they are."""

@@ -9,7 +9,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from ams.domain.tolerance import Tolerance
-from ams.files import write_whole
+from ams.files import has_appeared, write_whole
 from ams.store.catalog import Entry
 from ams.store.shard import Shard
 
@@ -65,9 +65,9 @@ class _Note(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
-        """None if the file is not there."""
+        """None if the file is not there. Another host may have written it just now."""
         try:
-            return cls.model_validate_json(path.read_bytes())
+            return cls.model_validate_json(path.read_bytes()) if has_appeared(path) else None
         except FileNotFoundError:
             return None
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ams.errors import InputError
-from ams_orchestrator.schedulers.interface import Allocation, Node, Resources
+from ams_orchestrator.schedulers.interface import Allocation, Node, Resources, holds
 
 SIMULATION, ML, STAGE = "simulation", "ml", "stage"
 
@@ -39,10 +39,7 @@ class Partition:
         return sum(node.gpus for node in self.nodes)
 
     def holds(self, job: Resources) -> bool:
-        room = [node.room(job) for node in self.nodes]
-        if job.nodes:
-            return sum(tasks * job.nodes >= job.tasks for tasks in room) >= job.nodes
-        return sum(room) >= job.tasks
+        return holds(self.nodes, job)
 
     def __str__(self) -> str:
         return _amounts(len(self.nodes), self.cores, self.gpus)
@@ -132,8 +129,9 @@ def _largest(jobs: Iterable[Resources]) -> tuple[int, int]:
 
 def _check(layout: Layout, demands: Mapping[str, Demand], one_host: bool) -> None:
     for name, partition in layout._asdict().items():
+        threads = Partition(tuple(node.in_threads() for node in partition.nodes))
         for key, job in demands[name].jobs.items():
-            if not (partition.holds(job) or (name == STAGE and partition.shared)):
+            if not (threads.holds(job) or (name == STAGE and partition.shared)):
                 wanted = _amounts(job.nodes or 0, job.tasks * job.cores, job.tasks * job.gpus)
                 raise InputError(
                     f"{key} asks for {wanted} in {_plural(job.tasks, 'task')}, but the {name} "

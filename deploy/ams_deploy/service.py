@@ -31,7 +31,7 @@ def service_spec(
     level = os.environ.get("AMS_LOG_LEVEL") or "info"
     logs = {"AMS_LOG_DIR": "", "AMS_LOG_PREFIX": "", "AMS_LOG_LEVEL": level}
     folder, output = store / "work" / "jobs" / words[0], store / "logs" / f"{words[0]}.log"
-    return JobSpec(command, folder, output, None, resources, environment | logs)
+    return JobSpec(command, folder, output, None, resources, environment | logs, may_use_mpi=False)
 
 
 class Service:
@@ -73,11 +73,11 @@ class Service:
             self._say(self._trouble(error))
             return False
 
-    def stop(self) -> bool:
+    def stop(self, grace: float = _STOP_SECONDS) -> bool:
         """End the service, politely if it is quick about it, and say whether it ended well."""
         job, self.job = self.job, None
         if job:
-            job.close(_STOP_SECONDS)
+            job.close(grace)
         return bool(job and job.status.code == 0)
 
     def _submit(self, scheduler: Scheduler, *flags: str) -> Job:

@@ -1,12 +1,20 @@
-"""Makes a plan's partitions real: nested instances under Flux, and sets of nodes under Slurm."""
+"""Makes a plan's partitions real: sets of nodes, or under Flux nested instances."""
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from ams.files import write_whole
 from ams_deploy.partitions import ML, Partition
 from ams_deploy.plan import Plan
-from ams_orchestrator.schedulers.interface import JobSpec, Resources, SchedulerError, new_folder
+from ams_orchestrator.schedulers.interface import (
+    JobSpec,
+    Resources,
+    SchedulerError,
+    State,
+    new_folder,
+)
 from ams_orchestrator.schedulers.job import Job
 from ams_orchestrator.schedulers.place import Backend, Place
 
@@ -15,6 +23,9 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.05
 _SHUTDOWN_SECONDS = 30
+# A nested instance's command. It ends with 0 when its file is removed; a signal would fail the job.
+_WHILE_FILE_EXISTS = ("/bin/sh", "-c", 'while [ -e "$0" ]; do sleep 0.2; done')
+_WANTED_FILE = "wanted"
 
 
 class Site:
@@ -40,9 +51,13 @@ class Site:
 
     def close(self) -> None:
         for job in self._nested.values():
-            job.stop()
+            (job.spec.folder / _WANTED_FILE).unlink(missing_ok=True)
+        deadline = time.monotonic() + _SHUTDOWN_SECONDS
         for job in self._nested.values():
-            job.close(_SHUTDOWN_SECONDS)
+            with suppress(SchedulerError):
+                if job.status.state is State.RUNNING:
+                    job.wait(lambda: time.monotonic() > deadline)
+            job.close()
 
     def _place(self, name: str, partition: Partition) -> Place | None:
         """None for one that needs an instance of its own."""
@@ -58,7 +73,11 @@ class Site:
             return Place()
         if partition.whole and len(nodes) == len(plan.allocation.nodes):
             return root
-        return None if root.backend is Backend.FLUX else Place(root.backend, None, nodes)
+        # An instance is reached at its first node, and from another host only through ssh, which
+        # many sites bar. So the jobs for other hosts go to the enclosing instance.
+        if root.backend is Backend.FLUX and min(partition.nodes, key=lambda n: int(n.name)).here:
+            return None
+        return Place(root.backend, root.uri, nodes)
 
     def _nest(self, root: "FluxScheduler", name: str, partition: Partition) -> Job:
         store, first, count = self._plan.setting.store, partition.nodes[0], len(partition.nodes)
@@ -66,7 +85,8 @@ class Site:
         if not partition.whole:
             size = Resources(count, count, first.cores, first.gpus)
         folder, output = new_folder(store / "work" / "jobs", name), store / "logs" / "flux.log"
-        spec = JobSpec(("sleep", "inf"), folder, output, resources=size)
+        write_whole(wanted := folder.absolute() / _WANTED_FILE, b"", durable=False)
+        spec = JobSpec((*_WHILE_FILE_EXISTS, str(wanted)), folder, output, resources=size)
         ranks = tuple(node.name for node in partition.nodes)
         return Job(root, spec, root.nest(spec, ranks, exclusive=partition.whole))
 

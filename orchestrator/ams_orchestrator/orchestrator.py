@@ -162,7 +162,8 @@ class Orchestrator:
             tolerance = domain.tolerance or self._configured_tolerance(domain)
             if tolerance:
                 self._supervisor.review(name, stats, tolerance.risk)
-            self._relay(name)
+            if self._control:
+                announce_latest(self._archive, self._control, name)
             recipe = self._orders.recipe(name, self._crew.ledger.received)
             observations[name] = Observation(
                 tolerance,
@@ -187,12 +188,12 @@ class Orchestrator:
             _warn_once(f"{domain.name}: {error}")
             return None
 
-    def _relay(self, domain: str) -> None:
-        """Pass the store's publication on to the broker, whoever made it."""
-        if control := self._control:
-            with suppress(FormatError):
-                if news := self._archive.directory.latest(domain, control.announced(domain)):
-                    control.announce(news)
+
+def announce_latest(archive: Archive, control: Control, domain: str) -> None:
+    """Pass the store's publication on to the broker, whoever made it."""
+    with suppress(FormatError):
+        if news := archive.directory.latest(domain, control.announced(domain)):
+            control.announce(news)
 
 
 @cache

@@ -60,4 +60,5 @@ def _built_in(store: Path, step: Step, table: TrainingTable, requests: Path | No
     folder = new_folder(store / "work" / "jobs", step)
     # -P keeps the user's own modules, in the working directory, off the path.
     command = (sys.executable, "-P", "-m", "ams_train", step, str(store), str(requests or folder))
-    return replace(table.spec(folder, store / "logs" / "train.log"), command=command)
+    spec = table.spec(folder, store / "logs" / "train.log")
+    return replace(spec, command=command, may_use_mpi=False)

@@ -110,7 +110,8 @@ def test_brokers(broker, cable):
 def test_slurm(enter, monkeypatch):
     enter("slurm")
     text = said(check_scheduler(None))
-    assert re.match(r"ok: slurm; nodes: 1, cores: 4; \d+ min left", text) and "--mpi=pmi2" in text
+    assert re.match(r"ok: slurm; nodes: 1, cores: 4; \d+ min left", text)
+    assert "--mpi=pmix for Open MPI, or --mpi=pmi2 for MPICH" in text
     monkeypatch.delenv("SLURM_JOB_ID")
     assert "jobs wait in its queue" in said(check_scheduler(Backend.SLURM))
     with monkeypatch.context() as bare:

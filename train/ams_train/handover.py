@@ -8,6 +8,7 @@ import numpy as np
 from ams.arrays import Array
 from ams.domain.rows import Reason, Rows, whole_call
 from ams.errors import FormatError
+from ams.files import has_appeared
 from ams.model.card import Card
 from ams.model.file import read_model
 from ams.model.network import Model
@@ -59,7 +60,7 @@ def users_model(folder: Path, task: Task, division: Division) -> tuple[Model, Ar
 
     Its score has no known scale, so the thresholds come from the rows that it trained on.
     """
-    if not (folder / MODEL_FILE).exists():
+    if not has_appeared(folder / MODEL_FILE):
         raise FormatError("the training job wrote no model to {output}; use ams.export_mlp")
     model = read_model(folder / MODEL_FILE)
     if difference := model.schema.difference(task.schema):
@@ -86,7 +87,7 @@ def users_model(folder: Path, task: Task, division: Division) -> tuple[Model, Ar
 
 
 def _selection(path: Path, task: Task) -> Rows:
-    if not path.exists():
+    if not has_appeared(path):
         raise FormatError("the selection job wrote no file to {output}")
     with open_hdf5(path) as file:
         inputs, outputs = (np.asarray(file[name], float) for name in ("inputs", "outputs"))

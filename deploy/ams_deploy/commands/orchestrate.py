@@ -57,6 +57,10 @@ def orchestrate(
             help="Exit after one round for each domain that lacks a model. So does SIGUSR1.",
         ),
     ] = False,
+    standby: Annotated[
+        bool,
+        typer.Option("--standby", help="If the store has an orchestrator, wait to take over."),
+    ] = False,
 ) -> None:
     """Train and publish models as rows arrive, until SIGTERM or the message `terminate`.
 
@@ -70,6 +74,7 @@ def orchestrate(
     from ams_orchestrator.ledger import sole_orchestrator
     from ams_orchestrator.orchestrator import Orchestrator, Prompts
     from ams_orchestrator.recipes import Orders
+    from ams_orchestrator.standby import stand_by
     from ams_orchestrator.steps import Budget
 
     backend = scheduler or detect_backend(uri)
@@ -88,11 +93,8 @@ def orchestrate(
         recipes = tables.domains
     orders = Orders(Budget(cores, gpus), recipes, allow_remote_jobs)
     prompts, control = Prompts(stop, finish, threading.Event(), SimpleQueue()), None
-    archive = Archive(store)
-    with sole_orchestrator(archive), ExitStack() as stack:
-        stated = {name: each for name, table in recipes.items() if (each := table.tolerance())}
-        with archive.catalog.writing() as catalog:
-            catalog.configure_tolerances(stated)
+    archive, audience = Archive(store), ""
+    with ExitStack() as stack:
         if broker:
             from ams.rabbit.address import Address
             from ams.rabbit.control import NEW_DATA, TERMINATE, RabbitControl
@@ -103,4 +105,12 @@ def orchestrate(
             control = RabbitControl(*place, reactions, prompts.job_messages.put)
             stack.callback(control.close)
             control.connect(must=False)
+            audience = f"{place[0]} {namespace}"
+        if not standby:
+            stack.enter_context(sole_orchestrator(archive, audience))
+        elif not stand_by(stack, archive, control, audience, prompts):
+            return
+        stated = {name: each for name, table in recipes.items() if (each := table.tolerance())}
+        with archive.catalog.writing() as catalog:
+            catalog.configure_tolerances(stated)
         Orchestrator(archive, engine, control, orders).run(prompts)

@@ -10,7 +10,7 @@ from ams.settings import Mode, Settings, retention_bytes
 from ams_deploy.broker import private
 from ams_deploy.doctor.finding import Finding, Level
 from ams_orchestrator.schedulers.place import Backend, Place, detect_backend
-from ams_orchestrator.schedulers.slurm_site import has_default_mpi
+from ams_orchestrator.schedulers.slurm_site import default_mpi
 
 
 def check_settings() -> Iterator[Finding]:
@@ -48,7 +48,7 @@ def check_scheduler(named: Backend | None) -> Iterator[Finding]:
     backend = named or detect_backend()
     try:
         allocation = Place(backend).open().allocation()
-        plugin = backend is not Backend.SLURM or "SLURM_MPI_TYPE" in os.environ or has_default_mpi()
+        plugin = backend is Backend.SLURM and (os.environ.get("SLURM_MPI_TYPE") or default_mpi())
     except AMSError as error:
         mend = f"use a shell in which {backend}'s own commands work, or give --scheduler local"
         yield Finding(Level.ERROR, f"{backend}: {error}", mend)
@@ -62,6 +62,7 @@ def check_scheduler(named: Backend | None) -> Iterator[Finding]:
     elif backend is Backend.LOCAL and not named and shutil.which("sbatch"):
         text += "; --scheduler slurm would train in batch jobs"
     yield Finding(Level.OK, text)
-    if not plugin:
+    if plugin == "none":
         problem = "Slurm has no default MPI plugin: under your own srun, each rank would be alone"
-        yield Finding(Level.WARNING, problem, "give srun --mpi=pmi2, or set SLURM_MPI_TYPE")
+        mend = "give srun --mpi=pmix for Open MPI, or --mpi=pmi2 for MPICH; `ams deploy` chooses"
+        yield Finding(Level.WARNING, problem, mend)

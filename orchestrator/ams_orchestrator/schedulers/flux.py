@@ -120,6 +120,10 @@ class FluxScheduler:
         )
         request.duration = wanted.seconds or 0
         request.cwd, request.environment = str(directory), environment
+        # By default Flux kills a job 30 s after its first task has ended, however well.
+        request.setattr_shell_option("exit-timeout", "none")
+        if spec.may_use_mpi and wanted.tasks > 1:  # the others would wait for the failed one
+            request.setattr_shell_option("exit-on-error", 1)
         if wanted.gpus:
             request.setattr_shell_option("gpu-affinity", "per-task")
         return self._submit(request, spec, self._ranks)
@@ -132,16 +136,16 @@ class FluxScheduler:
             spec.command, size.tasks, size.cores, size.gpus or None, size.nodes, exclusive=exclusive
         )
         request.cwd, request.environment = str(directory), dict(os.environ)
+        request.setattr_shell_option("exit-timeout", "none")
         return self._submit(request, spec, ranks)
 
     @_on_own_thread
     def nested_uri(self, job: str) -> str | None:
-        """Where a nested instance can be reached, once it takes jobs."""
+        """Where an instance that is nested on this host can be reached, once it takes jobs."""
         memos = [event["context"] for event in self._events(job) if event["name"] == "memo"]
         uri: str | None = next((memo["uri"] for memo in memos if "uri" in memo), None)
         if uri:
-            place = importlib.import_module("flux.uri").JobURI(uri)
-            uri = place.local if _is_here(place.netloc) else str(place)
+            uri = importlib.import_module("flux.uri").JobURI(uri).local
             self._flux.Flux(uri).rpc("state-machine.wait").wait_for(_NEST_SECONDS).get()
         return uri
 
@@ -174,10 +178,10 @@ class FluxScheduler:
 
     @_on_own_thread
     def _kill(self, job: str) -> None:
+        with suppress(OSError):  # first, so that Flux lists the job as cancelled and not as failed
+            self._flux.job.cancel(self._handle, int(job))
         with suppress(OSError):  # it has not started, or has just ended
             self._flux.job.kill(self._handle, int(job), signal.SIGKILL)
-        with suppress(OSError):
-            self._flux.job.cancel(self._handle, int(job))
 
     @_on_own_thread
     def _ask(self, job: str) -> Status:

@@ -3,8 +3,8 @@
 import os
 import shutil
 import uuid
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Protocol
@@ -51,6 +51,7 @@ class JobSpec:
     environment: Mapping[str, str] = field(default_factory=dict)
     directory: Path | None = None
     leaves_jobs: bool = False  # its children are jobs that another is to take over
+    may_use_mpi: bool = True  # if not, its tasks are independent, and one may end before the others
 
     def whole_environment(self) -> dict[str, str]:
         limits = dict.fromkeys(_THREAD_LIMITS, str(self.resources.cores))
@@ -93,17 +94,33 @@ class Status:
 
 @dataclass(frozen=True)
 class Node:
-    """`name` is what its scheduler calls it. `here` says that this process runs on its host."""
+    """`name` is what its scheduler calls it. `here` says that this process runs on its host.
+
+    `cores` counts whole cores, each of which has `threads` hardware threads that jobs may use.
+    """
 
     name: str
     host: str
     cores: int
     gpus: int
     here: bool
+    threads: int = 1
+
+    def in_threads(self) -> "Node":
+        """The node as a job sees it that is too large for its cores."""
+        return replace(self, cores=self.cores * self.threads, threads=1)
 
     def room(self, job: Resources) -> int:
         """How many of a job's tasks it holds."""
         return min(self.cores // job.cores, self.gpus // job.gpus if job.gpus else self.cores)
+
+
+def holds(nodes: Iterable[Node], job: Resources) -> bool:
+    """Whether the job could run on the nodes, if they were idle."""
+    room = [node.room(job) for node in nodes]
+    if job.nodes:
+        return sum(tasks * job.nodes >= job.tasks for tasks in room) >= job.nodes
+    return sum(room) >= job.tasks
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from ams.files import write_whole
+from ams.files import has_appeared, write_whole
 from ams_orchestrator.schedulers import shepherd
 from ams_orchestrator.schedulers.interface import (
     GRACE_SECONDS,
@@ -67,8 +67,10 @@ def shepherded(spec: JobSpec, launcher: Sequence[str], seconds: float | None = N
 
 
 def recorded_end(folder: Path) -> Status | None:
-    """What a shepherd has left."""
+    """What a shepherd has left, on this host or another."""
     try:
+        if not has_appeared(folder / shepherd.EXIT_LINK):
+            return None
         code, _, reason = str((folder / shepherd.EXIT_LINK).readlink()).partition(" ")
     except FileNotFoundError:
         return None

@@ -7,15 +7,27 @@ a step without a database, but the shepherd's note stays in the job's folder.
 import math
 import re
 import time
+from pathlib import Path
 
-from ams_orchestrator.schedulers import slurm_site
-from ams_orchestrator.schedulers.interface import JobSpec, Resources
+from ams.files import has_appeared
+from ams.link.world import SPLIT_WORLD_VARIABLE
+from ams_orchestrator.schedulers.interface import JobSpec, Resources, State, Status
+from ams_orchestrator.schedulers.slurm_mpi import mpi_options
 
 POLL_SECONDS = (0.2, 10.0)  # for a new job, and at most: the controller serves a whole site
 CANCEL_SECONDS = 60
 # What the enclosing job has asked for. srun would take these as the wishes of each step.
 _INHERITED = re.compile(
-    r"SLURM_(NTASKS|NPROCS|CPUS_PER|TRES_PER|GPUS|MEM_PER|CPU_BIND|DISTRIBUTION)"
+    r"SLURM_(NTASKS|NPROCS|CPUS_PER|TRES_PER|GPUS|MEM_PER|CPU_BIND|DISTRIBUTION|HINT"
+    r"|THREADS_PER_CORE|TRES_BIND|GPU_BIND|PTY_)|PMI_|PMIX_(?!MCA_)"
+)
+_STEP_FILE, _SPLIT_FILE = "step", "split-world"
+# Each task begins with this script, whose $0 is the step's file. In a hidden partition, squeue
+# shows an ordinary user no steps. A task of an array is known to scancel by the array's id.
+_REPORT_START = (
+    'if [ "$SLURM_PROCID" = 0 ]; then echo '
+    '"${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}'
+    '.$SLURM_STEP_ID" 2>/dev/null >"$0"; fi; exec -- "$@"'
 )
 
 
@@ -32,17 +44,36 @@ def shape_options(wanted: Resources) -> list[str]:
 
 
 def srun(spec: JobSpec, *options: str) -> list[str]:
-    mpi = []
-    # Without a plugin, each task would be an MPI world of its own, and nothing would say so.
-    if not ("SLURM_MPI_TYPE" in spec.whole_environment() or slurm_site.has_default_mpi()):
-        mpi = ["--mpi=pmi2"]
+    """What comes before the job's command."""
+    coupling = ["--mpi=none", "--kill-on-bad-exit=0", "--wait=0"]
+    if spec.may_use_mpi:
+        coupling = [*mpi_options(spec), "--kill-on-bad-exit=1"]
+    # With -p, bash reads no start-up file. Unlike other shells, it passes on every variable.
+    wrapper = ["/bin/bash", "-p", "-c", _REPORT_START, str(spec.folder.absolute() / _STEP_FILE)]
     name = f"--job-name={spec.folder.name}"
-    return ["srun", name, "--export=ALL", "--kill-on-bad-exit=1", *mpi, *options, "--"]
+    return ["srun", name, "--export=ALL", *coupling, *options, "--", *wrapper]
 
 
 def job_environment(spec: JobSpec) -> dict[str, str]:
     whole = spec.whole_environment()
-    return {k: v for k, v in whole.items() if k in spec.environment or not _INHERITED.match(k)}
+    kept = {k: v for k, v in whole.items() if k in spec.environment or not _INHERITED.match(k)}
+    if whole.get("SLURM_MPI_TYPE") != "none":  # with which the user asks for separate tasks
+        kept[SPLIT_WORLD_VARIABLE] = str(spec.folder.absolute() / _SPLIT_FILE)
+    return kept
+
+
+def reported_step(folder: Path) -> str | None:
+    """The id of the job's step, once its first task has started."""
+    text = (folder / _STEP_FILE).read_text() if has_appeared(folder / _STEP_FILE) else ""
+    return text.strip() if text.endswith("\n") else None
+
+
+def judged(folder: Path, status: Status) -> Status:
+    """A job whose tasks were separate MPI worlds has failed, whatever they exited with."""
+    if status.code == 0 and has_appeared(folder / _SPLIT_FILE):
+        reason = "each task was an MPI world of its own; set SLURM_MPI_TYPE to its MPI's plugin"
+        return Status(State.ENDED, 1, reason)
+    return status
 
 
 class Pace:

@@ -15,6 +15,7 @@ from ams_orchestrator.schedulers.interface import (
     SchedulerError,
     State,
     Status,
+    holds,
 )
 from ams_orchestrator.schedulers.local import recorded_end, shepherded
 from ams_orchestrator.schedulers.slurm import (
@@ -22,6 +23,8 @@ from ams_orchestrator.schedulers.slurm import (
     POLL_SECONDS,
     Pace,
     job_environment,
+    judged,
+    reported_step,
     shape_options,
     srun,
 )
@@ -30,7 +33,7 @@ from ams_orchestrator.schedulers.slurm_site import ask
 _ID_LINK = "slurm-id"
 # A job that waits for one of these reasons would wait for ever.
 _HOPELESS = re.compile(
-    r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|Invalid(Account|QOS)|AccountNotAllowed"
+    r"Partition(Config|TimeLimit)|BadConstraints|Invalid(Account|QOS)|AccountNotAllowed"
     r"|QOSNotAllowed|JobHeldAdmin|launch failed|(QOS|Assoc)(Max\w*Per(Job|Node)|Min)"
 )
 _ACTIVE = {"RUNNING", "COMPLETING", "SUSPENDED", "SIGNALING", "STOPPED", "STAGE_OUT", "RESIZING"}
@@ -52,10 +55,12 @@ class SlurmBatch:
 
     def submit(self, spec: JobSpec) -> str:
         directory, wanted, folder = spec.prepare(), spec.resources, spec.folder.absolute()
-        cores = f"--cpus-per-task={wanted.cores}"
+        cores = [f"--cpus-per-task={wanted.cores}"]
+        if holds(slurm_site.partition_nodes(), wanted):
+            cores.append("--threads-per-core=1")
         options = [
             *shape_options(wanted),
-            cores,
+            *cores,
             f"--job-name={folder.name}",
             f"--chdir={directory}",
         ]
@@ -64,7 +69,7 @@ class SlurmBatch:
         if self._nodes:
             options.append(f"--nodelist={','.join(self._nodes)}")
         # The script redirects the output, since Slurm would expand a % in its own options.
-        run = shlex.join(shepherded(spec, srun(spec, cores)))
+        run = shlex.join(shepherded(spec, srun(spec, *cores)))
         paths = [shlex.quote(str(p.absolute())) for p in (spec.output, spec.errors or spec.output)]
         script = f"#!/bin/sh\nexec {run} >>{paths[0]} 2>>{paths[1]}\n"
         fixed = ("--parsable", "--no-requeue", "--export=ALL", "--output=/dev/null")
@@ -74,7 +79,7 @@ class SlurmBatch:
 
     def find(self, folder: Path) -> str | None:
         if not (folder / _ID_LINK).is_symlink():  # the submitter may have died just after sbatch
-            ids = ask("squeue", "-h", "--states=all", f"--name={folder.name}", "-o%i").split()
+            ids = _listed(folder, "%i").split()
             if not ids:
                 return None
             (folder / _ID_LINK).symlink_to(ids[0])
@@ -84,14 +89,13 @@ class SlurmBatch:
         status = self._seen.get(job, Status(State.QUEUED))
         if status.state is not State.ENDED and (self._pace.due(job) or recorded_end(Path(job))):
             with suppress(SchedulerError):  # a busy controller says nothing about the job
-                status = self._seen[job] = self._ask(job)
+                status = self._seen[job] = judged(Path(job), self._ask(job))
         return status
 
     def stop(self, job: str) -> None:
         with suppress(SchedulerError):  # it has just ended
-            id = _id(job)
-            steps = ask("squeue", "-h", "--steps", "-j", id, "-o%i").split()
-            ask("scancel", *(["--signal=TERM", f"{id}.0"] if f"{id}.0" in steps else [id]))
+            step = reported_step(Path(job))
+            ask("scancel", *(["--signal=TERM", step] if step else [_id(job)]))
 
     def cancel(self, job: str) -> None:
         deadline = time.monotonic() + CANCEL_SECONDS
@@ -106,10 +110,9 @@ class SlurmBatch:
             time.sleep(POLL_SECONDS[0])
 
     def _ask(self, job: str) -> Status:
-        name = f"--name={Path(job).name}"
-        state, _, why = ask("squeue", "-h", "--states=all", name, "-o%T %r").strip().partition(" ")
+        state, _, why = _listed(Path(job), "%T %r").partition(" ")
         ended = recorded_end(Path(job))
-        if state in _WAITING and _HOPELESS.match(why):
+        if state in _WAITING and (_HOPELESS.match(why) or _is_too_large(Path(job), why)):
             ask("scancel", _id(job))
             return Status(State.ENDED, 1, f"Slurm can never start it: {why}")
         if state in _WAITING:
@@ -121,6 +124,20 @@ class SlurmBatch:
         # Slurm can show the code 0 for a job that it has ended itself.
         reason = "time limit" if state == "TIMEOUT" else state.lower() or "Slurm has forgotten it"
         return Status(State.ENDED, (ended and ended.code) or LOST, reason)
+
+
+def _listed(folder: Path, columns: str) -> str:
+    """What squeue shows of a job, also in a hidden partition and just after its end."""
+    name = f"--name={folder.name}"
+    return ask("squeue", "-h", "--all", "--states=all", name, f"-o{columns}").strip()
+
+
+def _is_too_large(folder: Path, why: str) -> bool:
+    """Slurm gives the reason PartitionNodeLimit also while some of the nodes are down."""
+    if why != "PartitionNodeLimit":
+        return False
+    partitions, _, nodes = _listed(folder, "%P %D").partition(" ")
+    return not slurm_site.admits(partitions, int(nodes))
 
 
 def _id(job: str) -> str:

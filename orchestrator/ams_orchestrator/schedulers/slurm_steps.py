@@ -7,17 +7,28 @@ from itertools import accumulate
 from pathlib import Path
 
 from ams_orchestrator.schedulers import slurm_site
-from ams_orchestrator.schedulers.interface import Allocation, JobSpec, SchedulerError, State, Status
+from ams_orchestrator.schedulers.interface import (
+    Allocation,
+    JobSpec,
+    SchedulerError,
+    State,
+    Status,
+    holds,
+)
 from ams_orchestrator.schedulers.local import LocalScheduler
 from ams_orchestrator.schedulers.slurm import (
     CANCEL_SECONDS,
     POLL_SECONDS,
     Pace,
     job_environment,
+    judged,
+    reported_step,
     shape_options,
     srun,
 )
 from ams_orchestrator.schedulers.slurm_site import ask
+
+_SPECIAL_STEPS = 0xFFFFFFF0  # from this id on, such as salloc's shell, a step holds no resources
 
 
 class SlurmSteps:
@@ -31,6 +42,9 @@ class SlurmSteps:
     ) -> None:
         self._id, self._names, self._shared = os.environ["SLURM_JOB_ID"], nodes, shared
         self._launchers = LocalScheduler(outlive=outlive)
+        # In a shell from `srun --pty`, that step holds the cores, and no other would ever start.
+        step = os.environ.get("SLURM_STEP_ID", "")
+        self._inside_step = step.isdecimal() and int(step) < _SPECIAL_STEPS
         self._started: set[str] = set()
         self._pace = Pace()
 
@@ -42,16 +56,20 @@ class SlurmSteps:
         wanted, nodes = spec.resources, slurm_site.own_nodes()
         # With --mem=0 a step may use the job's memory, and keeps none of it from other steps.
         options = [*shape_options(wanted), "--mem=0"]
+        ours = [node for node in nodes if not self._names or node.name in self._names]
+        if not holds(ours, wanted):
+            ours = [node.in_threads() for node in ours]
+        elif not self._shared:
+            options.append("--threads-per-core=1")
         if not wanted.nodes:
-            ours = [node for node in nodes if not self._names or node.name in self._names]
             held = accumulate(sorted((node.room(wanted) for node in ours), reverse=True))
             fewest = 1 + sum(tasks < wanted.tasks for tasks in held)
             options.append(f"--nodes={fewest}")
         if not wanted.gpus:
             options.append("--gres=none")
-        if self._shared:
+        if self._shared or self._inside_step:
             options += ["--overlap", "--cpu-bind=none"]
-        else:
+        if not self._shared:
             options += ["--exact", f"--cpus-per-task={wanted.cores}"]
         if others := [n.name for n in nodes if self._names and n.name not in self._names]:
             options.append(f"--exclude={','.join(others)}")
@@ -64,10 +82,10 @@ class SlurmSteps:
         status = self._launchers.status(job)
         if status.state is State.RUNNING and job not in self._started:
             with suppress(SchedulerError):
-                if self._pace.due(job) and self._step(job):
+                if reported_step(Path(job)) or (self._pace.due(job) and self._listed_step(job)):
                     self._started.add(job)
             return status if job in self._started else Status(State.QUEUED)
-        return status
+        return judged(Path(job), status)
 
     def stop(self, job: str) -> None:
         # SIGTERM to srun itself would kill the tasks outright.
@@ -82,14 +100,17 @@ class SlurmSteps:
 
     def _signal(self, job: str, name: str) -> bool:
         """Say whether there was a step to signal."""
-        if self._launchers.status(job).state is State.ENDED or not (step := self._step(job)):
+        if self._launchers.status(job).state is State.ENDED:
+            return False
+        if not (step := reported_step(Path(job)) or self._listed_step(job)):
             return False
         with suppress(SchedulerError):  # it has just ended
             ask("scancel", f"--signal={name}", step)
         return True
 
-    def _step(self, job: str) -> str | None:
-        listed = ask("squeue", "-h", "--steps", "-j", self._id, "-o%i %j").splitlines()
+    def _listed_step(self, job: str) -> str | None:
+        """For a step whose node cannot write to the job's folder."""
+        listed = ask("squeue", "-h", "--all", "--steps", "-j", self._id, "-o%i %j").splitlines()
         steps = {name: id for id, _, name in (line.partition(" ") for line in listed)}
         step = steps.get(Path(job).name, "")
         return step if step.rpartition(".")[2].isdecimal() else None
