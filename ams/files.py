@@ -1,6 +1,9 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and files that only their owner can read."""
 
+import errno
 import os
+import stat
+import tempfile
 from pathlib import Path
 
 # For a larger write Linux takes huge pages, which a virtual machine can be slow to provide.
@@ -32,6 +35,26 @@ def write_whole(
 def write_private(path: Path, text: str) -> None:
     """Write a secret, which at no moment anyone but its owner can read."""
     write_whole(path, text.encode(), mode=0o600)
+
+
+def temporary_folder_path() -> Path:
+    """Where `private_temporary_folder` is, or would be."""
+    return Path(tempfile.gettempdir(), f"ams-{os.geteuid()}")
+
+
+def private_temporary_folder() -> Path:
+    """A folder on this node that only this user can enter.
+
+    Anyone can make a folder of any name in the temporary folder, so its owner is checked.
+    """
+    folder = temporary_folder_path()
+    folder.mkdir(0o700, exist_ok=True)
+    found = folder.lstat()
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o022:
+        raise OSError(errno.EPERM, "it is not a private folder of this user", str(folder))
+    if found.st_mode & 0o077:  # the write of a file in it has made it again, after a clean-up
+        folder.chmod(0o700)
+    return folder
 
 
 def has_appeared(path: Path) -> bool:

@@ -1,18 +1,15 @@
 """The folder on a node in which the ranks meet their relay. docs/formats.md lists its files."""
 
-import errno
 import fcntl
 import json
 import os
 import shutil
-import stat
-import tempfile
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ams.domain.names import folder_name
-from ams.files import write_whole
+from ams.files import private_temporary_folder, temporary_folder_path, write_whole
 from ams.transport.directory import DirectoryTransport
 
 
@@ -69,7 +66,7 @@ class RelayFolder:
     """It lies in a folder that only its user can enter, so nobody else reads or feeds it."""
 
     def __init__(self, key: str) -> None:
-        self.path = Path(tempfile.gettempdir(), f"ams-{os.geteuid()}", key)
+        self.path = temporary_folder_path() / key
         self.log = self.path / "relay.log"
         self.transport = DirectoryTransport(self.path, durable=False)
         self._ranks_lock, self._relay_lock = self.path / "ranks.lock", self.path / "relay.lock"
@@ -136,19 +133,9 @@ class RelayFolder:
         return self._dismissal.exists()
 
     def _lock(self, path: Path, kind: int) -> FileLock | None:
-        self._create()
+        private_temporary_folder()
+        self.path.mkdir(0o700, parents=True, exist_ok=True)
         try:
             return FileLock.acquire(path, kind)
         except FileNotFoundError:  # a relay has just removed the folder
             return None
-
-    def _create(self) -> None:
-        """Anyone can make a folder of any name in the temporary folder, so its owner is checked."""
-        root = self.path.parent
-        root.mkdir(0o700, exist_ok=True)
-        found = root.lstat()
-        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o022:
-            raise OSError(errno.EPERM, "it is not a private folder of this user", str(root))
-        if found.st_mode & 0o077:  # a frame's write has made it again, after a clean-up
-            root.chmod(0o700)
-        self.path.mkdir(0o700, exist_ok=True)

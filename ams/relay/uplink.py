@@ -41,6 +41,7 @@ class RelayUplink:
         self._pending_bytes = 0
         self._status, self._next_refresh, self._adopted = RelayStatus(), 0.0, False
         self._stored: dict[str, Publication | None] = {}
+        log.debug("frames go to %s through the relay in %s", address, self._folder.path)
         self._refresh()
 
     def send(self, frame: bytes) -> None:

@@ -1,8 +1,12 @@
 """`ams broker`, TLS, and `ams run --broker private`."""
 
+import fcntl
 import json
+import re
 import resource
+import socket
 import subprocess
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +19,11 @@ from ams.rabbit.address import Address
 from ams.rabbit.publisher import Publisher
 from ams.rabbit.topology import DATA, Topology
 from ams.transport.frame import MAX_FRAME_BYTES
+from ams_deploy.broker.local_data import move_back, move_to_node
 from ams_deploy.broker.private import PrivateBroker
+from ams_deploy.broker.setup import CONFIG_FILE, Wishes, prepare
+from ams_deploy.broker.slots import BrokerSlot
+from ams_deploy.run_broker import RunBroker
 from servers import listening, need_rabbitmq
 from support import AMS, ams_command, message_of, numbered, run, script, wait_for
 
@@ -122,3 +130,72 @@ def test_a_broker_that_cannot_start_says_why_and_leaves_nothing_running():
     (line,) = ams_command("broker", "start", "--config", "bad.conf", code=1).stderr.splitlines()
     assert "did not start" in line and "max_mesage_size" in line
     assert not PrivateBroker(Path("ams-broker")).processes()
+
+
+def test_it_has_a_memory_limit_unless_the_user_sets_one(secure, tmp_path):
+    limit = re.search(r"watermark.absolute = (\d+)", (secure.parent / CONFIG_FILE).read_text())
+    assert 0 < int(limit[1]) <= 2 << 30
+    Path("mine.conf").write_text("vm_memory_high_watermark.relative = 0.6\n")
+    prepare(tmp_path / "other", Wishes(config=Path("mine.conf")))
+    assert "absolute" not in (tmp_path / "other" / CONFIG_FILE).read_text()
+
+
+def test_a_data_folder_of_another_version_is_explained():
+    """RabbitMQ 3 knows its data by the first file that is changed here, and 4 by the second."""
+    need_rabbitmq()
+    broker = PrivateBroker(Path("ams-broker"))
+    broker.start(Wishes())
+    broker.stop()
+    Path("ams-broker/queues/ams@localhost/schema_version").write_text("[of_a_later_version].\n")
+    Path("ams-broker/queues/ams@localhost-feature_flags").write_text("[].\n")
+    (line,) = ams_command("broker", "start", code=1).stderr.splitlines()
+    assert re.search("queues is from another version.*--until-idle.*delete", line), line
+
+
+def test_several_hosts_are_not_served_from_loopback(store, monkeypatch):
+    need_rabbitmq()
+    monkeypatch.setattr(socket, "gethostname", lambda: "localhost")
+    with pytest.raises(ams.AMSError, match="localhost resolves to loopback.*--host ADDRESS"):
+        RunBroker("private", store, print, spans=True)
+    assert not store.exists()
+
+
+def test_on_a_shared_file_system_the_queues_are_on_the_node_and_come_back(store, monkeypatch):
+    need_rabbitmq()
+    monkeypatch.setattr("ams_deploy.run_broker.kind_of", lambda _: "nfs4")
+    store.mkdir()
+    queues, places = store / "broker" / "queues", []
+    for rows in (numbered(0, 3), None):
+        broker = RunBroker("private", store, print, spans=False)
+        try:
+            places.append(queues.resolve())
+            if rows:
+                with closing(Publisher(Address.of(broker.setting), Topology("n"))) as publisher:
+                    publisher.put(DATA, message_of(rows).encode())
+                    assert publisher.flush(60)
+            else:
+                words = ["--broker", broker.setting, "--namespace", "n", "--until-idle"]
+                assert "staged 3 rows" in ams_command("stage", *words).stdout
+        finally:
+            broker.stop()
+        assert not queues.is_symlink() and any(queues.iterdir())
+    assert not any(place.is_relative_to(store) or place.exists() for place in places)
+
+
+def test_runs_on_one_store_get_their_own_folders_and_leave_stranded_rows_alone(store, monkeypatch):
+    store.mkdir()
+    said = []
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr(socket, "gethostname", lambda: "node7")
+        elsewhere.setattr(fcntl, "flock", lambda *_: None)  # as if locks were local to a host
+        far = BrokerSlot(store, said.append)
+        move_to_node(far.folder)
+    slots = [BrokerSlot(store, said.append) for _ in range(2)]
+    assert [slot.folder.name for slot in (far, *slots)] == ["broker", "broker-2", "broker-3"]
+    for slot in (far, *slots):
+        slot.release()
+    assert not said
+    with ExitStack() as stack:
+        stack.callback(move_back, far.folder)
+        stack.callback((late := BrokerSlot(store, said.append)).release)
+        assert late.folder.name == "broker-2" and "left rows in its broker on node7" in said[0]

@@ -21,6 +21,7 @@ from ams.rabbit.topology import Topology
 from ams_deploy.broker.setup import (
     CONFIG_FILE,
     CREDENTIALS_FILE,
+    DATA_FOLDER,
     LOOPBACK,
     Wishes,
     free_ports,
@@ -34,6 +35,10 @@ _OPEN_FILES = 1 << 17  # more than Erlang's 65,536 ports can use
 # Erlang's own port stays on loopback, and idle schedulers do not spin on the simulation's cores.
 _ERLANG_FLAGS = (
     "-kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none +sbwtdio none"
+)
+# What RabbitMQ 4 and RabbitMQ 3 log when they cannot take over a data folder.
+_OTHER_VERSION = re.compile(
+    "required_feature_flag|version_not_available|version_mismatch|schema_integrity_check_failed"
 )
 
 
@@ -65,11 +70,14 @@ class PrivateBroker:
     def running(self) -> bool:
         return "server" in self.processes()
 
+    def refuse_if_running(self) -> None:
+        if self.running:
+            raise AMSError(f"a broker is running in {self.folder}; `ams broker stop` ends it")
+
     def start(self, wishes: Wishes) -> Address:
         """Return once the broker takes logins."""
         find_server()
-        if self.running:
-            raise AMSError(f"a broker is running in {self.folder}; `ams broker stop` ends it")
+        self.refuse_if_running()
         prepare(self.folder, wishes)
         address, deadline = Address.of(str(self.credentials)), time.monotonic() + _START_SECONDS
         try:
@@ -80,6 +88,12 @@ class PrivateBroker:
                     return address
                 time.sleep(0.1)
             said = self._output.read_text(errors="replace")
+            if _OTHER_VERSION.search(said):
+                raise AMSError(
+                    f"the broker did not start: {self.folder / DATA_FOLDER} is from another "
+                    "version of RabbitMQ. If rows wait in it, start that version and run `ams "
+                    "stage --until-idle`. Then delete that folder; it holds nothing else of value"
+                )
             why = re.search(r"(?:\[error\] <[\d.]+> |ERROR: )(.+)", said)
             reason = why[1].replace(address.password, "***") if why else "it gave no reason"
             raise AMSError(f"the broker did not start: {reason}; see {self._output}")
@@ -148,7 +162,7 @@ class PrivateBroker:
             "ADVANCED_CONFIG_FILE": "advanced.config",
             "CONF_ENV_FILE": "environment.conf",
             "ENABLED_PLUGINS_FILE": "plugins",
-            "MNESIA_BASE": "queues",
+            "MNESIA_BASE": DATA_FOLDER,
             "LOG_BASE": "logs",
             "PID_FILE": "server.pid",
         }
@@ -165,7 +179,7 @@ class PrivateBroker:
 
 
 def _with_more_files(program: Path) -> list[str]:
-    """A rank takes three of the broker's files, and the usual soft limit is only 1,024."""
+    """A node's relay takes three of the broker's files, and the usual soft limit is only 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     limit = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
     if not 0 <= soft < limit:

@@ -8,13 +8,21 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from ams.errors import AMSError, InputError
 from ams.files import write_private
 from ams.rabbit.address import Address
 
 CREDENTIALS_FILE = "credentials.json"
 CONFIG_FILE = "rabbitmq.conf"
+DATA_FOLDER = "queues"
 LOOPBACK = "127.0.0.1"
+
+# By default RabbitMQ takes 40% of the node, and may not see a job's limit. Beyond this it blocks
+# its publishers, and they spool. It is enough for the connections of 2,000 nodes.
+_MEMORY_BYTES = 2 << 30
+_MEMORY_KEY = "vm_memory_high_watermark"
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,21 @@ def free_ports(count: int, interface: str = LOOPBACK) -> list[int]:
     return ports
 
 
+def is_loopback(host: str) -> bool:
+    """Whether the name leads only to this machine. False if it does not resolve."""
+    try:
+        return ipaddress.ip_address(_interface(host)).is_loopback
+    except (OSError, UnicodeError):
+        return False
+
+
+def _interface(host: str) -> str:
+    """One that other hosts reach, if the name has any: Debian also maps it to 127.0.1.1."""
+    found = sorted(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))
+    addresses = [str(each[4][0]) for each in found]
+    return min(addresses, key=lambda each: (":" in each, ipaddress.ip_address(each).is_loopback))
+
+
 def prepare(folder: Path, wishes: Wishes) -> None:
     """Write the files. The password and the port last, so that ranks find a restarted broker."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -44,8 +67,7 @@ def prepare(folder: Path, wishes: Wishes) -> None:
     host = wishes.host or (old.host if old else LOOPBACK)
     tls = bool(old and old.tls) if wishes.tls is None else wishes.tls
     try:
-        interface = min(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))[4][0]
-        assert isinstance(interface, str)
+        interface = _interface(host)
         if ipaddress.ip_address(interface).is_unspecified:
             raise InputError("the host must be a name or address by which ranks reach this machine")
         port = wishes.port or (old.port if old else free_ports(1, interface)[0])
@@ -73,6 +95,9 @@ def prepare(folder: Path, wishes: Wishes) -> None:
         ]
     if wishes.config:
         lines += wishes.config.read_text(encoding="utf-8-sig").splitlines()
+    if not any(line.lstrip().startswith(f"{_MEMORY_KEY}.") for line in lines):
+        limit = min(_MEMORY_BYTES, int(0.4 * psutil.virtual_memory().total))
+        lines.append(f"{_MEMORY_KEY}.absolute = {limit}")
     write_private(folder / CONFIG_FILE, "\n".join(lines) + "\n")
     login = {"url": address.secret_url()} | ({"certificate": "certificate.pem"} if tls else {})
     write_private(credentials, json.dumps(login, indent=2) + "\n")

@@ -90,12 +90,12 @@ def _where_to_listen(
 ) -> tuple[str, str]:
     """The broker and the namespace. The store supplies what the user has not given."""
     from ams_deploy.broker.private import PrivateBroker
+    from ams_deploy.broker.slots import FIRST_FOLDER
     from ams_deploy.namespaces import derived_namespace, recorded_namespace
-    from ams_deploy.run_broker import PRIVATE_FOLDER
 
     store = existing(named) if named else Path(os.environ.get("AMS_STORE") or DEFAULT_STORE)
     if not broker or broker == "private":
-        credentials = PrivateBroker(store / PRIVATE_FOLDER).credentials
+        credentials = PrivateBroker(store / FIRST_FOLDER).credentials
         if not credentials.exists():
             raise InputError(f"the store {store} has no private broker; name one with --broker")
         broker = str(credentials)

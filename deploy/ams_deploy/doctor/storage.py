@@ -7,17 +7,15 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 from ams.files import write_whole
 from ams.store import POSTGRES_FILE
 from ams.transport.directory import FrameWriter
 from ams_deploy.doctor.contents import check_contents
 from ams_deploy.doctor.finding import Finding, Level
+from ams_deploy.file_systems import is_shared, kind_of
 
 _ELSEWHERE = "name another folder with --store"
 _POSTGRES = "move the catalog to PostgreSQL with `ams store rebuild --catalog URL`"
-_SHARED = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "panfs", "dvs", "wekafs")
 _IN_MEMORY = ("tmpfs", "ramfs")
 
 
@@ -31,7 +29,7 @@ def check_store(store: Path) -> Iterator[Finding]:
         problem = f"cannot keep a store in {folder}: {error.strerror}"
         yield Finding(Level.ERROR, problem, f"mend that, or {_ELSEWHERE}")
         return
-    kind, free = _file_system(folder), shutil.disk_usage(folder).free / 2**30
+    kind, free = kind_of(folder), shutil.disk_usage(folder).free / 2**30
     state = "is writable" if folder == store else "can be created"
     yield Finding(Level.OK, f"{store} {state}, on {kind} with {free:,.1f} GiB free")
     yield from judge_file_system(kind, locks=locks, sqlite=not (store / POSTGRES_FILE).exists())
@@ -48,7 +46,7 @@ def judge_file_system(kind: str, *, locks: bool, sqlite: bool) -> Iterator[Findi
             yield Finding(Level.ERROR, "it has no file locks, which SQLite needs", mend)
         else:
             yield Finding(Level.WARNING, "it has no file locks to keep a second run out", mend)
-    elif sqlite and kind.removeprefix("fuse.").startswith(_SHARED):
+    elif sqlite and is_shared(kind):
         problem = f"on {kind}, the SQLite catalog is safe only while one host writes to it"
         yield Finding(Level.WARNING, problem, f"start services on one host, or {_POSTGRES}")
 
@@ -64,10 +62,3 @@ def _try_out(scratch: Path) -> bool:
         except OSError:
             return False
     return True
-
-
-def _file_system(folder: Path) -> str:
-    kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
-    real = folder.resolve()
-    found = (kinds[path] for path in (real, *real.parents) if path in kinds)
-    return str(next(found, "an unknown file system"))

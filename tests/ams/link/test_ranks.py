@@ -191,6 +191,7 @@ def test_writes_that_fail_halfway_leave_no_damaged_frame(store):
 def test_one_of_very_many_ranks_keeps_its_rows_until_its_turn_or_its_end(archive, monkeypatch):
     monkeypatch.setenv("PMI_SIZE", "100000")
     monkeypatch.setenv("PMI_RANK", "99999")
+    monkeypatch.setenv("AMS_COLLECT_RATE", "inf")
     with ams.Executor("d", rtol=1e-3) as executor:
         call(executor)
         for version in (1, 2):  # so the link's thread has had a whole tick
