@@ -1,4 +1,4 @@
-"""A private Slurm cluster on loopback, and a Flux instance of four nodes on this host."""
+"""Private Slurm clusters, on loopback or on two hosts, and a Flux instance of four nodes on this host."""
 
 import os
 import pwd
@@ -15,7 +15,7 @@ from ams_deploy.broker.setup import free_ports
 from servers import lacking
 from support import run, wait_for
 
-CORES = 8  # that each of Slurm's nodes claims to have
+CORES = 8  # or hardware threads, that each of Slurm's nodes claims to have
 
 
 def _daemon(stack, command, **options):
@@ -28,11 +28,8 @@ def _daemon(stack, command, **options):
 @contextmanager
 def slurm(nodes=1):
     """Yields the variables that point Slurm's commands at it."""
-    path = f"{os.environ['PATH']}:/usr/sbin"
-    programs = {name: shutil.which(name, path=path) for name in ("munged", "slurmctld", "slurmd")}
-    if not all(programs.values()):
-        lacking("slurm-wlm and munge")
-    host, user = socket.gethostname().partition(".")[0], pwd.getpwuid(os.geteuid()).pw_name
+    host = socket.gethostname().partition(".")[0]
+    names = [host, *(f"other{n}" for n in range(1, nodes))]
     # The daemons bind to what the host's name resolves to.
     hide = []
     if not socket.gethostbyname(socket.gethostname()).startswith("127."):
@@ -40,7 +37,36 @@ def slurm(nodes=1):
         if subprocess.run([*hide, "true"], capture_output=True).returncode:
             lacking("a host name that resolves to loopback")
         host = "localhost"
-    names = [socket.gethostname().partition(".")[0], *(f"other{n}" for n in range(1, nodes))]
+    controller, *ports = free_ports(1 + nodes)
+    lines = [f"SlurmctldHost={host}(127.0.0.1)", f"SlurmctldPort={controller}"]
+    lines += ["SelectTypeParameters=CR_CPU"]
+    lines += [
+        f"NodeName={name} NodeHostname={host} NodeAddr=127.0.0.1 Port={port} CPUs={CORES}"
+        for name, port in zip(names, ports, strict=True)
+    ]
+    with _slurm(lines, dict.fromkeys(names, hide)) as variables:
+        yield variables
+
+
+@contextmanager
+def slurm_on(hosts):
+    """As sites run it: whole cores of two threads each, and a hidden partition beside `all`."""
+    lines = [f"SlurmctldHost={hosts[0].name}", "SelectTypeParameters=CR_Core"]
+    lines += [f"TmpFS={hosts[0].folder}/tmp", "PartitionName=secret Nodes=ALL Hidden=YES State=UP"]
+    hardware = f"Sockets=1 CoresPerSocket={CORES // 2} ThreadsPerCore=2"
+    lines += [f"NodeName={host.name} {hardware}" for host in hosts]
+    with _slurm(lines, {host.name: host.command() for host in hosts}) as variables:
+        yield variables
+
+
+@contextmanager
+def _slurm(lines, nodes):
+    """`nodes` gives what precedes a command on each node. The first has the controller."""
+    path = f"{os.environ['PATH']}:/usr/sbin"
+    programs = {name: shutil.which(name, path=path) for name in ("munged", "slurmctld", "slurmd")}
+    if not all(programs.values()):
+        lacking("slurm-wlm and munge")
+    user, first = pwd.getpwuid(os.geteuid()).pw_name, next(iter(nodes.values()))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         folder.chmod(0o755)
@@ -50,22 +76,16 @@ def slurm(nodes=1):
         options = [f"--{option}={folder / name}" for option, name in files.items()]
         _daemon(stack, [programs["munged"], "--foreground", "--force", *options])
         wait_for((folder / "munge").exists)
-        controller, *ports = free_ports(1 + nodes)
-        lines = [
-            f"ClusterName=test SlurmctldHost={host}(127.0.0.1) SlurmctldPort={controller}",
-            f"SlurmUser={user} SlurmdUser={user} AuthInfo=socket={folder}/munge",
+        common = [
+            f"ClusterName=test SlurmUser={user} SlurmdUser={user} AuthInfo=socket={folder}/munge",
             f"StateSaveLocation={folder}/state SlurmdSpoolDir={folder}/spool-%n",
             f"SlurmctldPidFile={folder}/controller.pid SlurmdPidFile={folder}/%n.pid",
             "CommunicationParameters=NoCtldInAddrAny,NoInAddrAny MailProg=/bin/true",
             "ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none",
-            "SelectType=select/cons_tres SelectTypeParameters=CR_CPU ReturnToService=2",
+            "SelectType=select/cons_tres ReturnToService=2",
             "SlurmdParameters=config_overrides SchedulerParameters=batch_sched_delay=0",
         ]
-        lines = " ".join(lines).split()
-        lines += [
-            f"NodeName={name} NodeHostname={host} NodeAddr=127.0.0.1 Port={port} CPUs={CORES}"
-            for name, port in zip(names, ports, strict=True)
-        ]
+        lines = [*" ".join(common).split(), *lines]
         lines.append("PartitionName=all Nodes=ALL Default=YES MaxTime=60 State=UP")
         (folder / "slurm.conf").write_text("\n".join(lines) + "\n")
         # Flux hides Slurm's variables from what it starts, and then asks squeue for its time limit.
@@ -75,19 +95,21 @@ def slurm(nodes=1):
         (folder / "squeue").chmod(0o755)
         variables = {"SLURM_CONF": str(folder / "slurm.conf")}
         environment = {"PATH": path} | variables
-        _daemon(stack, [*hide, programs["slurmctld"], "-D"], env=environment)
-        for name in names:
-            _daemon(stack, [*hide, programs["slurmd"], "-D", "-N", name], env=environment)
+        _daemon(stack, [*first, programs["slurmctld"], "-D"], env=environment)
+        for name, there in nodes.items():
+            _daemon(stack, [*there, programs["slurmd"], "-D", "-N", name], env=environment)
 
         def show(*command):
-            return subprocess.run(command, env=environment, capture_output=True, text=True).stdout
+            options = {"env": environment, "capture_output": True, "text": True}
+            return subprocess.run([*first, *command], **options).stdout
 
-        wait_for(lambda: show("sinfo", "-hN", "-o%T").split() == ["idle"] * nodes)
+        wait_for(lambda: show("sinfo", "-hN", "-pall", "-o%T").split() == ["idle"] * len(nodes))
         try:
             yield variables
         finally:
-            show("scancel", f"--user={user}")
-            wait_for(lambda: not show("squeue", "-h"))
+            show("scancel", "--partition=all")
+            show("scancel", "--partition=secret")
+            wait_for(lambda: not show("squeue", "-ah"))
 
 
 @contextmanager

@@ -2,12 +2,13 @@ import os
 import signal
 import subprocess
 import uuid
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, chdir, closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import clusters
+import hosts
 import servers
 
 settings.register_profile(
@@ -83,6 +84,21 @@ def postgres():
 def slurm_cluster():
     with clusters.slurm() as variables:
         yield variables
+
+
+@pytest.fixture(scope="module")
+def two_host_cluster(tmp_path_factory):
+    with chdir(tmp_path_factory.getbasetemp()), hosts.two_hosts() as both:
+        with clusters.slurm_on(both) as variables:
+            yield both, variables
+
+
+@pytest.fixture
+def nodes(two_host_cluster, monkeypatch):
+    """Two hosts under one Slurm, whose commands work on either of them."""
+    both, variables = two_host_cluster
+    monkeypatch.setenv("SLURM_CONF", variables["SLURM_CONF"])
+    return both
 
 
 @pytest.fixture(scope="session")

@@ -74,35 +74,34 @@ class Rabbit(PrivateBroker):
 
 
 @contextmanager
-def postgres():
-    """Yields the URL. The server refuses to be root, so root runs it as `nobody`."""
+def postgres(host=None):
+    """Yields the URL of a server on loopback, or on one of the `hosts`.
+
+    The server refuses to be root, so root runs it as `nobody`.
+    """
     found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")]
     if not found[0]:
         lacking("postgresql")
-    try:
-        import psycopg
-    except ImportError:
+    if not importlib.util.find_spec("psycopg"):
         lacking("psycopg")
     programs, (port,) = Path(found[0]).parent, free_ports(1)
+    name, there = (host.name, host.command()) if host else ("127.0.0.1", [])
     with tempfile.TemporaryDirectory() as folder:
-        options = {"cwd": folder}
         Path(folder, "password").write_text("pg-s3cret")
         if os.geteuid() == 0:
-            options["user"] = "nobody"
+            there += ["setpriv", "--reuid=nobody", "--regid=65534", "--clear-groups"]
             shutil.chown(folder, "nobody")
+        there += ["env", "-C", folder]
         initdb = ["-D", "db", "-U", "ams", "-A", "scram-sha-256", "--pwfile=password", "-E", "UTF8"]
-        run([programs / "initdb", *initdb, "--no-sync", "--no-locale"], **options)
-        serve = [programs / "postgres", "-D", "db", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
-        url = f"postgresql://ams:pg-s3cret@127.0.0.1:{port}/postgres"
-
-        def up():
-            with suppress(psycopg.OperationalError), psycopg.connect(url):
-                return True
-
-        with subprocess.Popen(serve, stderr=subprocess.DEVNULL, **options) as server:
+        run([*there, programs / "initdb", *initdb, "--no-sync", "--no-locale"])
+        Path(folder, "db", "pg_hba.conf").write_text("host all ams samenet scram-sha-256\n")
+        place = ["-h", name, "-p", str(port)]
+        serve = [*there, programs / "postgres", "-D", "db", *place, "-k", ""]
+        ready = [*there, programs / "pg_isready", "-q", *place]
+        with subprocess.Popen(serve, stderr=subprocess.DEVNULL) as server:
             try:
-                wait_for(up)
-                yield url
+                wait_for(lambda: not subprocess.run(ready).returncode)
+                yield f"postgresql://ams:pg-s3cret@{name}:{port}/postgres"
             finally:
                 server.send_signal(signal.SIGINT)
 
@@ -162,3 +161,10 @@ def mpiexec(ranks):
     if not (launcher.exists() and importlib.util.find_spec("mpi4py")):
         lacking("mpi4py and mpich, with pip,")
     return [str(launcher), "-n", str(ranks)]
+
+
+def open_mpi():
+    """The variables with which mpi4py loads the system's Open MPI."""
+    if not (library := next(Path("/usr/lib").glob("*/libmpi.so.40"), None)):
+        lacking("openmpi-bin and libopenmpi-dev")
+    return {"MPI4PY_LIBMPI": str(library), "MPI4PY_MPIABI": "openmpi"}

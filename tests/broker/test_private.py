@@ -155,7 +155,7 @@ def test_a_data_folder_of_another_version_is_explained():
 def test_several_hosts_are_not_served_from_loopback(store, monkeypatch):
     need_rabbitmq()
     monkeypatch.setattr(socket, "gethostname", lambda: "localhost")
-    with pytest.raises(ams.AMSError, match="localhost resolves to loopback.*--host ADDRESS"):
+    with pytest.raises(ams.AMSError, match=r"localhost resolves to loopback.*--host ADDRESS"):
         RunBroker("private", store, print, spans=True)
     assert not store.exists()
 
