@@ -1,4 +1,4 @@
-"""Private Slurm clusters, on loopback or on two hosts, and a Flux instance of four nodes on this host."""
+"""Private Slurm clusters, on loopback or on two hosts, and a Flux instance on this host."""
 
 import os
 import pwd
@@ -123,6 +123,23 @@ def slurm_allocation(*options):
         yield {name: value for name, _, value in pairs if name.startswith("SLURM")}
     finally:
         run(["scancel", job])
+
+
+class Batch:
+    """A batch job, or an array of them, that runs a line of shell. Its output is in `log`."""
+
+    def __init__(self, host, line, *options, array=0):
+        self._count, options = array or 1, [*options, *[f"--array=0-{array - 1}"] * bool(array)]
+        script = f"#!/bin/sh\n({line})\nln -s $? exit-$SLURM_ARRAY_TASK_ID\n"
+        host.run("sbatch", "--output=log", "--open-mode=append", *options, input=script)
+
+    def codes(self):
+        """Of the tasks that have ended."""
+        return [int(str(path.readlink())) for path in Path().iterdir() if path.name[:5] == "exit-"]
+
+    def wait(self):
+        wait_for(lambda: len(self.codes()) == self._count, 180)
+        return max(self.codes())
 
 
 @contextmanager

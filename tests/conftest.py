@@ -3,6 +3,7 @@ import signal
 import subprocess
 import uuid
 from contextlib import ExitStack, chdir, closing
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,6 +11,7 @@ from hypothesis import HealthCheck, settings
 import clusters
 import hosts
 import servers
+from support import wait_for
 
 settings.register_profile(
     "seeded",
@@ -88,9 +90,9 @@ def slurm_cluster():
 
 @pytest.fixture(scope="module")
 def two_host_cluster(tmp_path_factory):
-    with chdir(tmp_path_factory.getbasetemp()), hosts.two_hosts() as both:
-        with clusters.slurm_on(both) as variables:
-            yield both, variables
+    lasting = tmp_path_factory.getbasetemp()  # a working directory for the daemons
+    with chdir(lasting), hosts.two_hosts() as both, clusters.slurm_on(both) as variables:
+        yield both, variables
 
 
 @pytest.fixture
@@ -98,7 +100,12 @@ def nodes(two_host_cluster, monkeypatch):
     """Two hosts under one Slurm, whose commands work on either of them."""
     both, variables = two_host_cluster
     monkeypatch.setenv("SLURM_CONF", variables["SLURM_CONF"])
-    return both
+    yield both
+    both[1].set_link("up")
+    both[0].run("scancel", "--partition=all")
+    wait_for(lambda: not both[0].run("squeue", "-h").stdout)
+    for log in (*Path().glob("log"), *Path("ams-store/logs").glob("*")):
+        print(f"--- {log}\n{log.read_text()[-2000:]}")  # which pytest shows if the test has failed
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 """Two hosts in namespaces of this machine, joined by a link that can be cut.
 
 Each has its own network, host name, temporary folder and shared memory. They share all other
-files, as nodes share a parallel file system. Nothing in them can reach, or be reached from, outside.
+files, as nodes share a parallel file system. Their network leads nowhere else.
 """
 
 import os

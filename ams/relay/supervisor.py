@@ -57,12 +57,13 @@ class RelaySupervisor:
             self._obstacle = f"cannot start a relay: {error}; set TMPDIR to a folder on this node"
 
     def status(self) -> RelayStatus:
-        """The relay's, or why there is none. Each problem is logged once."""
+        """The relay's, or why there is none. Each kind of problem is logged once."""
         status = self._folder.status() if self._membership else RelayStatus()
         if self._obstacle and not status.connected:
             status = RelayStatus(problem=self._obstacle)
-        if status.problem and status.problem not in self._said:
-            self._said.add(status.problem)
+        # Without the cause at its end, which changes from one attempt to the next.
+        if (kind := status.problem.partition(": ")[0]) and kind not in self._said:
+            self._said.add(kind)
             log.warning("%s; trying again", status.problem)
         return status
 

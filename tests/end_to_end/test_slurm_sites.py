@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import servers
+from clusters import Batch
 from support import AMS, ROOT, run, script, wait_for
 
 DEPLOY = shlex.join([*AMS, "deploy", "flow.json"])
@@ -39,13 +40,9 @@ def workflow(job, **keys):
     Path("flow.json").write_text(json.dumps({"jobs": [{"name": "sim"} | job]} | keys))
 
 
-def sbatch(host, *options, line=DEPLOY, code=0, before=()):
-    """Runs a batch job, and returns what it printed."""
-    try:
-        host.run(*before, "sbatch", "--wait", "-olog", *options, "--wrap", line, code=code)
-    finally:
-        for log in (*Path().glob("log*"), *Path("ams-store/logs").glob("*")):
-            print(f"--- {log}\n{log.read_text()}")
+def sbatch(host, *options, code=0):
+    """Runs `ams deploy` as a batch job, and returns what it printed."""
+    assert Batch(host, DEPLOY, *options).wait() == code
     return Path("log").read_text()
 
 
@@ -80,10 +77,18 @@ def test_each_mpi_gets_the_plugin_that_makes_one_world(nodes, program):
 
 
 def test_a_split_world_fails_the_job_and_says_why(nodes):
-    job = {"command": script(PYTHON_HELLO), "tasks": 2, "environment": {"SLURM_MPI_TYPE": "pmix"}}
-    workflow(job, mode="collect")
+    """A wrapper that cleans the environment, as one for containers does, hides Slurm from MPI."""
+    clean = ["env", *(f"--unset=PMI_{name}" for name in ("FD", "RANK", "SIZE", "JOBID"))]
+    workflow({"command": [*clean, *script(PYTHON_HELLO)], "tasks": 2}, mode="collect")
     said = sbatch(nodes[0], "-N1", "--exclusive", code=1)
     assert "each task was an MPI world of its own" in said and printed().count("world of 1") == 2
+
+
+def test_the_users_own_plugin_is_obeyed_with_a_warning(nodes):
+    job = {"command": script(PYTHON_HELLO), "tasks": 2, "environment": {"SLURM_MPI_TYPE": "none"}}
+    workflow(job, mode="collect")
+    assert "needs Slurm's plugin pmi2, but gets none" in sbatch(nodes[0], "-N1", "--exclusive")
+    assert printed().count("each is an MPI world of its own") == 1
 
 
 def test_a_job_in_a_hidden_partition_is_known_to_run_and_gets_sigterm(nodes, monkeypatch):
@@ -97,7 +102,9 @@ def test_a_job_in_a_hidden_partition_is_known_to_run_and_gets_sigterm(nodes, mon
         line = "trap 'echo saved; exit 0' TERM; while :; do sleep 0.1 & wait; done"
         workflow({"command": ["sh", "-c", line]}, queue_limit=3, time_limit=60, margin=54)
         # The shell that salloc starts keeps the right to read this installation, wherever it is.
-        done = nodes[0].run(*user, "salloc", "-psecret", "-N1", "-n2", *AMS, "deploy", "flow.json")
+        done = nodes[0].run(
+            *user, "salloc", "-psecret", "-N1", "-n2", "env", *AMS, "deploy", "flow.json"
+        )
         assert "is running" in done.stderr and "queue_limit" not in done.stderr
         assert "saved" in printed()
 
@@ -152,19 +159,18 @@ def test_each_task_of_an_array_keeps_to_its_own_nodes(nodes):
     line = (
         f"{together}; {DEPLOY} --dry-run > plan-$SLURMD_NODENAME; {DEPLOY}; s=$?; {after}; exit $s"
     )
-    sbatch(nodes[0], "--array=0-1", "-N1", "--exclusive", line=line)
+    assert Batch(nodes[0], line, "-N1", "--exclusive", array=2).wait() == 0
     for own, other in (("node1", "node2"), ("node2", "node1")):
         plan = Path(f"plan-{own}").read_text()
         assert own in plan and other not in plan
 
 
-def test_a_task_of_an_array_is_stopped_alone(nodes, spawn):
+def test_a_task_of_an_array_is_stopped_alone(nodes):
     line = """trap 'touch saved-$SLURM_ARRAY_TASK_ID; exit 0' TERM; touch up-$SLURM_ARRAY_TASK_ID
         until [ -e end ]; do sleep 0.1 & wait; done"""
     workflow({"command": ["sh", "-c", line]})
-    start = f"echo $$ > pid-$SLURM_ARRAY_TASK_ID; exec {DEPLOY}"
-    words = ["sbatch", "--wait", "-olog", "--array=0-1", "-N1", "--exclusive", "--wrap", start]
-    batch = spawn(nodes[0].command(*words))
+    start = f"{DEPLOY} & echo $! > pid-$SLURM_ARRAY_TASK_ID; wait $!"
+    batch = Batch(nodes[0], start, "-N1", "--exclusive", array=2)
     wait_for(lambda: len(list(Path().glob("up-*"))) == 2)
     os.kill(int(Path("pid-1").read_text()), 15)  # the last task has the array's own id
     wait_for(Path("saved-1").exists)
@@ -173,14 +179,12 @@ def test_a_task_of_an_array_is_stopped_alone(nodes, spawn):
 
 
 def test_a_batch_job_waits_for_a_node_that_is_down_but_not_for_one_that_does_not_exist(nodes):
-    program = f"""
-        import subprocess, sys
-        sys.path.append({str(ROOT / "tests")!r})
+    program = """
+        import subprocess
         from pathlib import Path
         from ams_orchestrator.schedulers.interface import JobSpec, Resources, new_folder
         from ams_orchestrator.schedulers.job import Job
         from ams_orchestrator.schedulers.slurm_batch import SlurmBatch
-        from support import wait_for
 
         def job(nodes):
             size = Resources(nodes=nodes, tasks=nodes)
@@ -188,12 +192,13 @@ def test_a_batch_job_waits_for_a_node_that_is_down_but_not_for_one_that_does_not
             return Job(SlurmBatch(), spec)
 
         def node2(state):
-            subprocess.run(["scontrol", "update", "NodeName=node2", f"State={{state}}", "Reason=x"])
+            subprocess.run(["scontrol", "update", "NodeName=node2", f"State={state}", "Reason=x"])
 
         node2("DOWN")
         try:
             waiting, hopeless = job(2), job(3)
-            wait_for(lambda: hopeless.status.code and waiting.status.reason)
+            assert hopeless.wait(lambda: False)
+            waiting.wait(lambda: waiting.status.reason)
             print(waiting.status.state)
         finally:
             node2("RESUME")

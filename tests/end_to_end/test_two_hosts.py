@@ -14,6 +14,7 @@ import pytest
 
 import servers
 from ams.rabbit.address import Address
+from clusters import Batch
 from support import AMS, script, wait_for
 
 # Each rank keeps its own record of the rows that the physics got, until the file `stop-NAME` comes.
@@ -44,7 +45,8 @@ SIMULATION = """
 READ_STORE = """
     import numpy as np, ams
     store = ams.Store("ams-store")
-    np.concatenate([store.read(name)[0][:, 0] for name in open("domains").read().split()]).tofile("stored")
+    inputs = [store.read(name)[0][:, 0] for name in open("domains").read().split()]
+    np.concatenate(inputs).tofile("stored")
 """
 FLUX = ["srun", "--mpi=pmi2", "--ntasks-per-node=1", "--cpu-bind=none", "flux", "start"]
 
@@ -61,14 +63,7 @@ def site(nodes, monkeypatch):
     Path("domains").write_text("d")
     with servers.postgres(nodes[0]) as url:
         nodes[0].run(*AMS, "store", "rebuild", "--catalog", url)
-        try:
-            yield nodes
-        finally:
-            nodes[1].set_link("up")
-            nodes[0].run("scancel", "--partition=all")
-            wait_for(lambda: not nodes[0].run("squeue", "-h").stdout, 120)
-            for log in (*Path().glob("log*"), *Path("ams-store/logs").glob("*")):
-                print(f"--- {log}\n{log.read_text()[-3000:]}")
+        yield nodes
 
 
 def need_flux():
@@ -76,19 +71,20 @@ def need_flux():
         pytest.skip("flux is not on the PATH, and no package has it")
 
 
-def submit(host, spawn, job, broker, *options, inside=(), then="true"):
-    """Starts `ams deploy` as a batch job. The process that is returned ends with the job."""
+def submit(host, job, broker, *options, inside=(), then="true", array=0):
+    """Starts `ams deploy` as a batch job on whole nodes."""
     job = {"name": "sim", "command": [*script(SIMULATION), "a"]} | job
     domains = {name: {"rtol": 1e-3} for name in "de"}
     Path("flow.json").write_text(json.dumps({"broker": broker, "domains": domains, "jobs": [job]}))
-    line = f"{shlex.join([*AMS, 'deploy', 'flow.json'])} && {then}"
-    command = ["sbatch", "--wait", *options, "--wrap", shlex.join([*inside, "sh", "-c", line])]
-    return spawn(host.command(*command))
+    line = shlex.join(
+        [*inside, "sh", "-c", f"{shlex.join([*AMS, 'deploy', 'flow.json'])} && {then}"]
+    )
+    return Batch(host, line, "--exclusive", *options, array=array)
 
 
 def wait_for_files(pattern, count, batch):
-    wait_for(lambda: len(list(Path().glob(pattern))) >= count or batch.poll() is not None, 180)
-    assert batch.poll() is None
+    wait_for(lambda: len(list(Path().glob(pattern))) >= count or any(batch.codes()), 180)
+    assert not any(batch.codes())
 
 
 def computed_bytes(ranks):
@@ -101,13 +97,14 @@ def wait_for_more_rows(ranks):
 
 
 def relay_on(host):
-    """The process that holds a connection to the broker for the host's ranks."""
+    """The relay that serves the host's ranks, and not one that stands by."""
     for process in host.processes():
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):
             words = process.cmdline()
-            is_relay = words[:1] == [sys.executable] and {"relay", "ams.relay"} & set(words)
-            if is_relay and process.num_threads() > 2 and process.net_connections("tcp"):
-                return process
+            if words[:1] == [sys.executable] and {"relay", "ams.relay"} & set(words):
+                files = [str(each.readlink()) for each in Path(f"/proc/{process.pid}/fd").iterdir()]
+                if any(file.endswith("relay.lock") for file in files) and process.num_threads() > 2:
+                    return process
     return None
 
 
@@ -121,7 +118,7 @@ def assert_each_row_is_stored_once(host):
 
 
 @pytest.mark.parametrize("inside", [[], FLUX], ids=["slurm", "flux"])
-def test_a_cut_link_and_a_killed_relay_lose_and_repeat_no_row(site, spawn, inside):
+def test_a_cut_link_and_a_killed_relay_lose_and_repeat_no_row(site, inside):
     if inside:
         need_flux()
     first, second = site
@@ -131,8 +128,7 @@ def test_a_cut_link_and_a_killed_relay_lose_and_repeat_no_row(site, spawn, insid
         address = Address.of(started.stdout.strip())
         # With this heartbeat the relay soon notices that the link is dead.
         broker = f"{address.secret_url()}?heartbeat=2&cacertfile={address.certificate}"
-        options = ["-N2", "--exclusive", "-olog"]
-        batch = submit(first, spawn, {"nodes": 2, "tasks": 4}, broker, *options, inside=inside)
+        batch = submit(first, {"nodes": 2, "tasks": 4}, broker, "-N2", inside=inside)
         wait_for_files("learned-d-*", 4, batch)
         far = (2, 3)
 
@@ -156,10 +152,10 @@ def test_a_cut_link_and_a_killed_relay_lose_and_repeat_no_row(site, spawn, insid
     assert_each_row_is_stored_once(first)
 
 
-def test_flux_needs_no_ssh_for_a_partition_on_another_host_and_lists_no_failure(site, spawn):
+def test_flux_needs_no_ssh_for_a_partition_on_another_host_and_lists_no_failure(site):
     need_flux()
-    options, then = ["-N2", "--exclusive", "-olog"], "flux jobs -ano '{name} {result}' > listed"
-    batch = submit(site[0], spawn, {"tasks": 2}, "private", *options, inside=FLUX, then=then)
+    then = "flux jobs -ano '{name} {result}' > listed"
+    batch = submit(site[0], {"tasks": 2}, "private", "-N2", inside=FLUX, then=then)
     wait_for_files("learned-d-*", 2, batch)
     Path("stop-a").touch()
     assert batch.wait() == 0
@@ -167,9 +163,9 @@ def test_flux_needs_no_ssh_for_a_partition_on_another_host_and_lists_no_failure(
     assert Path("listed").read_text().split()[1::2] == ["COMPLETED"] * 3
 
 
-def test_a_private_broker_serves_both_hosts_from_its_nodes_own_disk(site, spawn):
+def test_a_private_broker_serves_both_hosts_from_its_nodes_own_disk(site):
     first, second = site
-    batch = submit(first, spawn, {"tasks": 2}, "private", "-N2", "--exclusive", "-olog")
+    batch = submit(first, {"tasks": 2}, "private", "-N2")
     wait_for_files("learned-d-*", 2, batch)
     assert list(first.temporary.glob("ams-*/broker-*@node1/ams@localhost"))
     assert "amqps://" in Path("ams-store/broker/credentials.json").read_text()
@@ -182,10 +178,9 @@ def test_a_private_broker_serves_both_hosts_from_its_nodes_own_disk(site, spawn)
     assert_each_row_is_stored_once(first)
 
 
-def test_the_tasks_of_an_array_share_a_trainer_and_one_takes_over(site, spawn):
+def test_the_tasks_of_an_array_share_a_trainer_and_one_takes_over(site):
     """Each task has a host and a broker of its own."""
-    options = ["--array=0-1", "-N1", "--exclusive", "-olog-%a"]
-    batch = submit(site[0], spawn, {}, "private", *options)
+    batch = submit(site[0], {}, "private", "-N1", array=2)
     wait_for_files("learned-d-*", 2, batch)
     log = Path("ams-store/logs/orchestrate.log").read_text().splitlines()
     (training,) = {line.split(":")[2] for line in log if "training on" in line}

@@ -1,5 +1,6 @@
 """What every scheduler must do, on the real engines."""
 
+import json
 import os
 import sys
 from dataclasses import replace
@@ -12,6 +13,7 @@ import ams
 from ams_orchestrator.schedulers.interface import JobSpec, Resources, State, last_lines, new_folder
 from ams_orchestrator.schedulers.job import Job
 from ams_orchestrator.schedulers.place import Backend, Place, detect_backend
+from ams_orchestrator.schedulers.slurm_mpi import Protocol, choose_plugin
 from clusters import CORES
 from support import run, script, wait_for
 
@@ -180,3 +182,61 @@ def test_a_queued_batch_job_that_is_closed_has_ended(enter):
         assert job.status.code is None
         job.close()
     assert all(job.status.code for job in jobs) and "PD" not in run(["squeue", "-ho%t"]).stdout
+
+
+def test_a_batch_job_that_succeeds_is_not_lost_to_a_cache_of_missing_files(enter, monkeypatch):
+    """NFS goes on saying that a file is missing until its folder is read again."""
+    enter("sbatch")
+    missing, readlink, iterdir = set(), Path.readlink, Path.iterdir
+
+    def cached_readlink(path):
+        if path in missing or not path.is_symlink():
+            missing.add(path)
+            raise FileNotFoundError(path)
+        return readlink(path)
+
+    def refreshing_iterdir(folder):
+        missing.difference_update({path for path in missing if path.parent == folder})
+        return iterdir(folder)
+
+    monkeypatch.setattr(Path, "readlink", cached_readlink)
+    monkeypatch.setattr(Path, "iterdir", refreshing_iterdir)
+    spec = spec_of("sh", "-c", "until [ -e go ]; do sleep 0.05; done")
+    job = Job(Place(Backend.SLURM).open(), spec)
+    wait_for(lambda: job.status.state is State.RUNNING)
+    Path("go").touch()
+    assert finish(job) == 0
+
+
+def test_under_flux_a_task_may_end_long_before_the_others(enter):
+    enter("flux")
+    job = Job(Place(Backend.FLUX).open(), spec_of("true", resources=Resources(tasks=2)))
+    request = json.loads(run(["flux", "job", "info", job.id, "jobspec"]).stdout)
+    assert request["attributes"]["system"]["shell"]["options"]["exit-timeout"] == "none"
+    assert finish(job) == 0
+
+
+@pytest.mark.parametrize("where", ["flux", "slurm"])
+def test_a_task_that_fails_ends_the_others(enter, where):
+    line = '[ "${FLUX_TASK_RANK:-$SLURM_PROCID}" = 0 ] && exit 3; exec sleep 1000'
+    spec = spec_of("sh", "-c", line, resources=Resources(tasks=2))
+    assert finish(Job(Place(Backend(enter(where))).open(), spec))
+
+
+@pytest.mark.parametrize(
+    ("needed", "default", "available", "chosen"),
+    [
+        (Protocol.PMIX, "none", ["pmi2", "pmix"], "pmix"),
+        (Protocol.PMIX, "pmi2", ["pmi2", "pmix"], "pmix"),
+        (Protocol.PMIX, "pmix_v4", ["pmi2", "pmix"], None),
+        (Protocol.PMIX, "pmi2", ["pmi2"], None),
+        (Protocol.PMI2, "pmix", ["pmi2", "pmix"], "pmi2"),
+        (Protocol.PMI2, "cray_shasta", ["pmi2", "cray_shasta"], None),
+        (None, "none", ["pmi2", "pmix"], "pmi2"),
+        (None, "pmix", ["pmi2", "pmix"], None),
+    ],
+)
+def test_the_sites_mpi_plugin_stays_unless_the_program_needs_another(
+    needed, default, available, chosen
+):
+    assert choose_plugin(needed, default, available) == chosen

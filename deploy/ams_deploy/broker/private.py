@@ -38,7 +38,7 @@ _ERLANG_FLAGS = (
 )
 # What RabbitMQ 4 and RabbitMQ 3 log when they cannot take over a data folder.
 _OTHER_VERSION = re.compile(
-    "required_feature_flag|version_not_available|version_mismatch|schema_integrity_check_failed"
+    "required_feature_flag|rabbit_upgrade|version_not_available|schema_integrity_check_failed"
 )
 
 

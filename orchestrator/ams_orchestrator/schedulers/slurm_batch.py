@@ -56,7 +56,8 @@ class SlurmBatch:
     def submit(self, spec: JobSpec) -> str:
         directory, wanted, folder = spec.prepare(), spec.resources, spec.folder.absolute()
         cores = [f"--cpus-per-task={wanted.cores}"]
-        if holds(slurm_site.partition_nodes(), wanted):
+        nodes = slurm_site.partition_nodes()
+        if holds(nodes, wanted) and any(node.threads > 1 for node in nodes):
             cores.append("--threads-per-core=1")
         options = [
             *shape_options(wanted),

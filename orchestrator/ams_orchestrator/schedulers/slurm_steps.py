@@ -59,7 +59,7 @@ class SlurmSteps:
         ours = [node for node in nodes if not self._names or node.name in self._names]
         if not holds(ours, wanted):
             ours = [node.in_threads() for node in ours]
-        elif not self._shared:
+        elif not self._shared and any(node.threads > 1 for node in ours):
             options.append("--threads-per-core=1")
         if not wanted.nodes:
             held = accumulate(sorted((node.room(wanted) for node in ours), reverse=True))
