@@ -1,22 +1,26 @@
-"""100 producers and 1,000 on a private broker, with one stager, and a model sent to them all.
+"""1,000 ranks and 10,000, through a relay for each 100, with a private broker and one stager.
 
-A producer is a rank's own outbox and uplink, with both its connections, but no executor. Up to 100
-of them share a process.
+A rank is its own outbox and uplink, without an executor or a thread. A node is a temporary folder
+and an `ams relay`. The ranks of up to ten nodes share a process.
 """
 
 import dataclasses
 import math
 import multiprocessing
+import os
 import resource
 import statistics
 import sys
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 
+import numpy as np
 import psutil
 from common import (
     SCHEMA,
@@ -36,6 +40,7 @@ from common import (
     wait_for,
 )
 
+import ams
 from ams.domain.stats import ERROR_BINS, Stats
 from ams.link.outbox import Outbox, Sender
 from ams.rabbit.address import Address
@@ -45,49 +50,77 @@ from ams.relay.uplink import RelayUplink
 from ams.settings import Settings
 from ams_deploy.broker.private import PrivateBroker
 
-IN_A_PROCESS = 100
-FRAMES, FRAME_ROWS = 20, 24  # for each producer: 2 KiB a frame, and what a busy rank sends a second
+ON_A_NODE, NODES_IN_A_PROCESS = 100, 10
+FRAMES, FRAME_ROWS = 5, 24  # for each rank, with 2 KiB in a frame
 REPORTS = 2
 
 
 class Producers:
-    """Those of one process. Each method is a phase, and returns when they are all through it."""
+    """The ranks of one process. Each method is a phase, and returns when all are through it."""
 
-    def connect(self, settings: Settings, count: int) -> None:
-        self._uplinks = [RelayUplink(settings) for _ in range(count)]
-        self._outboxes = [Outbox(uplink, settings) for uplink in self._uplinks]
-        self._began = time.time()
-        self._sender = Sender("d")
+    def __init__(self, nodes: dict[int, Path]) -> None:
+        self._nodes = nodes
+        self._ranks: list[tuple[int, RelayUplink, Outbox]] = []
+        self._began, self._sender = time.time(), Sender("d")
         self._sender.origin = origin("d")
+
+    def connect(self, settings: Settings) -> None:
+        for node, folder in self._nodes.items():
+            tempfile.tempdir = str(folder)
+            for rank in range(node * ON_A_NODE, (node + 1) * ON_A_NODE):
+                own = dataclasses.replace(settings, rank=rank)
+                uplink = RelayUplink(own)
+                self._ranks.append((rank, uplink, Outbox(uplink, own)))
+                uplink.latest("d")
         self.hold(1)
 
-    def hold(self, version: int) -> None:
-        for uplink in self._uplinks:
-            wait_for(lambda uplink=uplink: version_of(uplink) == version, 0.005)
+    def hold(self, sequence: int) -> None:
+        """Until each rank has read and checked that publication."""
+        for _, uplink, _ in self._ranks:
+            wait_for(partial(uplink.latest, "d", sequence - 1), 0.005)
 
-    def send(self, frames: int) -> None:
-        for _ in range(frames):
-            for outbox in self._outboxes:
-                outbox.add(self._sender, rows(FRAME_ROWS))
+    def send(self, frames: range) -> None:
+        """Each row's first input is a number that no other row has."""
+        for frame in frames:
+            for rank, _, outbox in self._ranks:
+                numbered = rows(FRAME_ROWS)
+                first = (rank * (1 + FRAMES) + frame) * FRAME_ROWS
+                numbered.inputs[:, 0] = np.arange(first, first + FRAME_ROWS)
+                outbox.add(self._sender, numbered)
                 outbox.flush()
 
     def report(self, calls: int) -> None:
         stats = Stats(calls=calls, errors=[[calls] * ERROR_BINS] * SCHEMA.n_outputs)
-        for outbox in self._outboxes:
+        for _, _, outbox in self._ranks:
             outbox.report(origin("d"), stats, self._began)
 
     def close(self) -> None:
-        for uplink in self._uplinks:
+        for _, uplink, _ in self._ranks:
             uplink.close(30)
 
 
-def version_of(uplink: RelayUplink) -> int:
-    publication = uplink.latest("d")
-    return publication.version if publication else 0
+@contextmanager
+def relays(count: int, options: list[object]) -> Iterator[dict[Path, psutil.Process]]:
+    """Yields each node's folder and its relay, once all are connected."""
+    command = [sys.executable, "-m", "ams_deploy", "relay", "--stay", *map(str, options)]
+    with ExitStack() as stack:
+        nodes = {}
+        for _ in range(count):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            environment = os.environ | {"TMPDIR": str(folder), "OPENBLAS_NUM_THREADS": "1"}
+            nodes[folder] = stack.enter_context(psutil.Popen(command, env=environment))
+            stack.callback(nodes[folder].terminate)
+        for folder in nodes:
+            wait_for(partial(is_connected, folder))
+        yield nodes
 
 
-def serve(pipe: Connection) -> None:
-    producers = Producers()
+def is_connected(node: Path) -> bool:
+    return any('"connected": true' in path.read_text() for path in node.glob("*/*/status.json"))
+
+
+def serve(pipe: Connection, nodes: dict[int, Path]) -> None:
+    producers = Producers(nodes)
     while True:
         pipe.send("ready")
         phase, *arguments = pipe.recv()
@@ -95,7 +128,7 @@ def serve(pipe: Connection) -> None:
 
 
 @contextmanager
-def crowd(processes: int) -> Iterator[Callable[..., None]]:
+def crowd(folders: list[Path]) -> Iterator[Callable[..., None]]:
     """Yields a function that takes every process through a phase."""
     context, pipes = multiprocessing.get_context("spawn"), []
 
@@ -106,9 +139,10 @@ def crowd(processes: int) -> Iterator[Callable[..., None]]:
             pipe.recv()
 
     with ExitStack() as stack:
-        for _ in range(processes):
+        for first in range(0, len(folders), NODES_IN_A_PROCESS):
+            nodes = dict(enumerate(folders[first : first + NODES_IN_A_PROCESS], first))
             ours, theirs = context.Pipe()
-            process = context.Process(target=serve, args=[theirs], daemon=True)
+            process = context.Process(target=serve, args=[theirs, nodes], daemon=True)
             process.start()
             theirs.close()
             stack.callback(process.join)
@@ -121,8 +155,7 @@ def crowd(processes: int) -> Iterator[Callable[..., None]]:
 
 def measure(broker: PrivateBroker, count: int) -> Figures:
     server, namespace, figures = broker.processes()["server"], uuid.uuid4().hex, {}
-    processes = math.ceil(count / IN_A_PROCESS)
-    count -= count % processes
+    count -= count % ON_A_NODE
     with ExitStack() as stack:
         archive = stack.enter_context(new_store(["d"]))
         place = ["--broker", broker.credentials, "--namespace", namespace]
@@ -131,7 +164,8 @@ def measure(broker: PrivateBroker, count: int) -> Figures:
         control = stack.enter_context(closing(RabbitControl(address, Topology(namespace), {})))
         control.connect(must=True)
         orchestrator = resting_orchestrator(archive, control)
-        everyone = stack.enter_context(crowd(processes))
+        nodes = stack.enter_context(relays(count // ON_A_NODE, [*place, "--store", archive.root]))
+        everyone = stack.enter_context(crowd(list(nodes)))
 
         def publish() -> None:
             archive.publish("d", archive.add_model("d", model(), {}))
@@ -143,14 +177,14 @@ def measure(broker: PrivateBroker, count: int) -> Figures:
 
         @contextmanager
         def costing(what: str, messages: int) -> Iterator[None]:
-            began, before = time.perf_counter(), list(map(cpu_seconds, (server, stager)))
+            groups = {"broker's": [server], "stager's": [stager], "relays'": [*nodes.values()]}
+            before = {name: sum(map(cpu_seconds, group)) for name, group in groups.items()}
+            began = time.perf_counter()
             yield
             figures[f"{what}s from all, until stored, s"] = time.perf_counter() - began
-            for name, process, then in zip(
-                ("broker", "stager"), (server, stager), before, strict=True
-            ):
-                used = cpu_seconds(process) - then
-                figures[f"  {name}'s CPU for a {what}, us"] = 1e6 * used / messages
+            for name, group in groups.items():
+                used = sum(map(cpu_seconds, group)) - before[name]
+                figures[f"  {name} CPU for a {what}, us"] = 1e6 * used / messages
 
         publish()
         settings = dataclasses.replace(
@@ -159,14 +193,16 @@ def measure(broker: PrivateBroker, count: int) -> Figures:
             broker=str(broker.credentials),
             namespace=namespace,
             spool=archive.root / "spool",
+            ranks=count,
+            collect_rate=math.inf,
         )
-        taken = milliseconds(lambda: everyone("connect", settings, count // processes))
+        taken = milliseconds(lambda: everyone("connect", settings))
         figures["connect, until all have the current model, s"] = taken / 1e3
-        everyone("send", 1)  # which also declares the queue
+        everyone("send", range(1))  # which also declares the queue
         wait_for(lambda: stored_rows(archive) == count * FRAME_ROWS)
 
         with costing("frame", count * FRAMES):
-            everyone("send", FRAMES)
+            everyone("send", range(1, 1 + FRAMES))
             wait_for(lambda: stored_rows(archive) == count * (1 + FRAMES) * FRAME_ROWS)
         with costing("report", count * REPORTS):
             for n in range(1, REPORTS + 1):
@@ -180,6 +216,7 @@ def measure(broker: PrivateBroker, count: int) -> Figures:
 
         times = [milliseconds(partial(fan_out, version)) for version in (2, 3, 4)]
         figures["a new model, until all have it, ms"] = statistics.median(times)
+        figures["  the slowest of three, ms"] = max(times)
         connections = [each for each in server.net_connections() if each.laddr.port == address.port]
         figures["broker's connections"] = sum(
             each.status == psutil.CONN_ESTABLISHED for each in connections
@@ -187,15 +224,19 @@ def measure(broker: PrivateBroker, count: int) -> Figures:
         figures["broker's open files"] = server.num_fds()
         figures["broker's memory, MB"] = server.memory_info().rss / 1e6
         figures["stager's memory, MB"] = stager.memory_info().rss / 1e6
+        memory = statistics.median(relay.memory_info().rss for relay in nodes.values())
+        figures["a relay's memory, MB"] = memory / 1e6
         everyone("close")
+        stored = np.sort(ams.Store(archive.root).read("d")[0][:, 0])
+        if not np.array_equal(stored, np.arange(count * (1 + FRAMES) * FRAME_ROWS)):
+            sys.exit("a row is missing, or is stored twice")
+        figures["rows, each stored once"] = len(stored)
     return figures
 
 
 def main() -> None:
-    sizes, repeats = options(__doc__, 100)
+    sizes, repeats = options(__doc__, 1000)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    if most < 5 * sizes[1]:
-        sys.exit(f"the broker needs {5 * sizes[1]} open files, but `ulimit -Hn` is {most}")
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     pairs = []
     for _ in range(repeats):

@@ -61,7 +61,7 @@ def conclude(
                 domain, model, model.card.summary() | found | {"round": round}
             )
         archive.publish(domain, entry)
-        log.info("%s: published model %d: %s", domain, entry.version, entry.metadata)
+        log.info("%s: published model %d: %s", domain, entry.version, result.candidate)
     if entry:
         ended = Training(time.time(), entry.version, phases=phases)
     else:

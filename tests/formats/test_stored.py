@@ -1,4 +1,4 @@
-"""What earlier releases stored. Each folder here is a real run's store, and is never made anew.
+"""What earlier releases stored. Each folder `v*` is a real run's store, and is never made anew.
 
 It has a catalog, shards, a model, a publication, and a frame of each other kind that waits.
 The model of v1 has a gate. That of v2 is an ensemble with roots, bounds and a law.
@@ -124,3 +124,10 @@ def test_its_frames_are_staged_and_its_run_is_reported(expected, store):
     drain(store)
     rows = expected["candidates"]["rows"] + expected["waiting_rows"]
     assert digest(store, "candidates")["rows"] == rows and not list(store.glob("quarantine/*"))
+
+
+def test_a_batch_that_a_relay_has_spooled_is_stored(store):
+    assert "staged 5 rows" in ams_command("import", HERE / "batch").stdout
+    np.testing.assert_array_equal(ams.Store(store).read(DOMAIN)[1][:, 0], -np.arange(5))
+    with Archive(store).catalog.reading() as catalog:
+        assert catalog.stats()[DOMAIN].calls == 2

@@ -1,5 +1,6 @@
 """Executors with a store: what they send, and which models they take up."""
 
+import math
 import shutil
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import pytest
 
 import ams
 from ams.domain.rows import Reason
+from ams.settings import Settings
 from ams.transport.messages import Publication
 from ams.uq.budget import ViolationBudget
 from support import Recorder, dear, drain, linear_model, publish, run, script, stored_rows, wait_for
@@ -199,3 +201,37 @@ def test_one_of_very_many_ranks_keeps_its_rows_until_its_turn_or_its_end(archive
             wait_for(lambda v=version: (call(executor), v in executor.stats().models)[1])
         assert not drain(archive.root).rows
     assert len(stored_rows(archive.root)) == executor.stats().physics_rows
+
+
+@pytest.mark.parametrize(
+    ("variables", "rate"),
+    [
+        ({"PMI_SIZE": "50"}, math.inf),
+        ({"SLURM_NTASKS": "10000"}, 10),
+        ({"SLURM_NTASKS": "10000", "AMS_COLLECT_RATE": "500"}, 500),
+        ({"SLURM_NTASKS": "10000", "AMS_COLLECT_RATE": "inf"}, math.inf),
+        ({"SLURM_NTASKS": "10000", "ENVIRONMENT": "BATCH"}, math.inf),  # the script's own process
+        ({"SLURM_NTASKS": "10000", "ENVIRONMENT": "BATCH", "SLURM_STEP_ID": "0"}, 10),
+    ],
+)
+def test_the_collection_budget_follows_the_jobs_size(monkeypatch, variables, rate):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert Settings.from_environment().collect_rate == rate
+
+
+def test_a_frame_and_a_look_for_models_cost_few_calls_to_the_file_system(archive):
+    program = """
+        import collections, pathlib, sys
+        from ams.transport.directory import DirectoryTransport
+
+        transport, events = DirectoryTransport(pathlib.Path("store")), collections.Counter()
+        transport.send(b"first"), transport.news(["d"])
+        sys.addaudithook(lambda name, _: events.update([name]))
+        for _ in range(100):
+            transport.send(b"frame")
+            for domain in transport.news(["d"]):
+                transport.latest(domain)
+        print(events["os.scandir"], events["os.mkdir"], events["os.rename"])
+    """
+    assert run(script(program)).stdout.split() == ["4", "0", "100"]
