@@ -1,24 +1,23 @@
 """A store as the services write to it: files first, then the catalog."""
 
-import fcntl
 import os
 import time
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ams.domain.names import folder_name
-from ams.domain.rows import Reason
 from ams.errors import FormatError, StoreError
 from ams.files import write_whole
 from ams.model.file import decode_model, encode_model, read_model
 from ams.model.network import Model
 from ams.store.catalog import Catalog, Domain, Entry, EntryType, Transaction
+from ams.store.entry_files import list_shard
+from ams.store.publications import Publications
+from ams.store.recovery import recover_catalog
 from ams.store.shard import Shard, write_shard
 from ams.transport.directory import DirectoryTransport
 from ams.transport.frame import FrameId
@@ -40,10 +39,9 @@ class Archive:
             raise StoreError(f"cannot create a store at {self.root}: {error.strerror}") from None
         self.catalog = Catalog(self.root)
         self.directory = DirectoryTransport(self.root)
+        self.publications = Publications(self.directory)
         if recover:
-            from ams.store.upkeep import recover_catalog
-
-            recover_catalog(self)
+            recover_catalog(self.root, self.catalog, self.publications)
 
     def domain(self, name: str) -> Domain:
         with self.catalog.reading() as catalog:
@@ -60,18 +58,7 @@ class Archive:
     def register(self, origin: Origin, stated_at: float | None = None) -> str | None:
         """Make a domain known to the catalog and the ranks, or say why it conflicts."""
         with self.catalog.writing() as catalog:
-            return self.register_in(catalog, origin, stated_at)
-
-    def register_in(
-        self, catalog: Transaction, origin: Origin, stated_at: float | None = None
-    ) -> str | None:
-        """The same, as part of a transaction."""
-        conflict = catalog.register(origin, stated_at)
-        announced = self._publication(origin.domain)
-        if not (conflict or (announced and announced.schema)):
-            schema = catalog.domains(origin.domain)[origin.domain].schema
-            self._announce(Publication(0, origin.domain, schema))
-        return conflict
+            return self.publications.register(catalog, origin, stated_at)
 
     def commit_shard(self, shard: Shard, type: EntryType = EntryType.CANDIDATES) -> Entry | None:
         """Store the rows of a registered domain, less those of frames that are stored already."""
@@ -139,7 +126,8 @@ class Archive:
         if model:
             version = model.card.version
             publication = replace(publication, version=version, model=encode_model(model))
-        self._announce(publication)
+        with self.catalog.writing() as catalog:
+            self.publications.publish(catalog, publication)
 
     def pins(self) -> dict[str, int]:
         """The domains whose model a user has fixed, with its version."""
@@ -151,53 +139,21 @@ class Archive:
             pins = (catalog.note("pins") or {}) | {domain: version}
             catalog.set_note("pins", {name: each for name, each in pins.items() if each})
 
-    def unpublish(self, domain: str) -> None:
-        """Tell the ranks that a domain is gone."""
-        self._announce(Publication(0, domain, None))
+    def version_in_use(self, domain: str) -> int | None:
+        """The version of the domain's model in use, if it has one. Normally no model is read."""
+        with self.catalog.reading() as catalog:
+            return self.publications.in_use(catalog, domain).version or None
 
     def model_in_use(self, domain: str) -> Model | None:
         """The published model, unless there is none or no rank could read it."""
-        publication = self._publication(domain)
+        publication = self.publications.latest(domain)
         try:
             return decode_model(publication.model) if publication and publication.version else None
         except FormatError:
             return None
-
-    def _publication(self, domain: str) -> Publication | None:
-        try:
-            return self.directory.latest(domain)
-        except FormatError:
-            return None
-
-    def _announce(self, publication: Publication) -> None:
-        # Numbered by the clock, so that it also outranks what a broker keeps of an earlier store.
-        sequence = max(time.time_ns(), self.directory.last_sequence(publication.domain) + 1)
-        self.directory.publish(replace(publication, sequence=sequence))
 
     def quarantine(self, data: bytes, reason: str) -> None:
         """Keep what cannot be stored, beside a text file that says why."""
         path = self.root / "quarantine" / f"{time.time_ns():020}-{uuid.uuid4().hex[:12]}.frame"
         write_whole(path.with_suffix(".txt"), f"{reason}\n".encode(errors="replace"))
         write_whole(path, data)
-
-
-def list_shard(catalog: Transaction, shard: Shard, type: EntryType, path: Path) -> Entry:
-    """Enter a shard's file under the next version."""
-    domain = shard.origin.domain
-    misses = int(np.count_nonzero(shard.rows.provenance["reason"] != Reason.ACCEPTED))
-    version = catalog.claim_version(domain, type)
-    return catalog.add_entry(domain, type, version, path, shard.metadata, (len(shard.rows), misses))
-
-
-@contextmanager
-def holding(root: Path, role: str, busy: str, *, shared: bool = False) -> Iterator[None]:
-    """Hold one of a store's locks, or fail with `busy`. A lock ends with its process."""
-    (root / "locks").mkdir(parents=True, exist_ok=True)
-    with (root / "locks" / role).open("a+b") as file:
-        try:
-            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise StoreError(f"{root}: {busy}") from None
-        except OSError:
-            pass  # some parallel file systems have no locks
-        yield

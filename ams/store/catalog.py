@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 
@@ -56,6 +56,13 @@ class Domain:
     name: str
     schema: Schema
     tolerance: Tolerance | None
+
+
+class ModelInUse(NamedTuple):
+    """A model's version, or 0 for none, and the sequence number of the publication that says so."""
+
+    version: int = 0
+    sequence: int = 0
 
 
 class Catalog:
@@ -298,6 +305,19 @@ class Transaction:
     def stats(self, run: str | None = None) -> dict[str, Stats]:
         """The ranks' counts for each domain, summed over one run or over all."""
         return reports.summed(self._connection, run)
+
+    def model_in_use(self, domain: str) -> ModelInUse:
+        """The recorded model. `Publications.in_use` also checks for a newer publication."""
+        return ModelInUse(**(self.note("models in use") or {}).get(domain, {}))
+
+    def set_model_in_use(self, domain: str, model: ModelInUse) -> None:
+        """Record a domain's model. A domain without one has no record."""
+        before = self.note("models in use") or {}
+        records = {name: record for name, record in before.items() if name != domain}
+        if model.version:
+            records[domain] = model._asdict()
+        if records != before:
+            self.set_note("models in use", records)
 
     def skipped(self, domain: str) -> set[int]:
         """The versions of the candidates that training has passed without reading them."""

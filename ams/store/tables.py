@@ -135,8 +135,8 @@ rounds = Table(
 # The last training of each domain: what the orchestrator needs to go on after a restart.
 trainings = Table("trainings", metadata, _domain(), Column("state", JSON, nullable=False))
 
-# The orchestrator's lease, tolerances and jobs; pinned models; the order of the runs; and the
-# shards that training has skipped.
+# The orchestrator's lease, tolerances and jobs; the models in use and the pinned ones; the order of
+# the runs; and the shards that training has skipped.
 notes = Table(
     "notes", metadata, Column("name", String(32), primary_key=True), Column("content", JSON)
 )

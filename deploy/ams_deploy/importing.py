@@ -7,8 +7,8 @@ from pathlib import Path
 import typer
 
 from ams.errors import AMSError, InputError
-from ams.store.archive import holding
 from ams.store.catalog import EntryType
+from ams.store.locks import holding
 from ams_deploy.failures import in_words
 from ams_stage.compat.entries import database_url, is_catalog, read_entries
 from ams_stage.compat.files import is_message

@@ -10,8 +10,9 @@ from contextlib import contextmanager, suppress
 from pydantic import BaseModel
 
 from ams.errors import StoreError
-from ams.store.archive import Archive, holding
+from ams.store.archive import Archive
 from ams.store.catalog import Transaction
+from ams.store.locks import holding
 from ams.store.pulse import Role, pulsing
 from ams.store.training import Request, Step
 from ams_orchestrator.schedulers.interface import JobSpec

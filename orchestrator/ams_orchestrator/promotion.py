@@ -54,9 +54,9 @@ def conclude(
             model = read_model(result.model)
             found = {"answered": merit.answered / merit.rows, "seconds": result.seconds}
             found["width"] = model.layers[0].bias.size
-            in_use, sound = archive.model_in_use(domain), result.incumbent
+            in_use, sound = archive.version_in_use(domain), result.incumbent
             if in_use and sound and not is_broken(sound, request.tolerance.risk):
-                found["replaced"] = in_use.card.version
+                found["replaced"] = in_use
             entry = archive.add_model(
                 domain, model, model.card.summary() | found | {"round": round}
             )

@@ -19,7 +19,7 @@ def retain(archive: Archive, domain: str, through: int, limit_bytes: float) -> i
     Entries that a user has imported or added with metadata stay. So do the shards that training
     has skipped, and the model in use. Returns the number of rows deleted.
     """
-    schema, in_use = archive.domain(domain).schema, archive.model_in_use(domain)
+    schema, in_use = archive.domain(domain).schema, archive.version_in_use(domain)
     row = 8 * (schema.n_inputs + schema.n_outputs) + PROVENANCE.itemsize
     with archive.catalog.writing() as catalog:
         excess, old = row * catalog.arrivals(domain, 0)[0] - limit_bytes, []
@@ -34,8 +34,7 @@ def retain(archive: Archive, domain: str, through: int, limit_bytes: float) -> i
         if rows := sum(entry.rows for entry in old):
             log.info("%s: deleting the %d oldest rows, which are beyond AMS_KEEP_MB", domain, rows)
         trained = [e for e in catalog.entries(domain, EntryType.MODELS) if "round" in e.metadata]
-        serving = in_use and in_use.card.version
-        old += [entry for entry in trained[:-KEPT_MODELS] if entry.version != serving]
+        old += [entry for entry in trained[:-KEPT_MODELS] if entry.version != in_use]
         for entry in old:
             catalog.remove_entry(entry)
     for entry in old:

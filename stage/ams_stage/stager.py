@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ams.errors import BrokerError
-from ams.store.archive import holding
+from ams.store.locks import holding
 from ams.transport.interface import Control, Downlink
 from ams_stage.policies import Submit
 from ams_stage.writer import Staged

@@ -17,6 +17,7 @@ from ams.inference.backend import KERNELS
 from ams.model.file import read_model
 from ams.store.archive import Archive
 from ams.store.training import Request, round_folder
+from ams.store.upkeep import rebuild
 from ams_train.job import Round
 from models import answer, opener
 from support import ams_command, drain
@@ -64,6 +65,15 @@ def test_its_rows_are_whole_also_without_the_catalog(expected, store):
         assert [x.version for x in ams.Store(store).entries(DOMAIN, "models")] == expected["models"]
         (store / "catalog.sqlite").unlink()
         ams_command("store", "rebuild")
+
+
+def test_its_model_is_in_use_before_and_after_the_catalog_records_it(expected, store):
+    archive, before = Archive(store), (store / "catalog.sqlite").read_bytes()
+    assert archive.version_in_use(DOMAIN) == archive.model_in_use(DOMAIN).card.version == 1
+    assert (store / "catalog.sqlite").read_bytes() == before
+    rebuild(store)
+    with archive.catalog.reading() as catalog:
+        assert catalog.model_in_use(DOMAIN).version == 1
 
 
 @pytest.mark.parametrize("source", ["publication", "file"])

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from ams.errors import StoreError
-from ams.store.archive import holding
+from ams.store.locks import holding
 from ams_deploy.broker.local_data import stranded_on
 from ams_deploy.broker.setup import DATA_FOLDER
 

@@ -34,12 +34,12 @@ def write_objects(
 
 def _model(archive: Archive, domain: str, old: bool) -> dict[str, Any]:
     described = {"uq_type": "random", "uq_aggregate": "mean", "model_path": "", "threshold": 1.0}
-    in_use = archive.model_in_use(domain)
+    in_use = archive.version_in_use(domain)
     for entry in reversed(all_entries(archive)):
         if (entry.domain, entry.type) != (domain, EntryType.MODELS):
             continue
         native, path = entry.path.suffix != ".pt", entry.path
-        serving = native and in_use and in_use.card.version == entry.version
+        serving = native and in_use == entry.version
         try:
             threshold = 1.0 if serving else float(entry.metadata["threshold"])
         except (KeyError, TypeError, ValueError):

@@ -7,7 +7,7 @@ from ams.errors import AMSError, FormatError
 from ams.model.file import decode_model
 from ams.store.catalog import Catalog, Entry, EntryType
 from ams.store.database import has_catalog
-from ams.store.upkeep import check_file, stored_files
+from ams.store.entry_files import check_file, stored_files
 from ams.transport.directory import DirectoryTransport
 from ams_deploy.doctor.finding import Finding, Level
 

@@ -8,7 +8,7 @@ from ams.domain.meter import Meter
 from ams.domain.schema import Schema
 from ams.domain.stats import MISSES
 from ams_deploy.savings import saved_seconds
-from ams_deploy.status.facts import DomainFacts, ModelInUse, Status
+from ams_deploy.status.facts import DomainFacts, ModelStatus, Status
 from ams_deploy.status.limits import limits
 from ams_deploy.verdict import biases, verdict, violation_bound
 
@@ -89,6 +89,6 @@ def _meter(meter: Meter) -> dict[str, Any]:
     return {"timers": timers, "counts": meter.counts}
 
 
-def _model(model: ModelInUse) -> dict[str, Any]:
+def _model(model: ModelStatus) -> dict[str, Any]:
     calibrated = model.calibrated and not model.provisional
     return {"version": model.version, "pinned": model.pinned, "calibrated": calibrated}

@@ -37,7 +37,7 @@ class RunFacts:
 
 
 @dataclass(frozen=True)
-class ModelInUse:
+class ModelStatus:
     version: int
     pinned: bool
     calibrated: bool  # for the domain's tolerance
@@ -63,7 +63,7 @@ class DomainFacts:
     lately: Stats = field(default_factory=Stats)
     processes: int = 0
     seconds_by_rank: dict[int, float] = field(default_factory=dict)
-    model: ModelInUse | None = None
+    model: ModelStatus | None = None
     stored_rows: int = 0
     quarantined_rows: int = 0
     progress: Progress | None = None

@@ -17,7 +17,7 @@ from ams.store.runs import Run
 from ams_deploy.models import is_provisional
 from ams_deploy.status.facts import (
     DomainFacts,
-    ModelInUse,
+    ModelStatus,
     RunFacts,
     ServiceFacts,
     State,
@@ -168,8 +168,8 @@ def _last_quarter(totals: dict[str, Total]) -> tuple[dict[str, Stats], float]:
 
 def _in_use(
     archive: Archive, domain: str, tolerance: Tolerance | None, *, pinned: bool
-) -> ModelInUse | None:
+) -> ModelStatus | None:
     if not (model := archive.model_in_use(domain)):
         return None
     calibrated = not tolerance or bool(model.tolerance and model.tolerance.covers(tolerance))
-    return ModelInUse(model.card.version, pinned, calibrated, is_provisional(model))
+    return ModelStatus(model.card.version, pinned, calibrated, is_provisional(model))

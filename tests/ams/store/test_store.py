@@ -10,7 +10,8 @@ import pytest
 
 import ams
 from ams.domain.rows import Rows
-from ams.store.archive import Archive, holding
+from ams.store.archive import Archive
+from ams.store.locks import holding
 from ams.store.shard import Shard, write_shard
 from ams.store.upkeep import move_to_postgres, rebuild, remove_domain, remove_entries
 from ams.transport.frame import FrameId
