@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 import typer
 
@@ -10,8 +11,6 @@ from ams.errors import AMSError, InputError
 from ams.store.catalog import EntryType
 from ams.store.locks import holding
 from ams_deploy.failures import in_words
-from ams_stage.compat.entries import database_url, is_catalog, read_entries
-from ams_stage.compat.files import is_message
 from ams_stage.files import Added, Importer
 from ams_stage.frames import import_frames, is_frame
 from ams_stage.stager import among_stagers
@@ -20,11 +19,24 @@ from ams_stage.writer import Staged, Writer
 _IN_FOLDERS = (".frame", ".h5", ".hdf5", ".npy", ".npz", ".csv", ".tsv")
 
 
+class ForeignSources(Protocol):
+    """Recognises the messages and catalogs of another tool, which an adapter reads."""
+
+    def is_message(self, path: Path) -> bool:
+        """Whether a file holds one of that tool's messages, and so is no native frame."""
+
+    def is_catalog(self, path: Path) -> bool:
+        """Whether a file is one of that tool's catalogs."""
+
+    def entries(self, catalog: str) -> Iterator[tuple[Path, Callable[[Importer], Added]]]:
+        """Each file that the catalog at a path or URL lists, with the function that imports it."""
+
+
 class Import:
     """A file that cannot be stored is reported, and the others go on."""
 
-    def __init__(self, importer: Importer, application: str | None = None) -> None:
-        self._importer, self._application = importer, application
+    def __init__(self, importer: Importer, foreign: ForeignSources) -> None:
+        self._importer, self._foreign = importer, foreign
         self.staged, self.failures = Staged(), 0
 
     def run(self, sources: list[str]) -> None:
@@ -32,7 +44,7 @@ class Import:
         root = self._importer.archive.root
         urls = [source for source in sources if "://" in source and not Path(source).exists()]
         files = [file for source in sources if source not in urls for file in _files(Path(source))]
-        frames = [file for file in files if is_frame(file) and not is_message(file)]
+        frames = [file for file in files if is_frame(file) and not self._foreign.is_message(file)]
         with among_stagers(root), holding(root, "import", "another import is running"):
             writer = Writer(root, domain=self._importer.domain)
             self.staged.add(import_frames(writer, frames))
@@ -40,15 +52,15 @@ class Import:
                 self._catalog(url)
             framed = set(frames)
             for file in (file for file in files if file not in framed):
-                if is_catalog(file):
+                if self._foreign.is_catalog(file):
                     self._catalog(str(file))
                 else:
                     self._one(file, partial(self._importer.add, file, EntryType.CANDIDATES, {}))
 
     def _catalog(self, place: str) -> None:
         try:
-            for listed in read_entries(database_url(place), self._application):
-                self._one(listed.path, partial(listed.add, self._importer))
+            for path, add in self._foreign.entries(place):
+                self._one(path, partial(add, self._importer))
         except AMSError as error:
             self._failed(error)
 

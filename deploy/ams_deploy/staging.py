@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ams.rabbit.address import Address
-from ams.rabbit.compat.config import namespace_of
 from ams.rabbit.control import TERMINATE, RabbitControl
 from ams.rabbit.downlink import RabbitDownlink
 from ams.rabbit.topology import DATA, Topology
@@ -20,11 +19,10 @@ from ams.transport.directory import DirectoryTransport
 from ams.transport.interface import Downlink
 from ams_deploy.heap import keep_freed_memory
 from ams_deploy.namespaces import record_namespace
-from ams_stage.compat.frames import decode_any
 from ams_stage.merged import Merged
 from ams_stage.policies import POLICIES
 from ams_stage.stager import Stager, among_stagers
-from ams_stage.writer import Handling, Staged
+from ams_stage.writer import Decoder, Handling, Staged
 
 
 @dataclass(frozen=True)
@@ -34,17 +32,15 @@ class Tap:
     address: Address
     namespace: str
     queue: str | None = None
-    both: bool = False  # whether a named queue is read beside the data queue, or in its place
+    # Namespaces whose data queues are read as well, unless `queue` is the namespace's own.
+    also_read: frozenset[str] = frozenset()
 
     def open(self, stack: ExitStack) -> Downlink:
         topology = Topology(self.namespace)
         source = stack.enter_context(closing(RabbitDownlink(self.address, topology, self.queue)))
         if self.queue in (None, topology.queue(DATA)):
             return source
-        # Ranks of ours whose AMS_OBJECTS names this queue send to the namespace of that name.
-        assert self.queue
-        names = {namespace_of(self.queue), *[self.namespace] * self.both}
-        beside = (RabbitDownlink(self.address, Topology(name)) for name in names)
+        beside = (RabbitDownlink(self.address, Topology(name)) for name in self.also_read)
         return Merged(source, *(stack.enter_context(closing(each)) for each in beside))
 
 
@@ -77,10 +73,10 @@ def run_stager(
         return stager.run(stop, until_idle=until_idle)
 
 
-def stage_waiting(archive: Archive) -> Staged | None:
+def stage_waiting(archive: Archive, decode: Decoder) -> Staged | None:
     """Stage the frames in the store's folder, unless a stager does: it may have a user action."""
     if not archive.directory.waiting() or stager_is_running(archive):
         return None
     stop = threading.Event()
     stop.set()  # so that it takes no more than is waiting now
-    return run_stager(archive.root, None, Handling(None, decode_any), "sequential", stop)
+    return run_stager(archive.root, None, Handling(None, decode), "sequential", stop)

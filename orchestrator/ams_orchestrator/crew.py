@@ -16,7 +16,8 @@ from ams.store.training import (
     Result,
     Step,
 )
-from ams_orchestrator.ledger import Ledger, Round, sole_orchestrator
+from ams_orchestrator.lease import sole_orchestrator
+from ams_orchestrator.ledger import Ledger, Round
 from ams_orchestrator.promotion import conclude, record_failure
 from ams_orchestrator.schedulers.interface import JobSpec, Scheduler, SchedulerError, State
 from ams_orchestrator.schedulers.job import Job

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from ams.errors import StoreError
 from ams.store.archive import Archive
 from ams.transport.interface import Control
-from ams_orchestrator.ledger import served_audience, sole_orchestrator
+from ams_orchestrator.lease import served_audience, sole_orchestrator
 from ams_orchestrator.orchestrator import Prompts, announce_latest
 
 log = logging.getLogger("ams.orchestrator")

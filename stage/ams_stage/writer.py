@@ -21,6 +21,8 @@ from ams_stage.action import UserAction
 
 log = logging.getLogger("ams.stage")
 
+Decoder = Callable[[bytes], list[FromRank]]
+
 
 @dataclass
 class Staged:
@@ -53,7 +55,7 @@ class Handling:
     """What happens to a message on its way to a shard. It must pickle, for a writing process."""
 
     action: Callable[[], UserAction] | None = None
-    decode: Callable[[bytes], list[FromRank]] = _native
+    decode: Decoder = _native
 
 
 class Writer:

@@ -5,7 +5,7 @@ import numpy as np
 
 import ams
 from ams.store.training import Merit, Request, Result, round_folder
-from ams_orchestrator.ledger import sole_orchestrator
+from ams_orchestrator.lease import sole_orchestrator
 from ams_orchestrator.promotion import conclude, read_progress
 from support import AMS, ams_command, commit, drain, linear_model, publish, rows_of, wait_for
 

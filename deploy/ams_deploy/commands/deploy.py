@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ams.errors import InputError
+from ams_deploy import adapters
 from ams_deploy.commands.options import SchedulerOption
 
 
@@ -47,10 +48,8 @@ def deploy(
         raise InputError("name a workflow file, as in `ams deploy workflow.toml`")
     given = {"store": store and store.absolute(), "broker": broker, "scheduler": scheduler}
     changes = {key: value for key, value in given.items() if value}
-    if "domain-jobs" in read_tables(workflow):
-        from ams_deploy.compat.deploy_command import deploy_file
-
-        raise typer.Exit(deploy_file(workflow, changes, dry_run=dry_run))
+    if adapters.is_foreign_workflow(read_tables(workflow)):
+        raise typer.Exit(adapters.deploy_foreign_workflow(workflow, changes, dry_run=dry_run))
     plan = plan_workflow(read_workflow(workflow).model_copy(update=changes), workflow)
     if dry_run:
         print(describe(plan))

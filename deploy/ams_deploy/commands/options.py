@@ -1,14 +1,16 @@
 """Options that several commands share."""
 
+import json
+import os
 import signal
 import threading
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from ams.domain.names import check_namespace
-from ams.errors import StoreError
+from ams.errors import InputError, StoreError
 from ams_orchestrator.schedulers.place import Backend
 
 DEFAULT_STORE = Path("ams-store")
@@ -35,6 +37,7 @@ NamespaceOption = Annotated[
 
 DomainOption = Annotated[str, typer.Option("--domain", metavar="NAME")]
 
+OutputOption = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", dir_okay=False)]
 SchedulerOption = Annotated[
     Backend | None, typer.Option("--scheduler", case_sensitive=False, help="Default: detected.")
 ]
@@ -44,6 +47,23 @@ def existing(store: Path) -> Path:
     if not store.is_dir():
         raise StoreError(f"there is no store at {store.absolute()}; name one with --store")
     return store
+
+
+def outside_store(store: Path, output: Path) -> Path:
+    kept = (store.resolve() / folder for folder in ("candidates", "data", "models"))
+    if any(map(Path(os.path.realpath(output)).is_relative_to, kept)):
+        raise InputError(f"{output} is among the store's own files; write it elsewhere")
+    return output
+
+
+def json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError as error:
+        raise InputError(f"--metadata is not JSON: {error}") from None
+    if not isinstance(value, dict) or any(key.startswith("ams_") for key in value):
+        raise InputError(f"--metadata must be a JSON object with no key like ams_*, but is {text}")
+    return value
 
 
 def set_by(*signals: signal.Signals) -> threading.Event:

@@ -71,7 +71,7 @@ def orchestrate(
     if until_trained:
         finish.set()
     from ams.store.archive import Archive
-    from ams_orchestrator.ledger import sole_orchestrator
+    from ams_orchestrator.lease import sole_orchestrator
     from ams_orchestrator.orchestrator import Orchestrator, Prompts
     from ams_orchestrator.recipes import Orders
     from ams_orchestrator.standby import stand_by

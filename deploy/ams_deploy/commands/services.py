@@ -9,6 +9,7 @@ import typer
 
 from ams.errors import InputError
 from ams.settings import DEFAULT_NAMESPACE
+from ams_deploy import adapters
 from ams_deploy.commands.options import (
     DEFAULT_STORE,
     BrokerOption,
@@ -54,11 +55,12 @@ def stage(
     from ams.rabbit.address import Address
     from ams_deploy.staging import Tap, run_stager
     from ams_stage.action import ActionSource
-    from ams_stage.compat.frames import decode_any
     from ams_stage.writer import Handling
 
-    handling = Handling(ActionSource(load.absolute(), name) if load and name else None, decode_any)
-    tap = Tap(Address.of(broker), namespace, queue) if broker else None
+    action = ActionSource(load.absolute(), name) if load and name else None
+    handling = Handling(action, adapters.frame_decoder())
+    also_read = frozenset([adapters.namespace_of_queue(queue)] if queue else [])
+    tap = Tap(Address.of(broker), namespace, queue, also_read) if broker else None
     print(run_stager(store, tap, handling, policy, stop, until_idle=until_idle))
 
 
@@ -98,14 +100,14 @@ def import_(
     from ams.domain.names import check_name
     from ams.store.archive import Archive
     from ams_deploy.importing import Import
-    from ams_stage.compat.files import read_any
     from ams_stage.files import Importer
     from ams_stage.readers.columns import Columns
 
     domain = None if domain is None else check_name(domain)
     mark = {None: "", Decimal.POINT: ".", Decimal.COMMA: ","}[decimal]
     columns = Columns(tuple(inputs or ()), tuple(outputs or ()), mark)
-    work = Import(Importer(Archive(store), domain, columns, read_any), application)
+    importer = Importer(Archive(store), domain, columns, adapters.file_reader())
+    work = Import(importer, adapters.foreign_sources(application))
     work.run(files)
     print(work.staged)
     raise typer.Exit(1 if work.staged.quarantined or work.failures else 0)

@@ -4,15 +4,22 @@ import json
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from ams.domain.names import check_name
 from ams.errors import InputError, StoreError
 from ams.escapes import printable
-from ams_deploy.commands import exports
-from ams_deploy.commands.options import DEFAULT_STORE, DomainOption, StoreOption, existing
+from ams_deploy import adapters
+from ams_deploy.commands.options import (
+    DEFAULT_STORE,
+    DomainOption,
+    StoreOption,
+    existing,
+    json_object,
+)
+from ams_deploy.commands.view import view
 from ams_deploy.streams import note
 
 app = typer.Typer(
@@ -39,11 +46,10 @@ def list_entries(
     Example: ams store list --domain eos --entry models
     """
     from ams.store.store import Store
-    from ams_stage.compat.shelf import shelved
 
     entries = Store(existing(store)).entries(domain and check_name(domain), entry)
     if entry in (None, "models"):
-        entries += shelved(store.absolute(), domain)
+        entries += adapters.foreign_models(store.absolute(), domain)
     if as_json:
         print(json.dumps([asdict(item) for item in entries], indent=2, default=str))
         return
@@ -86,16 +92,6 @@ def add(
             print(f"{path}: added to {domain} as {added.type} version {added.version}")
 
 
-def json_object(text: str) -> dict[str, Any]:
-    try:
-        value = json.loads(text)
-    except ValueError as error:
-        raise InputError(f"--metadata is not JSON: {error}") from None
-    if not isinstance(value, dict) or any(key.startswith("ams_") for key in value):
-        raise InputError(f"--metadata must be a JSON object with no key like ams_*, but is {text}")
-    return value
-
-
 @app.command()
 def remove(
     domain: DomainOption,
@@ -113,12 +109,11 @@ def remove(
     from ams.store.archive import Archive
     from ams.store.catalog import entry_type
     from ams.store.upkeep import remove_domain, remove_entries
-    from ams_stage.compat.shelf import shelved, unshelve
 
     if everything == bool(entry) or (everything and version):
         raise InputError("give either --entry, with or without --version, or --all")
     archive = Archive(existing(store))
-    scripts = shelved(archive.root, domain) if entry in (None, "models") else []
+    scripts = adapters.foreign_models(archive.root, domain) if entry in (None, "models") else []
     if not scripts:
         archive.domain(domain)
     with archive.catalog.reading() as catalog:
@@ -132,13 +127,13 @@ def remove(
         remove_entries(archive, domain, [item for item in entries if item not in scripts])
     for item in scripts:
         if item in entries:
-            unshelve(item)
+            adapters.remove_foreign_model(item)
     what = "the domain" if everything else f"{len(entries)} of the {entry} of"
     print(f"removed {what} {domain}")
 
 
-app.command()(exports.view)
-app.command()(exports.export)
+app.command()(view)
+adapters.add_store_commands(app)
 
 
 @app.command()

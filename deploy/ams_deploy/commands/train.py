@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ams.errors import InputError, StoreError
+from ams_deploy import adapters
 from ams_deploy.commands.options import DEFAULT_STORE, StoreOption
 
 if TYPE_CHECKING:
@@ -34,10 +35,10 @@ def train(
     """
     from ams.store.archive import Archive
     from ams_deploy.staging import stage_waiting
-    from ams_orchestrator.ledger import sole_orchestrator
+    from ams_orchestrator.lease import sole_orchestrator
 
     archive = Archive(store)
-    if staged := stage_waiting(archive):
+    if staged := stage_waiting(archive, adapters.frame_decoder()):
         print(staged)
     with archive.catalog.reading() as catalog:
         names = list(catalog.domains()) if domain is None else [domain]

@@ -1,8 +1,10 @@
-"""The services of a deployment from their workflow file: `stage` or `orchestrate`."""
+"""The services of a deployed LLNL AMS workflow: `python -m ams_deploy.compat stage|orchestrate`."""
 
-import importlib
 import sys
 
 if __name__ == "__main__":
-    name = {"stage": "stage_command", "orchestrate": "orchestrator_command"}[sys.argv.pop(1)]
-    importlib.import_module(f"ams_deploy.compat.{name}").main()
+    if sys.argv.pop(1) == "stage":
+        from ams_deploy.compat.stage_command import main
+    else:
+        from ams_deploy.compat.orchestrator_command import main
+    main()

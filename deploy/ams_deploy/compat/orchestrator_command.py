@@ -21,7 +21,8 @@ from ams.settings import DEFAULT_NAMESPACE
 from ams.store.archive import Archive
 from ams_deploy.commands.options import set_by
 from ams_deploy.compat.broker import read_broker
-from ams_deploy.compat.flags import Parser, our_options, program, run_ours
+from ams_deploy.compat.flags import Parser, program
+from ams_deploy.compat.native import our_options, run_ours
 from ams_deploy.compat.relay import Relay
 from ams_orchestrator.schedulers.place import Backend, Place, detect_backend
 

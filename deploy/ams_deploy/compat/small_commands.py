@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ams.errors import InputError
-from ams_deploy.compat.flags import Parser, program, run_ours
+from ams_deploy.compat.flags import Parser, program
+from ams_deploy.compat.native import run_ours
 
 
 @program

@@ -28,6 +28,7 @@ from ams_deploy.streams import note
 from ams_stage.action import ActionSource, UserAction
 from ams_stage.compat.files import read_any
 from ams_stage.compat.frames import decode_any
+from ams_stage.compat.sources import LlnlSources
 from ams_stage.files import Importer
 from ams_stage.policies import POLICIES
 from ams_stage.readers.arrays import Piece
@@ -123,7 +124,8 @@ def _from_network(
                 action = replace(action, listening=listening)
             namespace = settings.namespace if "AMS_NAMESPACE" in os.environ else namespace_of(queue)
             address = Address.of(broker.url)
-            tap: Tap | None = Tap(address, namespace, queue, both=True)
+            also_read = frozenset([namespace, namespace_of(queue)])
+            tap: Tap | None = Tap(address, namespace, queue, also_read)
             stack.enter_context(closing(on_terminate(address, stop)))
         else:
             tap = Tap(Address.of(settings.broker), settings.namespace) if settings.broker else None
@@ -142,7 +144,7 @@ def _from_files(archive: Archive, options: Namespace, action: TheirAction | None
     if not files:
         note(f"no file in {options.src} matches {options.pattern!r}")
     read = partial(_read, action() if action else None, options.domain)
-    work = Import(Importer(archive, read=read))
+    work = Import(Importer(archive, read=read), LlnlSources())
     work.run(files)
     print(work.staged)
     return 1 if work.failures or work.staged.quarantined else 0

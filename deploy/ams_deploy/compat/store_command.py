@@ -15,7 +15,7 @@ from ams.store.archive import Archive
 from ams.store.catalog import Entry, EntryType
 from ams.store.shard import Shard, write_shard
 from ams.store.upkeep import remove_entries
-from ams_deploy.commands.store import json_object
+from ams_deploy.commands.options import json_object
 from ams_deploy.compat.flags import Parser, program
 from ams_deploy.compat.stores import all_entries, as_row, find_store, latest, open_store
 from ams_deploy.streams import note

@@ -15,7 +15,6 @@ from ams.errors import InputError, StoreError
 from ams.store.catalog import EntryType, entry_type
 from ams_stage.compat.shelf import shelve, shelved
 from ams_stage.files import Added, Importer
-from ams_stage.readers.detect import first_bytes
 
 _COLUMNS = ("application_name", "domain_name", "filename", "entry_type", "version", "metadata")
 
@@ -39,10 +38,6 @@ class Listed:
             if filecmp.cmp(entry.path, self.path, shallow=False):
                 return Added([])
         return Added([shelve(importer.archive, importer.domain, self.path, self.metadata)])
-
-
-def is_catalog(path: Path) -> bool:
-    return first_bytes(path) == b"SQLite format 3\0"
 
 
 def database_url(text: str) -> sql.URL:

@@ -14,7 +14,8 @@ import ams
 from ams.store.archive import Archive
 from ams.store.pulse import DEAD_SECONDS, Role, pulsing
 from ams.store.upkeep import rebuild, remove_domain, remove_entries
-from ams_orchestrator.ledger import Ledger, sole_orchestrator
+from ams_orchestrator.lease import sole_orchestrator
+from ams_orchestrator.ledger import Ledger
 from ams_orchestrator.timings import meter
 from llnl import in_process
 from support import AMS, commit, linear_model, numbered, wait_for

@@ -1,49 +1,20 @@
-"""`ams store view` and `ams store export`."""
+"""`ams store export`: writes a model as TorchScript for the LLNL AMS library."""
 
-import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ams.errors import InputError, StoreError
-from ams_deploy.commands.options import DEFAULT_STORE, DomainOption, StoreOption, existing
+from ams_deploy.commands.options import (
+    DEFAULT_STORE,
+    DomainOption,
+    OutputOption,
+    StoreOption,
+    existing,
+    outside_store,
+)
 from ams_deploy.streams import note
-
-OutputOption = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", dir_okay=False)]
-
-_MANY_FILES = 900  # a process may usually open 1,024
-
-
-def view(
-    domain: DomainOption,
-    output: OutputOption,
-    store: StoreOption = DEFAULT_STORE,
-    entry: Annotated[str, typer.Option(help="candidates or data.")] = "candidates",
-    version: Annotated[list[int] | None, typer.Option(help="Default: all.")] = None,
-) -> None:
-    """Write an HDF5 file whose virtual `inputs` and `outputs` join the shards, without a copy.
-
-    Example: ams store view --domain eos --version 1 --version 2 -o eos.h5
-    """
-    from ams.store.store import Store
-    from ams.store.view import write_view
-
-    shards = Store(existing(store)).shards(domain, entry, version)
-    if not shards:
-        raise StoreError(f"{domain}: there are no {entry}")
-    write_view(_outside(store, output), shards)
-    print(f"{output}: {sum(shard.rows for shard in shards):,} rows in {len(shards):,} shards")
-    if len(shards) > _MANY_FILES:
-        note(f"a reader needs `ulimit -n` above {len(shards)}, or it silently gets NaN")
-
-
-def _outside(store: Path, output: Path) -> Path:
-    kept = (store.resolve() / folder for folder in ("candidates", "data", "models"))
-    if any(map(Path(os.path.realpath(output)).is_relative_to, kept)):
-        raise InputError(f"{output} is among the store's own files; write it elsewhere")
-    return output
 
 
 class Generation(StrEnum):
@@ -84,7 +55,7 @@ def export(
         note(f"{update} has no threshold; unless the simulation's is 1, give it with --threshold")
     threshold = 1.0 if threshold is None else threshold
     per_output = library is Generation.POINTWISE or bool(update)
-    export_model(model, _outside(store, output), threshold, per_output=per_output)
+    export_model(model, outside_store(store, output), threshold, per_output=per_output)
     advice = "its own threshold" if model.threshold is None else f"threshold {threshold:g}"
     print(f"{output}: model {model.card.version} of {domain}; use it with {advice}")
     if notice:

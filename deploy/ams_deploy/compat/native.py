@@ -1,0 +1,34 @@
+"""Lets the commands of LLNL AMS run the `ams` commands, or parse their options."""
+
+import argparse
+from typing import Any
+
+
+def _ours(command: str) -> Any:
+    import typer
+
+    from ams_deploy.cli import app
+
+    group: Any = typer.main.get_command(app)
+    return group.commands[command]
+
+
+def run_ours(name: str, command: str, words: list[str], context: object = None) -> None:
+    """Run a command of `ams` under another name. It exits only if it fails."""
+    try:
+        _ours(command)(words, prog_name=name, obj=context)
+    except SystemExit as ending:
+        if ending.code:
+            raise
+
+
+def our_options(name: str, command: str, words: list[str]) -> argparse.Namespace:
+    """What a command of `ams` makes of these words. For help or a mistake, it prints and exits."""
+    parser, found = _ours(command), argparse.Namespace()
+    parser.callback = lambda **options: vars(found).update(options)
+    try:
+        parser(words, prog_name=name)
+    except SystemExit as ending:
+        if ending.code or not vars(found):
+            raise
+    return found
