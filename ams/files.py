@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 # For a larger write Linux takes huge pages, which a virtual machine can be slow to provide.
@@ -26,7 +27,8 @@ def write_whole(
             _sync(draft)
         draft.replace(path)
     except BaseException:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
         raise
     if durable:
         _sync(path.parent)
@@ -73,8 +75,8 @@ def _create(path: Path, mode: int) -> int:
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     try:
         return os.open(path, flags, mode)
-    except FileNotFoundError:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        path.parent.mkdir(parents=True, exist_ok=True)  # which names the folder if that is at fault
         return os.open(path, flags, mode)
 
 
