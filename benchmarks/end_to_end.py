@@ -48,6 +48,15 @@ def timed(command: list[str | Path], **variables: str) -> tuple[float, float]:
     return time.perf_counter() - began, first
 
 
+def run_alone(simulation: list[str | Path], reference: Path) -> float:
+    """The seconds that the physics alone takes. A reference that exists is not run again."""
+    seconds = reference.with_suffix(".seconds")
+    if not seconds.exists():
+        reference.parent.mkdir(parents=True, exist_ok=True)
+        seconds.write_text(str(timed([*simulation, "--save", reference], AMS_MODE="off")[0]))
+    return float(seconds.read_text())
+
+
 def floors(example: str) -> list[float]:
     """Each output field's `atol` over its `rtol`, as the example states them."""
     return [0, 1e-3] if example == "combustion" else [0]
@@ -99,6 +108,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="runs under `ams run`")
     parser.add_argument("--rtols", type=float, nargs="*", default=[], help="others to run once")
     parser.add_argument("--json", type=Path, help="write each run's figures, for plot.py")
+    parser.add_argument(
+        "--references", type=Path, help="keep the run of the physics alone here, and reuse it"
+    )
     args = parser.parse_args()
     example, records = args.example, list[dict[str, Any]]()
 
@@ -106,8 +118,11 @@ def main() -> None:
         folder = Path(name)
         steps = ["--steps", args.steps] if args.steps else []
         simulation = [sys.executable, EXAMPLES / example / "sim.py", *steps]
-        reference, saved = folder / "alone.npz", folder / "learnt.npz"
-        alone = timed([*simulation, "--save", reference])[0]
+        reference, saved = (
+            (args.references or folder) / f"{example}{args.steps or ''}.npz",
+            folder / "learnt.npz",
+        )
+        alone = run_alone(simulation, reference)
         print(f"{example}: physics alone {alone:.1f} s", flush=True)
 
         def measure(label: str, store: str, rtol: float = RTOLS[example]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from ams.arrays import Array
-from end_to_end import EXAMPLES, timed
+from end_to_end import EXAMPLES, run_alone, timed
 
 AMS = [sys.executable, "-m", "ams_deploy"]
 
@@ -66,15 +66,6 @@ def compare_results(case: Case, reference: Path, saved: Path) -> str:
         f"outlet curves within {gaps.max():.2%} of their peaks, "
         f"elements within {np.abs(ours['created']).max():.1e}"
     )
-
-
-def run_alone(simulation: list[str | Path], reference: Path) -> float:
-    """The seconds that the physics alone takes. A reference that exists is not run again."""
-    seconds = reference.with_suffix(".seconds")
-    if not seconds.exists():
-        reference.parent.mkdir(parents=True, exist_ok=True)
-        seconds.write_text(str(timed([*simulation, "--save", reference], AMS_MODE="off")[0]))
-    return float(seconds.read_text())
 
 
 def measure(name: str, seed: int, references: Path) -> bool:
