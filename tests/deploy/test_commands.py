@@ -9,9 +9,9 @@ import pytest
 
 import ams
 from ams.transport.directory import FrameWriter
-from ams_stage.stager import among_stagers
+from ams_stage.stager import shared_stage_lock
 from llnl import in_process
-from support import ams_command, commit, linear_model, message_of, numbered, save
+from support import ams_command, commit, dear, linear_model, message_of, numbered, save
 
 
 def hdf5(name="rows.h5", **datasets):
@@ -74,9 +74,13 @@ def test_a_sorted_table_trains_a_model_that_ranks_use(archive):
     assert len(ams.Store(archive.root).read("d")[0]) == 6400
     assert len(ams.Store(archive.root).entries("d", "data")) == 1
 
+    def multiply(ins, _, outs):
+        outs[0][:] = dear(ins[0], ins[0] * ins[1])
+
     x, y, out = *np.random.default_rng(0).uniform(1, 2, (2, 5000)), np.empty(5000)
     with ams.Executor("d", rtol=1e-3) as executor:
-        executor.execute(lambda ins, _, outs: np.multiply(*ins, out=outs[0]), [x, y], outs=[out])
+        for _ in range(5):  # a run's first thousands of answers get many audits
+            executor.execute(multiply, [x, y], outs=[out])
     assert executor.stats().share > 0.9 and np.mean(np.abs(out / (x * y) - 1) > 1e-3) <= 0.01
 
 
@@ -87,7 +91,7 @@ def test_training_on_too_few_rows_says_how_many_it_needs(archive):
 
 def test_training_stages_the_waiting_frames_unless_a_stager_runs(archive):
     archive.directory.send(message_of(numbered(0, 500)).encode())
-    with among_stagers(archive.root):
+    with shared_stage_lock(archive.root):
         assert "a stager is still to commit" in in_process("train", code=1)
     assert archive.directory.waiting() == 1
     said = in_process("train", code=1)

@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -95,9 +96,8 @@ def test_a_job_in_a_hidden_partition_is_known_to_run_and_gets_sigterm(nodes, mon
     """Slurm hides nothing from root, so the job is another user's."""
     user = ["setpriv", "--reuid=nobody", "--regid=65534", "--clear-groups"]
     user += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
         shutil.chown(folder, "nobody")
-        monkeypatch.chdir(folder)
         monkeypatch.setenv("HOME", folder)
         line = "trap 'echo saved; exit 0' TERM; while :; do sleep 0.1 & wait; done"
         workflow({"command": ["sh", "-c", line]}, queue_limit=3, time_limit=60, margin=54)

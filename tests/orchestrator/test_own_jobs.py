@@ -16,9 +16,9 @@ import pytest
 
 import ams
 from ams.model.file import read_model
-from ams_orchestrator.ledger import Ledger
 from ams_orchestrator.promotion import read_progress
 from ams_orchestrator.schedulers.interface import last_lines
+from ams_orchestrator.state import OrchestratorState
 from support import AMS, ams_command, commit, linear_model, rows_of, save, script, wait_for
 
 SELECT = """
@@ -92,7 +92,8 @@ def test_a_users_model_is_calibrated_kept_to_the_data_and_published(archive):
 
     with ams.Executor(name, rtol=1e-3) as executor:
         executor.execute(physics, [x], outs=[y])
-        assert 650 < executor.stats().surrogate_rows < 850
+        stats = executor.stats()
+    assert 650 < stats.surrogate_rows + stats.audits < 850 and stats.audits < 0.35 * 850
     np.testing.assert_allclose(y, 2 * np.clip(x, -0.1, 0.8) + 1, 1e-3)
 
 
@@ -143,7 +144,7 @@ def test_domains_take_turns_within_the_cores(archive, daemon):
         ),
     )
     wait_for(lambda: len(begun()) == 2)
-    assert sorted(begun()) == sorted(Ledger.read(archive).rounds) == ["a", "b"]
+    assert sorted(begun()) == sorted(OrchestratorState.read(archive).rounds) == ["a", "b"]
     for name in "ab":  # due again at once, but now behind the other
         commit(archive, rows_of(np.full((9000, 1), 0.5), np.full(9000, 2.0), first_call=99), name)
     Path("go").touch()
@@ -162,7 +163,7 @@ def test_after_sigkill_the_running_job_is_adopted_and_not_repeated(archive, daem
     second = daemon(*words)
     logged("taking over")
     Path("go").touch()
-    wait_for(lambda: archive.model_in_use("d") and not Ledger.read(archive).jobs)
+    wait_for(lambda: archive.model_in_use("d") and not OrchestratorState.read(archive).jobs)
     second.terminate()
     assert second.wait() == 0 and begun() == ["d"] and "ended" not in Path("log").read_text()
     assert len(ams.Store(archive.root).entries("d", "models")) == 1
@@ -174,7 +175,11 @@ def test_sigterm_takes_the_jobs_along(archive, daemon):
     process = daemon(*domains(d={"train": train}))
     job = psutil.Process(int(wait_for(lambda: last_lines(Path("pid")))))
     process.send_signal(signal.SIGTERM)
-    assert process.wait() == 0 and not job.is_running() and Ledger.read(archive) == Ledger()
+    assert (
+        process.wait() == 0
+        and not job.is_running()
+        and OrchestratorState.read(archive) == OrchestratorState()
+    )
 
 
 def test_a_lease_keeps_out_another_host_until_it_runs_out(archive):

@@ -8,15 +8,16 @@ import pytest
 import sqlalchemy as sql
 
 import ams
+from ams.domain.audit_errors import WorstAudit
 from ams.domain.evidence import STAKES
-from ams.domain.stats import ERROR_BINS, Stats
+from ams.domain.stats import ERROR_BINS, SUMMED_LISTS, TIMING_SUMS, Stats
 from ams.link.outbox import Outbox, Sender
 from ams.settings import Settings
 from ams.store import tables
-from ams.store.archive import Archive
 from ams.store.database import open_database
+from ams.store.maintenance import move_to_postgres, remove_domain
 from ams.store.shard import Shard
-from ams.store.upkeep import move_to_postgres, remove_domain
+from ams.store.writer import StoreWriter
 from ams.transport.frame import FrameId
 from ams.transport.messages import Report
 from support import drain, numbered, origin_of, statements
@@ -28,7 +29,7 @@ ORIGIN = origin_of(numbered(0, 1))
 def archive(request, store):
     if request.param == "postgres":
         move_to_postgres(store, request.getfixturevalue("postgres"))
-    archive = Archive(store)
+    archive = StoreWriter(store)
     archive.register(ORIGIN)
     return archive
 
@@ -98,6 +99,11 @@ def increase(random, step):
         errors=random.integers(9, size=(2, ERROR_BINS)).tolist(),
         models=[step],
         withdrawn=[step // 3],
+        worst_audit=WorstAudit(random.random(), 0, 1.0, 2.0, [3.0]),
+        bias_sums=random.normal(size=2).tolist(),
+        bias_variances=random.random(2).tolist(),
+        magnitude_sums=random.random(2).tolist(),
+        timing_sums=random.random(TIMING_SUMS).tolist(),
     )
     for name in (item.name for item in fields(Stats)):
         if type(value := getattr(stats, name)) in (int, float):
@@ -108,7 +114,7 @@ def increase(random, step):
 
 def assert_same(ours, theirs):
     for name in (item.name for item in fields(Stats)):
-        if type(theirs[name]) is float or name == "penalties":
+        if type(theirs[name]) is float or name in SUMMED_LISTS:
             assert ours[name] == pytest.approx(theirs[name], rel=1e-12), name
         else:
             assert ours[name] == theirs[name], name

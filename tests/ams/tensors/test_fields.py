@@ -161,7 +161,9 @@ def test_only_collected_rows_cross_to_the_host_and_through_pinned_memory(
     close(y, 2 * x)
 
     rows, stats = stored_rows(store), executor.stats()
-    assert len(rows) == stats.physics_rows < 2000 and stats.audits > 0 == stats.violations
+    misses = 2 * int((x >= 0.5).sum())
+    assert len(rows) == stats.physics_rows == misses + stats.audits
+    assert 0 < stats.audits < 0.15 * stats.rows and not stats.violations
     np.testing.assert_array_equal(rows.outputs, 2 * rows.inputs)
     audited = rows.provenance["reason"] == Reason.ACCEPTED
     assert (audited == (rows.inputs[:, 0] < 0.5)).all() and rows.provenance["drawn"][audited].all()
