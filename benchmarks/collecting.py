@@ -14,7 +14,7 @@ import numpy as np
 
 import ams
 from ams_deploy.broker.private import PrivateBroker
-from ams_deploy.broker.setup import Wishes
+from ams_deploy.broker.setup import BrokerOptions
 
 CALLS, ROWS, REPEATS = 50_000, 8, 5
 
@@ -32,7 +32,7 @@ def microseconds(**environment: str) -> float:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         broker = PrivateBroker(Path(folder, "broker"))
-        broker.start(Wishes())
+        broker.start(BrokerOptions())
         settings = {
             "off": {"AMS_MODE": "off"},
             "directory": {"AMS_STORE": folder},

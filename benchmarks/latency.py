@@ -15,7 +15,7 @@ from timing import spread
 
 from ams.domain.tolerance import Tolerance
 from ams.model.file import encode_model
-from ams.store.archive import Archive
+from ams.store.writer import StoreWriter
 from ams.transport.messages import Origin
 
 REPEATS, SWAPS = 7, 30
@@ -60,7 +60,7 @@ def start_up(folder: Path) -> None:
 
 
 def swaps(folder: Path) -> None:
-    model, archive = gated_model([12, 64, 64, 64, 12]), Archive(folder)
+    model, archive = gated_model([12, 64, 64, 64, 12]), StoreWriter(folder)
     model = replace(model, tolerance=Tolerance.of(0.5, 0, 0.01).by_column(model.schema))
     archive.register(Origin("d", model.schema))
     command, environment = [sys.executable, "-c", RANK, str(SWAPS)], {"AMS_STORE": str(folder)}

@@ -25,7 +25,7 @@ from ams.rabbit.topology import DATA, Topology
 from ams.transport.frame import FrameId
 from ams.transport.messages import Origin, RowsMessage
 from ams_deploy.broker.private import PrivateBroker
-from ams_deploy.broker.setup import Wishes
+from ams_deploy.broker.setup import BrokerOptions
 
 # The bytes of a frame, the number of frames, and the peer's prefetch.
 CASES = {"1 MiB": (1 << 20, 2000, 64), "2 KiB": (2048, 200_000, 8192)}
@@ -122,7 +122,7 @@ def main() -> None:
         return
     with tempfile.TemporaryDirectory() as folder:
         broker = PrivateBroker(Path(folder))
-        broker.start(Wishes())
+        broker.start(BrokerOptions())
         try:
             for name in [args.frames] if args.frames else CASES:
                 compare(broker, name, args.repeats)

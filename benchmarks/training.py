@@ -24,7 +24,7 @@ from ams.domain.rows import Reason, Rows, whole_call
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 from ams.inference.reference import features
-from ams_train.soap import descend, random_layers, worst_errors
+from ams_train.soap import optimize, random_layers, worst_errors
 from ams_train.transforms import choose_transforms, sensitivity
 
 WIDTHS, TRAINING_ROWS, UNSEEN_ROWS = [2, 32, 32, 32, 3], 4000, 2000
@@ -53,7 +53,7 @@ def co2_table() -> Array:
 def ours(training: Array, unseen: Array, steps: int, seed: int) -> Array:
     random = np.random.default_rng(seed)
     return worst_errors(
-        descend(random_layers(WIDTHS, random), training, steps, 0.015, random), unseen
+        optimize(random_layers(WIDTHS, random), training, steps, 0.015, random), unseen
     )
 
 

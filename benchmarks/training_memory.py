@@ -12,20 +12,21 @@ import numpy as np
 from ams.domain.rows import Reason, Rows, whole_call
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
-from ams.store.archive import Archive
 from ams.store.shard import Shard
+from ams.store.writer import StoreWriter
 from ams.transport.frame import FrameId
 from ams.transport.messages import Origin
 
 JOB = """
 import json, sys
-from ams.store.archive import Archive
-from ams.store.training import Request, round_folder
-from ams_train.job import Round
+from ams.store.writer import StoreWriter
+from ams.store.training import TrainingRequest, round_folder
+from ams_train.job import TrainingRound
 
-archive = Archive(sys.argv[1])
+archive = StoreWriter(sys.argv[1])
 tolerance, folder = archive.domain("d").tolerance, round_folder(archive.root)
-result = Round(archive, Request(domain="d", tolerance=tolerance, folder=folder, effort=0.2)).train()
+request = TrainingRequest(domain="d", tolerance=tolerance, folder=folder, effort=0.2)
+result = TrainingRound(archive, request).train()
 status = dict(line.split(":") for line in open("/proc/self/status"))
 print(json.dumps([result.memory, int(status["VmHWM"].split()[0]) * 1024]))
 """
@@ -34,7 +35,7 @@ NEW_ROWS = 150_000  # more than a round reads
 SHARD_BYTES = 32 << 20
 
 
-def add_rows(archive: Archive, origin: Origin, random: np.random.Generator) -> None:
+def add_rows(archive: StoreWriter, origin: Origin, random: np.random.Generator) -> None:
     columns = origin.schema.n_inputs
     count = min(NEW_ROWS, SHARD_BYTES // (16 * columns))
     for _ in range(0, NEW_ROWS, count):
@@ -49,7 +50,7 @@ def measure(columns: int) -> tuple[int, int]:
     schema, rounds = Schema.of_columns(columns, columns), []
     origin = Origin("d", schema, Tolerance.of(1e-3, 0, 0.01).by_column(schema))
     with tempfile.TemporaryDirectory() as folder:
-        archive = Archive(folder)
+        archive = StoreWriter(folder)
         archive.register(origin)
         for seed in range(2):
             add_rows(archive, origin, np.random.default_rng(seed))

@@ -46,9 +46,9 @@ def store(tmp_path, monkeypatch):
 
 @pytest.fixture
 def archive(store):
-    from ams.store.archive import Archive
+    from ams.store.writer import StoreWriter
 
-    return Archive(store)
+    return StoreWriter(store)
 
 
 @pytest.fixture(scope="session")

@@ -17,8 +17,8 @@ import numpy as np
 
 import ams
 from ams.memory.allocators import registry
-from ams.store.archive import Archive
-from ams_stage.action import UserAction
+from ams.store.writer import StoreWriter
+from ams_stage.action import ActionRunner
 from support import ROOT, commit, linear_model, numbered, publish
 
 PAGES = [path.relative_to(ROOT) for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])]
@@ -63,7 +63,7 @@ def cast():
 def _use(defined, names):
     """A block that only defines a wrapped function or a user action has proved little."""
     if inspect.isclass(defined) and hasattr(defined, "data_cb"):
-        UserAction(defined()).apply("eos", numbered(0, 400))
+        ActionRunner(defined()).apply("eos", numbered(0, 400))
     elif hasattr(defined, "__wrapped__") and hasattr(defined, "stats"):
         wanted = inspect.signature(defined).parameters.keys()
         if wanted and next(iter(wanted)) in names:
@@ -72,7 +72,7 @@ def _use(defined, names):
 
 
 def _run(page):
-    archive, names = Archive("ams-store"), cast() | {"__name__": "__main__"}
+    archive, names = StoreWriter("ams-store"), cast() | {"__name__": "__main__"}
     commit(archive, numbered(0, 10), "eos")
     publish(archive, linear_model([[1, 2]]), "eos")
     warnings = logging.handlers.BufferingHandler(1000)

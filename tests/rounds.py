@@ -9,8 +9,8 @@ from ams.domain.rows import Reason, Rows
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 from ams.inference.backend import evaluate
-from ams_train.division import Task, divide, thinned
-from ams_train.sizing import Budget
+from ams_train.data_split import TrainingTask, split_rows, subsampled
+from ams_train.sizing import TrainingBudget
 from ams_train.surrogate import make_surrogate
 from ams_train.validation import validate
 from support import rows_of
@@ -21,11 +21,13 @@ def train(inputs, outputs, last=None, rtol=1e-3, atol=0.0, schema=None, **budget
     schema = schema or Schema.of_columns(inputs.shape[1], new.outputs.shape[1])
     tolerance = Tolerance.of(rtol, atol, 0.01).by_column(schema)
     rows, parent = (Rows.concatenate([last.kept, new]), last.model) if last else (new, None)
-    task = Task(schema, tolerance, parent, parent, proven=parent, budget=Budget(**budget))
+    task = TrainingTask(
+        schema, tolerance, parent, parent, proven=parent, budget=TrainingBudget(**budget)
+    )
     random = np.random.default_rng(0)
     with np.errstate(all="ignore"):
-        division = divide(task, rows, len(new), random)
-        division = replace(division, training=thinned(task, division.training))
+        division = split_rows(task, rows, len(new), random)
+        division = replace(division, training=subsampled(task, division.training))
         outcome = validate(task, make_surrogate(task, division, random), division)
     return SimpleNamespace(**vars(outcome), kept=division.kept)
 

@@ -21,7 +21,7 @@ import pytest
 from ams.errors import AMSError
 from ams.rabbit.address import Address
 from ams_deploy.broker.private import PrivateBroker, find_server
-from ams_deploy.broker.setup import Wishes, free_ports
+from ams_deploy.broker.setup import BrokerOptions, free_ports
 from support import run, wait_for
 
 
@@ -47,7 +47,7 @@ class Rabbit(PrivateBroker):
         if not list(self._programs.parent.glob("**/rabbit-3.*")):
             lines.append("deprecated_features.permit.transient_nonexcl_queues = false")
         (folder / "strict.conf").write_text("\n".join(lines))
-        self._wishes = Wishes(config=folder / "strict.conf")
+        self._wishes = BrokerOptions(config=folder / "strict.conf")
         self.revive()
 
     def revive(self):

@@ -12,7 +12,7 @@ from ams.domain.rows import Reason, Rows, whole_call
 from ams.domain.schema import Field, Schema
 from ams.domain.stats import MISSES, Stats
 from ams.domain.tolerance import Tolerance
-from ams.store.archive import Archive
+from ams.store.writer import StoreWriter
 from ams.transport.frame import FrameId
 from ams.transport.messages import Origin, Readings, Report, RowsMessage, Stamp
 from ams_deploy.cli import app
@@ -48,7 +48,7 @@ class Story:
     """A run that began `ago` seconds ago."""
 
     def __init__(self, store, ago=1000.0, run="r"):
-        self.archive, self.began, self.run = Archive(store), time.time() - ago, run
+        self.archive, self.began, self.run = StoreWriter(store), time.time() - ago, run
 
     def rank(self, about, gains, rank=0, seconds=1.0, host="node"):
         """It reports each of the `gains`, so many seconds apart."""
@@ -73,7 +73,7 @@ class Story:
     def launcher(self, **facts):
         with self.archive.catalog.writing() as catalog:
             stamp = Stamp("", self.began, self.began)
-            catalog.history.note_run(self.run, stamp, **{"mode": "learn"} | facts)
+            catalog.history.record_run(self.run, stamp, **{"mode": "learn"} | facts)
 
     def staged(self):
         drain(self.archive.root)

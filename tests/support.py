@@ -18,8 +18,8 @@ from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 from ams.model.file import encode_model
 from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Layer, Model, plain_columns
-from ams.store.archive import Archive
 from ams.store.shard import Shard, read_shard
+from ams.store.writer import StoreWriter
 from ams.transport.frame import FrameId
 from ams.transport.messages import Origin, RowsMessage
 from ams_stage.policies import sequential
@@ -59,12 +59,12 @@ def publish(archive, model, domain="d"):
 def drain(store):
     """Stage all that waits."""
     with sequential(store, None) as submit:
-        return Stager(Archive(store).directory, submit).run(threading.Event(), until_idle=True)
+        return Stager(StoreWriter(store).directory, submit).run(threading.Event(), until_idle=True)
 
 
 def stored_rows(store, domain="d"):
     drain(store)
-    with Archive(store).catalog.reading() as catalog:
+    with StoreWriter(store).catalog.reading() as catalog:
         shards = catalog.entries(domain, "candidates")
     return Rows.concatenate([read_shard(shard.path).rows for shard in shards])
 

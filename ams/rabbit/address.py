@@ -1,4 +1,7 @@
-"""Where a broker is and how to log in. No message from here contains the password."""
+"""A RabbitMQ broker's address and login, from a URL or a credentials file.
+
+No error message from this module contains the password.
+"""
 
 import json
 from dataclasses import dataclass, field, replace
@@ -7,23 +10,26 @@ from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from ams.errors import InputError
-from ams.rabbit.compat.config import BrokerConfig, is_theirs
+from ams.rabbit.compat.config import BrokerConfig, is_llnl_config
 
 if TYPE_CHECKING:
     import ssl
 
     import pika
 
-_FORM = "amqp[s]://USER:PASSWORD@HOST[:PORT][/VHOST]"
+_URL_FORM = "amqp[s]://USER:PASSWORD@HOST[:PORT][/VHOST]"
 _OPTIONS = ("cacertfile", "heartbeat", "verify")
-_CHECKS = ("verify_peer", "verify_chain", "verify_none")
+_VERIFY_MODES = ("verify_peer", "verify_chain", "verify_none")
 _MAX_FILE_BYTES = 1 << 16
-_MAX_BODY_BYTES = 1 << 29  # all that RabbitMQ allows: what is too large must reach quarantine
+_MAX_BODY_BYTES = 1 << 29  # RabbitMQ's maximum, so that oversized frames reach quarantine
 
 
 @dataclass(frozen=True)
 class Address:
-    """`certificate` is a PEM file to trust in place of the system's authorities."""
+    """A broker's host, port, login and TLS settings.
+
+    `certificate` is a PEM file to trust in place of the system's certificate authorities.
+    """
 
     host: str
     port: int
@@ -50,7 +56,7 @@ class Address:
 
     @classmethod
     def of(cls, text: str) -> "Address":
-        """From a URL, or from the path of a credentials file."""
+        """Parse a URL, or read the credentials file at a path."""
         if "://" in text:
             return _from_url(text.strip())
         path = Path(text).absolute()
@@ -61,7 +67,8 @@ class Address:
             # What is not a file may be a mistyped URL, with a password in it.
             name = "the broker" if "@" in text or ":" in text else repr(text)
             raise InputError(
-                f"{name} is neither a URL like {_FORM} nor a credentials file ({error.strerror})"
+                f"{name} is neither a URL like {_URL_FORM} nor a credentials file "
+                f"({error.strerror})"
             ) from None
         try:
             return _from_file(content, path.parent)
@@ -71,7 +78,8 @@ class Address:
     def check(self) -> None:
         """Raise `InputError` for what would make every attempt to connect fail."""
         try:
-            # This also loads the codec. On a connection's thread, a fork could interrupt that.
+            # Encoding also imports the codec now. If the connection's thread imported it, a fork
+            # could interrupt the import.
             self.host.encode("idna")
         except UnicodeError:
             raise InputError(f"{self.host!r} is not a host name") from None
@@ -91,6 +99,7 @@ class Address:
         return context
 
     def parameters(self) -> "pika.ConnectionParameters":
+        """The connection parameters for pika."""
         import pika  # a rank reads an address too, but leaves the connection to its relay
 
         self.check()
@@ -111,7 +120,8 @@ class Address:
 
 def _from_url(url: str) -> Address:
     malformed = InputError(
-        f"a broker's URL must look like {_FORM}, with /, ?, # and @ in the password percent-encoded"
+        f"a broker's URL must look like {_URL_FORM}, "
+        "with /, ?, # and @ in the password percent-encoded"
     )
     try:
         parts = urlsplit(url)
@@ -124,8 +134,8 @@ def _from_url(url: str) -> Address:
     if unknown := options.keys() - _OPTIONS:
         raise InputError(f"a broker's URL takes {', '.join(_OPTIONS)}, but has {min(unknown)!r}")
     verify, heartbeat = options.get("verify", "verify_peer"), options.get("heartbeat", "30")
-    if verify not in _CHECKS:
-        raise InputError(f"verify must be {', '.join(_CHECKS)}, but is {verify!r}")
+    if verify not in _VERIFY_MODES:
+        raise InputError(f"verify must be {', '.join(_VERIFY_MODES)}, but is {verify!r}")
     if not (heartbeat.isdecimal() and int(heartbeat) < 1 << 16):
         raise InputError(f"heartbeat must be a number of seconds, but is {heartbeat!r}")
     tls = parts.scheme == "amqps"
@@ -140,7 +150,7 @@ def _from_url(url: str) -> Address:
         check_host=verify != "verify_chain",
         heartbeat=int(heartbeat),
     )
-    return _trusting(address, options.get("cacertfile"), Path.cwd())
+    return _with_certificate(address, options.get("cacertfile"), Path.cwd())
 
 
 def _from_file(content: bytes, folder: Path) -> Address:
@@ -151,16 +161,16 @@ def _from_file(content: bytes, folder: Path) -> Address:
         raise InputError(f"line {error.lineno} is not JSON: {error.msg}") from None
     except (UnicodeError, RecursionError):
         data = None
-    if is_theirs(data):
+    if is_llnl_config(data):
         return _from_url(BrokerConfig.of(data, folder).url)
     if not (isinstance(data, dict) and isinstance(data.get("url"), str)):
         raise InputError('a credentials file holds a URL, or a JSON object with the key "url"')
     if data.keys() - {"url", "certificate"} or not isinstance(data.get("certificate"), str | None):
         raise InputError('a credentials file has only the strings "url" and "certificate"')
-    return _trusting(_from_url(data["url"].strip()), data.get("certificate"), folder)
+    return _with_certificate(_from_url(data["url"].strip()), data.get("certificate"), folder)
 
 
-def _trusting(address: Address, certificate: str | None, folder: Path) -> Address:
+def _with_certificate(address: Address, certificate: str | None, folder: Path) -> Address:
     if certificate and not address.tls:
         raise InputError("a certificate is given, so the broker's URL must begin with amqps://")
     return replace(address, certificate=folder / certificate) if certificate else address

@@ -1,4 +1,4 @@
-"""A connection that keeps itself up, on a thread of its own."""
+"""The base of all RabbitMQ clients: a connection that reconnects, on a thread of its own."""
 
 import logging
 import random
@@ -20,18 +20,21 @@ from ams.rabbit.address import Address
 
 log = logging.getLogger(__name__)
 
-MAX_BACK_OFF_SECONDS = 5.0
-_STEADY_SECONDS = 5.0
-_GOODBYE_SECONDS = 2.0
+MAX_BACKOFF_SECONDS = 5.0
+_STABLE_SECONDS = 5.0
+_CLOSE_SECONDS = 2.0
 
 
-def back_off(failures: int, jitter: float) -> float:
-    """The wait before the next attempt. `jitter`, from 0 to 1, keeps ranks from coming at once."""
-    return min(MAX_BACK_OFF_SECONDS, 0.1 * 2.0 ** min(failures, 10)) * (1 + jitter) / 2
+def backoff_seconds(failures: int, jitter: float) -> float:
+    """The wait before the next attempt to connect: exponential, with a cap.
+
+    `jitter`, from 0 to 1, spreads out the clients that lost their connections together.
+    """
+    return min(MAX_BACKOFF_SECONDS, 0.1 * 2.0 ** min(failures, 10)) * (1 + jitter) / 2
 
 
-def explain(address: Address, error: BaseException) -> BrokerError:
-    """One line for an error of pika's, which nests its causes in its repr."""
+def to_broker_error(address: Address, error: BaseException) -> BrokerError:
+    """Turn an error of pika's into one line. pika nests the causes in the error's repr."""
     text = repr(error)
     if "ACCESS_REFUSED" in text and "Login" in text:
         return BrokerError(f"the broker {address} refused the user name or password", final=True)
@@ -49,8 +52,12 @@ def explain(address: Address, error: BaseException) -> BrokerError:
     )
 
 
-class Client(ABC):
-    """Subclasses set up a channel in `_opened`. All that touches it runs on the client's thread."""
+class ReconnectingClient(ABC):
+    """Holds one connection and one channel open, and reconnects after any failure.
+
+    A subclass sets the channel up in `_on_channel_open`. All use of the channel must be on the
+    client's thread; other threads go through `_call_soon`.
+    """
 
     def __init__(self, address: Address, *, quiet: bool = False) -> None:
         self.address = address
@@ -67,7 +74,10 @@ class Client(ABC):
         self._thread.start()
 
     def wait_until_ready(self, seconds: float) -> None:
-        """Raise unless the channel is up in time. A broker never yet reached gets one attempt."""
+        """Wait for the channel, or raise `BrokerError`.
+
+        If the broker has never been reached, the first failed attempt ends the wait.
+        """
         with self.changed:
             self.changed.wait_for(lambda: self.ready or self.unreachable, seconds)
             if not self.ready:
@@ -75,26 +85,27 @@ class Client(ABC):
 
     @property
     def unreachable(self) -> bool:
+        """Whether an attempt has failed and none has ever succeeded."""
         return bool(self.problem) and not self.was_ready
 
     def close(self) -> None:
         self._closing.set()
-        self._soon(self._hang_up)
-        self._thread.join(2 * _GOODBYE_SECONDS)
+        self._call_soon(self._disconnect)
+        self._thread.join(2 * _CLOSE_SECONDS)
 
     @abstractmethod
-    def _opened(self, channel: Channel) -> None:
-        """Set the channel up, and then call `_now_ready`."""
+    def _on_channel_open(self, channel: Channel) -> None:
+        """Set the channel up, and then call `_mark_ready`."""
 
     @abstractmethod
-    def _lost(self) -> None:
-        """Forget the channel, if there was one. `changed` is held."""
+    def _on_disconnect(self) -> None:
+        """Drop the state of the lost channel. The caller holds `changed`."""
 
-    def _ended_as_planned(self) -> bool:
-        """Whether the end of the last connection was a step of setting up, and so no problem."""
+    def _disconnect_was_expected(self) -> bool:
+        """Whether the last connection ended as a normal step of setting up a queue."""
         return False
 
-    def _now_ready(self) -> None:
+    def _mark_ready(self) -> None:
         with self.changed:
             if self.problem and not self._quiet:
                 log.info("connected to the broker %s", self.address)
@@ -102,40 +113,42 @@ class Client(ABC):
             self.problem = None
             self.changed.notify_all()
 
-    def _soon(self, work: Callable[[], None]) -> None:
-        """From any thread: run `work` on the client's, unless the connection ends first."""
+    def _call_soon(self, work: Callable[[], None]) -> None:
+        """Run `work` on the client's thread, unless the connection ends first. Thread-safe."""
         with self.changed:
             if self._connection:
                 self._connection.ioloop.add_callback_threadsafe(work)
 
-    def _hang_up(self, *_: Any) -> None:
+    def _disconnect(self, *_: Any) -> None:
         if connection := self._connection:
             with suppress(AMQPError):
                 connection.close()
-            # A broker that blocks its publishers does not answer the goodbye.
-            connection.ioloop.call_later(_GOODBYE_SECONDS, connection.ioloop.stop)
+            # A broker that is blocking its publishers never answers the close.
+            connection.ioloop.call_later(_CLOSE_SECONDS, connection.ioloop.stop)
 
     def _run(self) -> None:
         failures, jitter, reported = 0, random.SystemRandom(), ""
-        with quiet_floats():  # a thread inherits the traps of the one that started it
+        with quiet_floats():  # a thread inherits its parent's floating-point traps
             while not self._closing.is_set():
                 began = time.monotonic()
-                problem = explain(self.address, self._converse())
-                planned = self._ended_as_planned()
+                problem = to_broker_error(self.address, self._run_connection())
+                planned = self._disconnect_was_expected()
                 with self.changed:
-                    steady = self.ready and time.monotonic() - began > _STEADY_SECONDS
+                    stable = self.ready and time.monotonic() - began > _STABLE_SECONDS
                     self.ready, self.problem = False, None if planned else problem
-                    self._lost()
+                    self._on_disconnect()
                     self.changed.notify_all()
-                failures = 0 if steady else failures + 1
-                news = steady or not reported or (problem.final and str(problem) != reported)
-                if news and not (planned or self._quiet or self._closing.is_set()):
+                failures = 0 if stable else failures + 1
+                worth_logging = (
+                    stable or not reported or (problem.final and str(problem) != reported)
+                )
+                if worth_logging and not (planned or self._quiet or self._closing.is_set()):
                     log.warning("%s; trying again", problem)
                     reported = str(problem)
-                self._closing.wait(back_off(failures, jitter.random()))
+                self._closing.wait(backoff_seconds(failures, jitter.random()))
 
-    def _converse(self) -> BaseException:
-        """One connection, from its start to the error that ends it."""
+    def _run_connection(self) -> BaseException:
+        """Connect, serve the connection until it ends, and return the error that ended it."""
         errors: list[BaseException] = []
 
         def ended(connection: Any, error: BaseException) -> None:
@@ -144,12 +157,12 @@ class Client(ABC):
 
         def channel_closed(_: Channel, error: BaseException) -> None:
             errors.append(error)
-            self._hang_up()
+            self._disconnect()
 
         def opened(connection: Any) -> None:
-            channel = connection.channel(on_open_callback=self._opened)
+            channel = connection.channel(on_open_callback=self._on_channel_open)
             channel.add_on_close_callback(channel_closed)
-            channel.add_on_cancel_callback(self._hang_up)  # a queue was deleted
+            channel.add_on_cancel_callback(self._disconnect)  # a queue was deleted
 
         connection = None
         try:
@@ -157,9 +170,9 @@ class Client(ABC):
             with self.changed:
                 self._connection = connection
             if self._closing.is_set():
-                self._hang_up()
+                self._disconnect()
             connection.ioloop.start()
-        except Exception as error:  # whatever it is, the answer is a new connection
+        except Exception as error:  # any failure is handled by reconnecting
             errors.append(error)
         with self.changed:
             self._connection = None

@@ -1,4 +1,4 @@
-"""A stager's end: frames from the data queue, in bounded memory."""
+"""A stager's consumer of the data queue, which receives frames in bounded memory."""
 
 import logging
 import time
@@ -11,7 +11,7 @@ from pika.channel import Channel
 
 from ams.errors import BrokerError
 from ams.rabbit.address import Address
-from ams.rabbit.client import Client
+from ams.rabbit.client import ReconnectingClient
 from ams.rabbit.queues import NamedQueue
 from ams.rabbit.topology import DATA, Topology
 from ams.transport.interface import Delivery
@@ -26,8 +26,8 @@ _INBOX_BYTES = 32 << 20
 _OUTAGE_SECONDS = 20.0
 
 
-class RabbitDownlink(Client):
-    """A `Downlink`. `queue` names another queue than the namespace's own."""
+class RabbitDownlink(ReconnectingClient):
+    """The `Downlink` over RabbitMQ. It reads `queue`, by default the namespace's data queue."""
 
     def __init__(self, address: Address, topology: Topology, queue: str | None = None) -> None:
         super().__init__(address)
@@ -35,7 +35,7 @@ class RabbitDownlink(Client):
         self._named = NamedQueue(self._queue)
         self._channel: Channel | None = None
         self._consumer = ""
-        self._epoch = 0  # tags die with their channel
+        self._epoch = 0  # counts channels: a delivery tag is valid only on its own
         self._inbox: deque[Delivery] = deque()
         self._inbox_bytes = 0
         self._unacknowledged: deque[int] = deque()
@@ -53,7 +53,7 @@ class RabbitDownlink(Client):
             yield taken.popleft()
 
     def acknowledge(self, tags: Iterable[Hashable]) -> None:
-        self._soon(partial(self._acknowledge, set(tags)))
+        self._call_soon(partial(self._acknowledge, set(tags)))
 
     def waiting(self) -> int:
         deadline = time.monotonic() + _OUTAGE_SECONDS
@@ -63,7 +63,7 @@ class RabbitDownlink(Client):
             self.wait_until_ready(deadline - time.monotonic())
             with self.changed:
                 asked, epoch = len(counts), self._epoch
-                self._soon(partial(self._count, counts))
+                self._call_soon(partial(self._count, counts))
                 while len(counts) == asked and epoch == self._epoch:
                     if self._inbox_bytes >= _INBOX_BYTES:
                         break
@@ -77,7 +77,7 @@ class RabbitDownlink(Client):
             self.changed.notify_all()
         super().close()
 
-    def _opened(self, channel: Channel) -> None:
+    def _on_channel_open(self, channel: Channel) -> None:
         def consume(*_: Any) -> None:
             self._channel = channel
             self._consume()
@@ -87,8 +87,8 @@ class RabbitDownlink(Client):
         else:
             self._named.declare(channel, consume)
 
-    def _ended_as_planned(self) -> bool:
-        return self._named.takes_next_step()
+    def _disconnect_was_expected(self) -> bool:
+        return self._named.is_retrying()
 
     def _warn_of_type(self) -> None:
         log.warning(
@@ -101,7 +101,7 @@ class RabbitDownlink(Client):
         if channel := self._channel:
             channel.basic_qos(prefetch_count=self.window, callback=lambda _: None)
             self._consumer = channel.basic_consume(
-                self._queue, self._deliver, callback=lambda _: self._now_ready()
+                self._queue, self._deliver, callback=lambda _: self._mark_ready()
             )
 
     def _deliver(self, _: Channel, method: Any, __: Any, body: bytes) -> None:
@@ -109,20 +109,22 @@ class RabbitDownlink(Client):
         with self.changed:
             self._inbox.append(Delivery((self._epoch, method.delivery_tag), body))
             self._inbox_bytes += len(body)
-            # Not reading the socket is what holds the broker back.
+            # Back pressure: while this thread waits it does not read the socket, so the broker
+            # stops sending.
             while self._inbox_bytes >= _INBOX_BYTES and not self._closing.is_set():
                 self.changed.notify_all()
                 self.changed.wait(1)
         count, size = self._sampled = (self._sampled[0] + 1, self._sampled[1] + len(body))
         if count >= self.window or size >= _PREFETCH_BYTES:
             self._sampled = (0, 0)
-            self._retune(_PREFETCH_BYTES * count // (size + 1))
+            self._adjust_prefetch(_PREFETCH_BYTES * count // (size + 1))
 
-    def _retune(self, fitting: int) -> None:
+    def _adjust_prefetch(self, fitting: int) -> None:
+        """Restart the consumer with a new prefetch count, if that differs by a factor of 2."""
         fitting = max(_PREFETCH_RANGE[0], min(fitting, _PREFETCH_RANGE[1]))
         if self._channel and self._consumer and not self.window / 2 < fitting < self.window * 2:
             self.window, consumer, self._consumer = fitting, self._consumer, ""
-            self.ready = False  # until the new consumer is there, the queue's count misleads
+            self.ready = False  # the queue's count misleads until the new consumer is registered
             self._channel.basic_cancel(consumer, self._consume)
 
     def _acknowledge(self, tags: set[Hashable]) -> None:
@@ -147,6 +149,6 @@ class RabbitDownlink(Client):
         if self._channel and self._channel.is_open:
             self._channel.queue_declare(self._queue, passive=True, callback=answered)
 
-    def _lost(self) -> None:
+    def _on_disconnect(self) -> None:
         self._channel, self._consumer, self._epoch = None, "", self._epoch + 1
         self._unacknowledged.clear()

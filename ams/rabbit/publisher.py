@@ -12,35 +12,40 @@ import pika
 from pika.channel import Channel
 
 from ams.rabbit.address import Address
-from ams.rabbit.client import Client
+from ams.rabbit.client import ReconnectingClient
 from ams.rabbit.spool import Spool
 from ams.rabbit.topology import CONTROL, DATA, Topology
 
 log = logging.getLogger(__name__)
 
-MEMORY_BYTES = 8 << 20  # that may wait in memory, and as much again may await its confirm
+MEMORY_BYTES = 8 << 20  # the limit for queued messages, and again for unconfirmed ones
 _WINDOW = 1024  # messages that may await their confirm
 _PERSISTENT = pika.BasicProperties(delivery_mode=pika.DeliveryMode.Persistent)
 
 
-class _Parcel(NamedTuple):
+class _OutgoingMessage(NamedTuple):
+    """A message that awaits publishing or its confirm."""
+
     key: str
     body: bytes
-    path: Path | None = None  # in the spool
+    path: Path | None = None  # its file, if it came from the spool
     when_safe: Callable[[], None] = lambda: None
 
 
-class Publisher(Client):
-    """With a spool, data goes to the disk when memory is full or the broker is away or blocked."""
+class Publisher(ReconnectingClient):
+    """Publishes messages with confirms, and sends unconfirmed ones again after a reconnection.
+
+    With a `spool`, data goes to the disk when memory is full or the broker is down or blocking.
+    """
 
     def __init__(
         self, address: Address, topology: Topology, spool: Spool | None = None, quiet: bool = False
     ) -> None:
         super().__init__(address, quiet=quiet)
         self._topology, self._spool = topology, spool
-        self._waiting: deque[_Parcel] = deque()
+        self._waiting: deque[_OutgoingMessage] = deque()
         self._waiting_bytes = 0
-        self._unconfirmed: dict[int, _Parcel] = {}
+        self._unconfirmed: dict[int, _OutgoingMessage] = {}
         self._unconfirmed_bytes = 0
         self._channel: Channel | None = None
         self._declared: set[str] = set()
@@ -50,18 +55,19 @@ class Publisher(Client):
         self.start()
 
     def put(self, key: str, body: bytes, when_safe: Callable[[], None] = lambda: None) -> None:
-        """Never waits for the network. Raises `OSError` if the spool is needed and fails.
+        """Queue a message without waiting for the network.
 
-        `when_safe` is called, on any thread, once the broker or the spool has the message.
+        `when_safe` is called, on any thread, once the broker or the spool has the message. Raises
+        `OSError` if the spool is needed and fails.
         """
         with self.changed:
             full = self._waiting_bytes + len(body) > MEMORY_BYTES
             if self._spool is None or not (full or self.outage or self._diverted):
-                self._wait_in_memory(_Parcel(key, body, None, when_safe))
+                self._enqueue(_OutgoingMessage(key, body, None, when_safe))
             else:
                 self._spool.put(body)
                 when_safe()
-        self._soon(self._pump)
+        self._call_soon(self._publish_pending)
 
     @property
     def outage(self) -> str:
@@ -72,12 +78,12 @@ class Publisher(Client):
 
     @property
     def held_bytes(self) -> int:
-        """Of the messages in memory that the broker has not confirmed."""
+        """The size of the messages in memory that the broker has not confirmed."""
         with self.changed:
             return self._waiting_bytes + self._unconfirmed_bytes
 
     def flush(self, seconds: float) -> bool:
-        """Wait for all to be confirmed, and say whether it was."""
+        """Wait up to `seconds` for every message to be confirmed, and return whether all were."""
 
         def empty() -> bool:
             return not (self._waiting or self._unconfirmed or self._spool)
@@ -87,35 +93,35 @@ class Publisher(Client):
             return empty()
 
     def divert_to_spool(self) -> None:
-        """Hang up. What is not confirmed goes to the spool, and so does all that follows."""
+        """Disconnect, and write the unconfirmed messages and all later ones to the spool."""
         super().close()
         with self.changed:
             self._diverted = True
-            self._lost()
+            self._on_disconnect()
 
     def close(self) -> None:
         self.divert_to_spool()
         if self._spool is not None:
             self._spool.close()
 
-    def _wait_in_memory(self, parcel: _Parcel) -> None:
-        self._waiting.append(parcel)
-        self._waiting_bytes += len(parcel.body)
+    def _enqueue(self, message: _OutgoingMessage) -> None:
+        self._waiting.append(message)
+        self._waiting_bytes += len(message.body)
 
-    def _opened(self, channel: Channel) -> None:
+    def _on_channel_open(self, channel: Channel) -> None:
         def confirming(_: Any) -> None:
             with self.changed:
                 self._channel = channel
                 self.connections += 1
                 if self._spool is not None:
                     self._spool.adopt()
-                self._now_ready()
-            self._pump()
+                self._mark_ready()
+            self._publish_pending()
 
         channel.connection.add_on_connection_blocked_callback(partial(self._set_blocked, True))
         channel.connection.add_on_connection_unblocked_callback(partial(self._set_blocked, False))
-        channel.add_on_return_callback(self._refused)
-        channel.confirm_delivery(self._confirmed, confirming)
+        channel.add_on_return_callback(self._on_refusal)
+        channel.confirm_delivery(self._on_confirm, confirming)
 
     def _set_blocked(self, blocked: bool, *_: Any) -> None:
         with self.changed:
@@ -123,9 +129,9 @@ class Publisher(Client):
             if blocked:
                 log.warning("%s", self.outage)
                 self._spill()
-        self._pump()
+        self._publish_pending()
 
-    def _pump(self) -> None:
+    def _publish_pending(self) -> None:
         with self.changed:
             while (
                 (channel := self._channel)
@@ -138,31 +144,31 @@ class Publisher(Client):
                 key = self._waiting[0].key if self._waiting else DATA
                 if key not in self._declared:
                     self._declaring = True
-                    self._topology.declare(channel, key, partial(self._is_declared, key))
-                elif parcel := self._next():
+                    self._topology.declare(channel, key, partial(self._on_declared, key))
+                elif message := self._next():
                     self._tag += 1
-                    self._unconfirmed[self._tag] = parcel
-                    self._unconfirmed_bytes += len(parcel.body)
+                    self._unconfirmed[self._tag] = message
+                    self._unconfirmed_bytes += len(message.body)
                     exchange, mandatory = self._topology.exchange, key != CONTROL
-                    channel.basic_publish(exchange, key, parcel.body, _PERSISTENT, mandatory)
+                    channel.basic_publish(exchange, key, message.body, _PERSISTENT, mandatory)
                 else:
                     return
 
-    def _next(self) -> _Parcel | None:
+    def _next(self) -> _OutgoingMessage | None:
         if self._waiting:
             self._waiting_bytes -= len(self._waiting[0].body)
             return self._waiting.popleft()
         spooled = self._spool.take() if self._spool else None
-        return _Parcel(DATA, spooled[1], spooled[0]) if spooled else None
+        return _OutgoingMessage(DATA, spooled[1], spooled[0]) if spooled else None
 
-    def _is_declared(self, key: str) -> None:
+    def _on_declared(self, key: str) -> None:
         self._declared.add(key)
         self._declaring = False
-        self._pump()
+        self._publish_pending()
 
-    def _confirmed(self, frame: Any) -> None:
+    def _on_confirm(self, frame: Any) -> None:
         if isinstance(frame.method, pika.spec.Basic.Nack):
-            self._refused()
+            self._on_refusal()
         with self.changed:
             if self._channel is None:
                 return
@@ -170,25 +176,28 @@ class Publisher(Client):
             for tag in (
                 [t for t in self._unconfirmed if t <= last] if frame.method.multiple else [last]
             ):
-                if parcel := self._unconfirmed.pop(tag, None):
-                    self._unconfirmed_bytes -= len(parcel.body)
-                    if parcel.path and self._spool:
-                        self._spool.remove(parcel.path)
-                    parcel.when_safe()
+                if message := self._unconfirmed.pop(tag, None):
+                    self._unconfirmed_bytes -= len(message.body)
+                    if message.path and self._spool:
+                        self._spool.remove(message.path)
+                    message.when_safe()
             self.changed.notify_all()
-        self._pump()
+        self._publish_pending()
 
-    def _refused(self, *_: Any) -> None:
-        """A message that no queue took is confirmed too, so trust no more confirms: start over."""
+    def _on_refusal(self, *_: Any) -> None:
+        """Reconnect after a returned or rejected message.
+
+        The broker also confirms a message that it returns, so later confirms prove nothing.
+        """
         self._channel = None
-        self._hang_up()
+        self._disconnect()
 
-    def _lost(self) -> None:
-        for parcel in self._unconfirmed.values():
-            if parcel.path and self._spool:
-                self._spool.give_back(parcel.path)
+    def _on_disconnect(self) -> None:
+        for message in self._unconfirmed.values():
+            if message.path and self._spool:
+                self._spool.give_back(message.path)
             else:
-                self._wait_in_memory(parcel)
+                self._enqueue(message)
         self._channel, self._unconfirmed, self._declared = None, {}, set()
         self._tag = self._unconfirmed_bytes = 0
         self._declaring = self._blocked = False
@@ -198,6 +207,6 @@ class Publisher(Client):
         with suppress(OSError):
             while self._spool is not None and self._waiting:
                 self._spool.put(self._waiting[0].body)
-                parcel = self._waiting.popleft()
-                self._waiting_bytes -= len(parcel.body)
-                parcel.when_safe()
+                message = self._waiting.popleft()
+                self._waiting_bytes -= len(message.body)
+                message.when_safe()

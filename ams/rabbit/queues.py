@@ -1,4 +1,4 @@
-"""Declares queues that may exist already, with other flags than ours."""
+"""Declares queues that may exist already with other flags."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,11 +15,12 @@ CLASSIC: dict[str, Any] = {"x-queue-type": "classic"}
 
 
 def declare_classic(
-    channel: Channel, name: str, then: Callable[..., None], if_not_classic: Callable[[], None]
+    channel: Channel, name: str, on_done: Callable[..., None], if_not_classic: Callable[[], None]
 ) -> None:
-    """Make sure of a durable queue. One that exists with another type is taken as it is.
+    """Declare a durable classic queue, or accept an existing queue of another type.
 
-    The broker refuses such a declaration by closing the channel, so it is tried on a spare one.
+    The broker refuses a mismatched declaration by closing the channel, so it is tried on a spare
+    one.
     """
 
     def declare(on: Channel, declared: Callable[..., None]) -> None:
@@ -29,12 +30,12 @@ def declare_classic(
         if not channel.is_open:
             return
         if not isinstance(reason, ChannelClosedByBroker):
-            then()
+            on_done()
         elif "x-queue-type" in reason.reply_text:
             if_not_classic()
-            then()
+            on_done()
         else:
-            declare(channel, then)  # the client reports the errors of its own channel
+            declare(channel, on_done)  # the client reports the errors of its own channel
 
     def opened(spare: Channel) -> None:
         spare.add_on_close_callback(closed)
@@ -44,10 +45,11 @@ def declare_classic(
 
 
 class NamedQueue:
-    """A queue that a user names, which other programs may declare too, with whatever flags it has.
+    """Declares a queue that the user has named, and that other programs may also declare.
 
-    A missing one is made with AMQP's defaults, which is how those programs will declare it, or
-    durable if the broker allows no other kind. Each step that fails costs a connection.
+    An existing queue is accepted with whatever flags it has. A missing one is created with AMQP's
+    defaults, as those programs will declare it, or durable if the broker allows nothing else. Each
+    failed step closes the connection, and the next connection tries the next step.
     """
 
     def __init__(self, name: str) -> None:
@@ -56,12 +58,12 @@ class NamedQueue:
         self._name = name
         self._create = self._durable = self._retrying = False
 
-    def takes_next_step(self) -> bool:
-        """Whether the connection that has just ended did so only to take the next step."""
+    def is_retrying(self) -> bool:
+        """Whether the last connection ended because of a failed step that has a successor."""
         retrying, self._retrying = self._retrying, False
         return retrying
 
-    def declare(self, channel: Channel, then: Callable[[Any], None]) -> None:
+    def declare(self, channel: Channel, on_done: Callable[[Any], None]) -> None:
         create, self._create = self._create, False
 
         def closed(_: Channel, error: Any) -> None:
@@ -73,5 +75,5 @@ class NamedQueue:
 
         channel.add_on_close_callback(closed)
         channel.queue_declare(
-            self._name, not create, durable=self._durable, arguments=CLASSIC, callback=then
+            self._name, not create, durable=self._durable, arguments=CLASSIC, callback=on_done
         )

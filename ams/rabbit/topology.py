@@ -28,10 +28,10 @@ def model_key(domain: str) -> str:
 
 
 def parts_key(domain: str, count: int) -> str:
-    """For a publication of `count` parts.
+    """The routing key for the parts of a publication that has `count` of them.
 
-    A stream's size is fixed when it is made, and a late rank reads all of it. So there is one for
-    each power of two of parts, and a small model does not pay for the room that a large one needs.
+    A stream's size is fixed when it is created, and a late relay reads all of it. So there is one
+    stream for each power of two of parts, and small models use a small stream.
     """
     return f"{_PARTS}{1 << (count - 1).bit_length()}.{folder_name(domain)}"
 
@@ -50,6 +50,8 @@ def _stream_arguments(key: str) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Topology:
+    """The names of a namespace's exchange and queues, and their declaration."""
+
     namespace: str
 
     @property
@@ -64,13 +66,13 @@ class Topology:
         self,
         channel: Channel,
         key: str,
-        then: Callable[[], None],
+        on_done: Callable[[], None],
         if_not_classic: Callable[[], None] = lambda: None,
     ) -> None:
-        """Make sure of the exchange and, unless `key` is CONTROL, of the key's queue."""
+        """Declare the exchange and, unless `key` is CONTROL, the key's queue."""
 
         def done(_: Any) -> None:
-            then()
+            on_done()
 
         def bind(*_: Any) -> None:
             channel.queue_bind(self.queue(key), self.exchange, key, callback=done)
@@ -87,13 +89,17 @@ class Topology:
         channel.exchange_declare(self.exchange, "topic", durable=True, callback=after)
 
     def listen(
-        self, channel: Channel, pattern: str, hear: Callable[..., None], then: Callable[[], None]
+        self,
+        channel: Channel,
+        pattern: str,
+        on_message: Callable[..., None],
+        on_done: Callable[[], None],
     ) -> None:
-        """Get copies of messages. A slow listener loses the oldest, and holds up nobody."""
+        """Consume copies of messages. A slow listener loses the oldest and delays no sender."""
 
         def bind(reply: Any) -> None:
             def consume(_: Any) -> None:
-                channel.basic_consume(reply.method.queue, hear, callback=lambda _: then())
+                channel.basic_consume(reply.method.queue, on_message, callback=lambda _: on_done())
 
             channel.queue_bind(reply.method.queue, self.exchange, pattern, callback=consume)
 

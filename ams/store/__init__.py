@@ -1,4 +1,5 @@
-"""Shards, models and their catalog. Ranks never import this."""
+"""The store on disk: shards, models and the catalog that lists them. Ranks never import it."""
 
-# In a store whose catalog is not SQLite. It is named here, where asking loads no library.
+# The file that points to a PostgreSQL catalog. It is defined here so that checking for it imports
+# no library.
 POSTGRES_FILE = "catalog.json"

@@ -1,4 +1,4 @@
-"""The catalog: which files count, behind SQLAlchemy."""
+"""The catalog: the database that lists a store's domains, committed files and models in use."""
 
 import time
 import uuid
@@ -16,15 +16,18 @@ from ams.domain.stats import Stats
 from ams.domain.tolerance import Tolerance, tolerance_from_json
 from ams.errors import InputError, StoreError
 from ams.store import frame_ids, reports, tables
-from ams.store.database import in_pieces, open_database
+from ams.store.database import in_batches, open_database
 from ams.store.history import History
-from ams.store.run_order import RunOrder, Sighting
+from ams.store.run_order import RunOrder, RunStart
 from ams.transport.frame import FrameId
 from ams.transport.messages import Origin, Readings, Report
 
 
 class EntryType(StrEnum):
-    """Staged rows, rows selected for training, and models. Each is also a folder."""
+    """The kinds of file in a store: staged rows, rows selected for training, and models.
+
+    Each value is also the name of a folder.
+    """
 
     CANDIDATES = "candidates"
     DATA = "data"
@@ -32,7 +35,7 @@ class EntryType(StrEnum):
 
 
 def entry_type(word: object) -> EntryType:
-    """The entry type that a user names."""
+    """Parse an entry type that a user has given."""
     if word not in list(EntryType):
         raise InputError(f"entry is {word!r}, but must be {', '.join(EntryType)}")
     return EntryType(str(word))
@@ -40,7 +43,17 @@ def entry_type(word: object) -> EntryType:
 
 @dataclass(frozen=True)
 class Entry:
-    """A committed file. Versions count from 1 for each domain and type."""
+    """A committed file, as the catalog lists it.
+
+    Attributes:
+        domain: The domain's name.
+        type: "candidates", "data" or "models".
+        version: Counts from 1 for each domain and type.
+        path: The file's absolute path.
+        rows: The number of rows; 0 for a model.
+        metadata: What the user or the trainer has stored with it.
+        created: The time of the commit, in seconds since 1970.
+    """
 
     domain: str
     type: EntryType
@@ -53,6 +66,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Domain:
+    """A registered domain: its fields, and the tolerance that its latest run stated."""
+
     name: str
     schema: Schema
     tolerance: Tolerance | None
@@ -66,7 +81,10 @@ class ModelInUse(NamedTuple):
 
 
 class Catalog:
-    """Hands out transactions. Each begins with `fence`, which may refuse it by raising."""
+    """A store's catalog, which opens transactions and creates its tables on first use.
+
+    If `fence` is set, every transaction calls it first, and is aborted if it raises.
+    """
 
     def __init__(self, root: Path) -> None:
         self._root, self._database = root, open_database(root)
@@ -92,7 +110,7 @@ class Catalog:
 
     @contextmanager
     def writing(self) -> Iterator["Transaction"]:
-        """Writers take turns, so what one has read stays true until it commits."""
+        """A write transaction. Writers are serialised, so what one reads stays true."""
         with self._database.begin(write=True) as connection:
             yield self._transaction(connection)
 
@@ -111,7 +129,7 @@ def _format(connection: sql.Connection) -> int | None:
 
 
 class Transaction:
-    """Everything that is asked of the catalog or told to it."""
+    """The catalog's queries and updates, within one database transaction."""
 
     def __init__(self, connection: sql.Connection, root: Path) -> None:
         self._connection, self._execute, self._root = connection, connection.execute, root
@@ -129,10 +147,10 @@ class Transaction:
         return self._execute(sql.select(tables.domains.c.name).limit(1)).first() is None
 
     def register(self, origin: Origin, stated_at: float | None = None) -> str | None:
-        """Make a domain known, or say how `origin` conflicts with what is known of it.
+        """Register a domain, or return in words how `origin` conflicts with its record.
 
-        The tolerance is the latest run's, and the strictest within that run. `stated_at` is a time
-        at which the origin's run was running, if one is known.
+        The domain's tolerance is the latest run's, and the strictest within that run. `stated_at`
+        is a time at which the origin's run was running, if one is known.
         """
         table, name = tables.domains, origin.domain
         known = self.domains(name).get(name)
@@ -146,50 +164,51 @@ class Transaction:
             renamed = asdict(known.schema.named(origin.schema.names))
             self._execute(table.update().filter_by(name=name).values(schema=renamed))
         if origin.tolerance:
-            # A statement that names no run is a run of its own.
-            sighting = Sighting(origin.run or uuid.uuid4().hex, stated_at)
+            # A tolerance that names no run counts as that of a new run.
+            start = RunStart(origin.run or uuid.uuid4().hex, stated_at)
             before = known.tolerance if known else None
-            self._state_tolerance(name, origin.tolerance, before, sighting)
+            self._update_tolerance(name, origin.tolerance, before, start)
         return None
 
-    def _state_tolerance(
-        self, domain: str, stated: Tolerance, known: Tolerance | None, sighting: Sighting
+    def _update_tolerance(
+        self, domain: str, stated: Tolerance, known: Tolerance | None, start: RunStart
     ) -> None:
-        table, order = tables.domains, self._place_run(sighting)
+        table, order = tables.domains, self._order_run(start)
         run: str = self._execute(sql.select(table.c.run).filter_by(name=domain)).scalar_one()
-        if known and order.precedes(sighting.run, run):
+        if known and order.precedes(start.run, run):
             return
-        if known and run == sighting.run:
+        if known and run == start.run:
             both = stated.strictest(known)
-            # A purely relative and a purely absolute one have none that covers both.
+            # The strictest of a purely relative and a purely absolute tolerance would allow no
+            # error at all. In that case the known one stays.
             stated = both if all(map(max, both.rtol, both.atol)) else known
-        if (stated, sighting.run) != (known, run):
+        if (stated, start.run) != (known, run):
             change = table.update().filter_by(name=domain)
-            self._execute(change.values(tolerance=asdict(stated), run=sighting.run))
+            self._execute(change.values(tolerance=asdict(stated), run=start.run))
 
-    def note_launch(self, run: str, began: float) -> None:
-        """Place a run that is running now after every known one, whatever the clocks say."""
-        self._place_run(Sighting(run, began), launched=True)
+    def record_launch(self, run: str, began: float) -> None:
+        """Record a run that is starting now as the latest, whatever the clocks say."""
+        self._order_run(RunStart(run, began), launched=True)
 
-    def _place_run(self, sighting: Sighting, *, launched: bool = False) -> RunOrder:
+    def _order_run(self, start: RunStart, *, launched: bool = False) -> RunOrder:
         known = self.note("run order") or [(run.id, run.began) for run in self.history.runs()][::-1]
         order = RunOrder(known)
-        if order.add(sighting, launched=launched):
-            self.set_note("run order", order.sightings)
+        if order.add(start, launched=launched):
+            self.set_note("run order", order.starts)
         return order
 
     def configure_tolerances(self, tolerances: dict[str, Tolerance]) -> None:
-        """Record the orchestrator's own, which stand in where no run has stated one."""
+        """Record the orchestrator's tolerances, which apply where no run has stated one."""
         self.set_note("tolerances", {name: asdict(each) for name, each in tolerances.items()})
 
     def tolerance(self, domain: Domain) -> Tolerance | None:
-        """The one that the domain is trained for."""
+        """The tolerance that a domain is trained for: a run's, or else the orchestrator's."""
         if domain.tolerance:
             return domain.tolerance
         configured = (self.note("tolerances") or {}).get(domain.name)
         try:
             return tolerance_from_json(configured, domain.schema)
-        except InputError:  # it does not fit the outputs, as the orchestrator's log says
+        except InputError:  # it does not fit the outputs; the orchestrator logs that
             return None
 
     def forget_domain(self, name: str) -> None:
@@ -207,23 +226,25 @@ class Transaction:
         after: int = 0,
         limit: int | None = None,
     ) -> list[Entry]:
-        """Those above a version, in order."""
+        """The entries with a version above `after`, sorted by domain, type and version."""
         table = tables.entries
         wanted = {key: value for key, value in (("domain", domain), ("type", type)) if value}
         query = table.select().filter_by(**wanted).where(table.c.version > after)
         return self._entries(query.order_by("domain", "type", "version").limit(limit))
 
-    def chosen(self, domain: str, type: EntryType, versions: Iterable[int]) -> list[Entry]:
-        """Those of these versions that exist, in order."""
+    def entries_by_version(
+        self, domain: str, type: EntryType, versions: Iterable[int]
+    ) -> list[Entry]:
+        """The entries that have one of these versions, sorted by version."""
         query = tables.entries.select().filter_by(domain=domain, type=type).order_by("version")
         return [
             entry
-            for piece in in_pieces(sorted(set(versions)))
-            for entry in self._entries(query.where(tables.entries.c.version.in_(piece)))
+            for batch in in_batches(sorted(set(versions)))
+            for entry in self._entries(query.where(tables.entries.c.version.in_(batch)))
         ]
 
-    def sizes(self, domain: str, type: EntryType, after: int) -> dict[int, int]:
-        """The rows of each version above one, in order. Far quicker than `entries`."""
+    def row_counts(self, domain: str, type: EntryType, after: int) -> dict[int, int]:
+        """The row count of each version above `after`, in order. Far quicker than `entries`."""
         c = tables.entries.c
         query = sql.select(c.version, c.rows).filter_by(domain=domain, type=type)
         return dict(self._execute(query.where(c.version > after).order_by("version")).all())
@@ -242,7 +263,8 @@ class Transaction:
             for r in self._execute(query)
         ]
 
-    def lists(self, path: Path) -> bool:
+    def has_file(self, path: Path) -> bool:
+        """Whether an entry has this path."""
         query = tables.entries.select().filter_by(path=path.relative_to(self._root).as_posix())
         return self._execute(query).first() is not None
 
@@ -251,8 +273,8 @@ class Transaction:
         last = self._execute(query.filter_by(domain=domain, type=type)).scalar()
         return self.entries(domain, type, last - 1)[0] if last else None
 
-    def arrivals(self, domain: str, after: int) -> tuple[int, int]:
-        """Rows, and those of them that are not audits, in candidates above a version."""
+    def count_candidates(self, domain: str, after: int) -> tuple[int, int]:
+        """The rows, and the rows that are not audits, of the candidates above version `after`."""
         c = tables.entries.c
         query = sql.select(sql.func.sum(c.rows), sql.func.sum(c.misses)).where(
             c.domain == domain, c.type == EntryType.CANDIDATES, c.version > after
@@ -261,12 +283,12 @@ class Transaction:
         return int(rows or 0), int(misses or 0)
 
     def last_versions(self, type: EntryType) -> dict[str, int]:
-        """The highest version that each domain has given out."""
+        """The highest version ever assigned in each domain."""
         rows = self._execute(tables.versions.select().filter_by(type=type))
         return {row.domain: row.last for row in rows}
 
     def claim_version(self, domain: str, type: EntryType, found: int | None = None) -> int:
-        """The next version, or the one `found` in a file, which is then never given out."""
+        """Reserve the next version, or the version `found` in an existing file."""
         table, key = tables.versions, {"domain": domain, "type": type}
         last: int = self._execute(sql.select(table.c.last).filter_by(**key)).scalar() or 0
         version = found or last + 1
@@ -282,7 +304,7 @@ class Transaction:
         metadata: dict[str, Any],
         counts: tuple[int, int] = (0, 0),
     ) -> Entry:
-        """`counts` are a shard's rows, and those of them that are not audits."""
+        """List a file. `counts` are a shard's rows and its rows that are not audits."""
         entry = Entry(domain, type, version, path, counts[0], metadata, time.time())
         values = asdict(entry) | {"path": path.relative_to(self._root).as_posix()}
         self._execute(tables.entries.insert().values(**values, misses=counts[1]))
@@ -298,13 +320,13 @@ class Transaction:
     def add_frames(self, ids: Iterable[FrameId]) -> None:
         frame_ids.add_frames(self._connection, ids)
 
-    def add_reports(self, came: Iterable[Report | Readings]) -> None:
-        """Keep each report, unless a later one of its process came first."""
-        reports.add_reports(self._connection, came)
+    def add_reports(self, incoming: Iterable[Report | Readings]) -> None:
+        """Record the ranks' reports, ignoring any that is older than its process's last."""
+        reports.add_reports(self._connection, incoming)
 
     def stats(self, run: str | None = None) -> dict[str, Stats]:
         """The ranks' counts for each domain, summed over one run or over all."""
-        return reports.summed(self._connection, run)
+        return reports.total_stats(self._connection, run)
 
     def model_in_use(self, domain: str) -> ModelInUse:
         """The recorded model. `Publications.in_use` also checks for a newer publication."""
@@ -320,7 +342,7 @@ class Transaction:
             self.set_note("models in use", records)
 
     def skipped(self, domain: str) -> set[int]:
-        """The versions of the candidates that training has passed without reading them."""
+        """The versions of the candidates that training has skipped without reading them."""
         ranges = (self.note("skipped") or {}).get(domain, ())
         return {version for low, high in ranges for version in range(low, high + 1)}
 
@@ -331,16 +353,18 @@ class Transaction:
         ranges = list(zip(lows, highs, strict=True))
         self.set_note("skipped", (self.note("skipped") or {}) | {domain: ranges})
 
-    def trainings(self) -> dict[str, Any]:
+    def training_states(self) -> dict[str, Any]:
+        """Each domain's `TrainingProgress`, as the orchestrator has stored it."""
         return {row.domain: row.state for row in self._execute(tables.trainings.select())}
 
-    def set_training(self, domain: str, state: Any) -> None:
+    def set_training_state(self, domain: str, state: Any) -> None:
         self._put(tables.trainings, {"domain": domain}, state=state)
 
-    def forget_training(self, domain: str) -> None:
+    def forget_training_state(self, domain: str) -> None:
         self._execute(tables.trainings.delete().filter_by(domain=domain))
 
     def note(self, name: str) -> Any:
+        """The JSON value stored under a name in the table `notes`, or None."""
         return self._execute(sql.select(tables.notes.c.content).filter_by(name=name)).scalar()
 
     def set_note(self, name: str, content: Any) -> None:

@@ -20,26 +20,27 @@ from ams.store import POSTGRES_FILE, sqlite
 
 SQLITE_FILE = "catalog.sqlite"
 _URL_FORM = "postgresql://USER:PASSWORD@HOST[:PORT]/DATABASE"
-_KEYS_IN_A_QUERY = 300  # of three values each, since some builds of SQLite take only 999
+_KEYS_PER_QUERY = 300  # a key has up to 3 parameters, and some SQLite builds allow 999
 
 _Key = TypeVar("_Key")
 
 
 class DamagedCatalog(StoreError):
-    """The catalog's file is not a sound database."""
+    """Raised when the catalog's SQLite file is corrupt or is not a database."""
 
 
 class _Access(NamedTuple):
-    """How a kind of transaction connects, and the statements that open it."""
+    """The engine for one kind of transaction, and the SQL statements that begin it."""
 
     engine: sql.Engine
     opening: tuple[str, ...] = ()
 
 
-class Database:
-    """Begins transactions. Writers take turns, so what one has read stays true until it commits.
+class CatalogDatabase:
+    """An SQLite or PostgreSQL database that runs transactions, with writers serialised.
 
-    `name` has no password. `creation` is the statements that make room for the tables.
+    `name` is for messages and has no password. The `creation` statements run before the tables are
+    created.
     """
 
     def __init__(
@@ -64,17 +65,17 @@ class Database:
             raise StoreError(problem) from None
 
 
-def in_pieces(keys: Sequence[_Key]) -> Iterator[Sequence[_Key]]:
-    """As many keys at a time as one query can name."""
-    for start in range(0, len(keys), _KEYS_IN_A_QUERY):
-        yield keys[start : start + _KEYS_IN_A_QUERY]
+def in_batches(keys: Sequence[_Key]) -> Iterator[Sequence[_Key]]:
+    """Split keys into batches that stay within a query's limit on parameters."""
+    for start in range(0, len(keys), _KEYS_PER_QUERY):
+        yield keys[start : start + _KEYS_PER_QUERY]
 
 
 def has_catalog(root: Path) -> bool:
     return any((root / name).exists() for name in (SQLITE_FILE, POSTGRES_FILE))
 
 
-def open_database(root: Path) -> Database:
+def open_database(root: Path) -> CatalogDatabase:
     pointer = root / POSTGRES_FILE
     if not pointer.exists():
         return _sqlite(root / SQLITE_FILE)
@@ -89,7 +90,7 @@ def open_database(root: Path) -> Database:
 
 
 def use_postgres(root: Path, url: str) -> None:
-    """Give a store an empty schema of its own, so that stores can share a database."""
+    """Point a store at a new, empty PostgreSQL schema. Several stores can share a database."""
     schema = f"ams_{uuid.uuid4().hex[:15]}"
     with _postgres(url, schema).begin(write=True, create=True) as connection:
         used = connection.engine.url
@@ -98,8 +99,8 @@ def use_postgres(root: Path, url: str) -> None:
     write_whole(root / POSTGRES_FILE, pointer, mode=0o600 if secret else 0o666)
 
 
-def _sqlite(path: Path) -> Database:
-    """With a rollback journal, since WAL fails on shared file systems."""
+def _sqlite(path: Path) -> CatalogDatabase:
+    """Open an SQLite catalog with a rollback journal, since WAL fails on shared file systems."""
 
     def engine(connect: Callable[[], sqlite3.Connection]) -> sql.Engine:
         return sql.create_engine("sqlite://", creator=connect, poolclass=sql.NullPool)
@@ -110,10 +111,10 @@ def _sqlite(path: Path) -> Database:
         raise StoreError(f"cannot create the catalog {path}: {error.strerror}") from None
     read = _Access(engine(partial(sqlite.begin_reading, path)))
     write = _Access(engine(partial(sqlite.connect, path, "rw")), ("BEGIN IMMEDIATE",))
-    return Database(str(path), read, write)
+    return CatalogDatabase(str(path), read, write)
 
 
-def _postgres(text: str, schema: str) -> Database:
+def _postgres(text: str, schema: str) -> CatalogDatabase:
     try:
         url = sql.make_url(text)
     except (ArgumentError, ValueError):
@@ -131,10 +132,10 @@ def _postgres(text: str, schema: str) -> Database:
         raise StoreError(
             "PostgreSQL needs psycopg: install AMS with the extra `postgres`"
         ) from None
-    place = f"SET LOCAL search_path TO {schema}"
-    return Database(
+    search_path = f"SET LOCAL search_path TO {schema}"
+    return CatalogDatabase(
         url.set(query={}).render_as_string(hide_password=True),
-        _Access(engine, ("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", place)),
-        _Access(engine, (place, f"SELECT pg_advisory_xact_lock({int(schema[4:], 16)})")),
+        _Access(engine, ("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", search_path)),
+        _Access(engine, (search_path, f"SELECT pg_advisory_xact_lock({int(schema[4:], 16)})")),
         (f"CREATE SCHEMA IF NOT EXISTS {schema}",),
     )

@@ -14,7 +14,7 @@ from ams.transport.frame import FrameId
 
 
 def stored_files(root: Path, type: EntryType) -> Iterator[Path]:
-    """Those in the store's folder, whether or not the catalog lists them."""
+    """The files of a type in the store's folder, whether or not the catalog lists them."""
     return (root / type).rglob("*.safetensors" if type is EntryType.MODELS else "*.h5")
 
 
@@ -30,8 +30,8 @@ def check_file(entry: Entry) -> Collection[FrameId]:
     return shard.frames
 
 
-def list_shard(catalog: Transaction, shard: Shard, type: EntryType, path: Path) -> Entry:
-    """Enter a shard's file under the next version."""
+def add_shard_entry(catalog: Transaction, shard: Shard, type: EntryType, path: Path) -> Entry:
+    """List a shard's file in the catalog under the next version."""
     domain = shard.origin.domain
     misses = int(np.count_nonzero(shard.rows.provenance["reason"] != Reason.ACCEPTED))
     version = catalog.claim_version(domain, type)

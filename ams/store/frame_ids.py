@@ -11,35 +11,36 @@ from typing import NamedTuple
 
 import sqlalchemy as sql
 
-from ams.store.database import in_pieces
+from ams.store.database import in_batches
 from ams.store.tables import frames
 from ams.transport.frame import FrameId
 
 
-class Span(NamedTuple):
-    """Both ends are included."""
+class IdRange(NamedTuple):
+    """A producer's sequence numbers from `low` to `high`, both included."""
 
     producer: str
     low: int
     high: int
 
 
-def _joined(spans: Iterable[Span]) -> list[Span]:
-    """The fewest spans that hold the same ids, in order."""
-    result: list[Span] = []
+def _merged(spans: Iterable[IdRange]) -> list[IdRange]:
+    """The fewest ranges that hold the same ids, sorted."""
+    result: list[IdRange] = []
     for span in sorted(spans):
         last = result[-1] if result else None
         if last and last.producer == span.producer and span.low <= last.high + 1:
-            result[-1] = Span(last.producer, last.low, max(last.high, span.high))
+            result[-1] = IdRange(last.producer, last.low, max(last.high, span.high))
         else:
             result.append(span)
     return result
 
 
 def known_frames(connection: sql.Connection, ids: Iterable[FrameId]) -> set[FrameId]:
+    """Those of `ids` that have been stored before."""
     numbers = _by_producer(ids)
     known = set()
-    for producer, low, high in _near(connection, numbers):
+    for producer, low, high in _adjacent_ranges(connection, numbers):
         wanted = numbers[producer]
         inside = wanted[bisect_left(wanted, low) : bisect_right(wanted, high)]
         known |= {FrameId(producer, number) for number in inside}
@@ -48,9 +49,9 @@ def known_frames(connection: sql.Connection, ids: Iterable[FrameId]) -> set[Fram
 
 def add_frames(connection: sql.Connection, ids: Iterable[FrameId]) -> None:
     numbers = _by_producer(ids)
-    old = set(_near(connection, numbers))
-    came = [Span(name, number, number) for name, each in numbers.items() for number in each]
-    new = set(_joined([*old, *came]))
+    old = set(_adjacent_ranges(connection, numbers))
+    incoming = [IdRange(name, number, number) for name, each in numbers.items() for number in each]
+    new = set(_merged([*old, *incoming]))
     if gone := [{"name": span.producer, "end": span.high} for span in old - new]:
         key = frames.c.producer == sql.bindparam("name"), frames.c.high == sql.bindparam("end")
         connection.execute(frames.delete().where(*key), gone)
@@ -65,17 +66,17 @@ def _by_producer(ids: Iterable[FrameId]) -> dict[str, list[int]]:
     return {producer: sorted(each) for producer, each in numbers.items()}
 
 
-def _near(connection: sql.Connection, numbers: dict[str, list[int]]) -> list[Span]:
-    """The stored spans that touch or overlap the extent of each producer's numbers."""
-    # Written out, since SQLAlchemy would compile a list of values anew each time.
+def _adjacent_ranges(connection: sql.Connection, numbers: dict[str, list[int]]) -> list[IdRange]:
+    """The stored ranges that touch or overlap each producer's lowest to highest number."""
+    # Raw SQL, since SQLAlchemy would compile a VALUES list anew for every query.
     row = "(?, ?, ?)" if connection.dialect.paramstyle == "qmark" else "(%s, %s, %s)"
     found = []
-    for piece in in_pieces([(name, each[0], each[-1]) for name, each in numbers.items()]):
+    for batch in in_batches([(name, each[0], each[-1]) for name, each in numbers.items()]):
         query = (
-            f"WITH wanted (producer, low, high) AS (VALUES {', '.join([row] * len(piece))}) "
+            f"WITH wanted (producer, low, high) AS (VALUES {', '.join([row] * len(batch))}) "
             "SELECT f.producer, f.low, f.high FROM wanted w CROSS JOIN frames f "
             "WHERE f.producer = w.producer AND f.high >= w.low - 1 AND f.low - 1 <= w.high"
         )
-        values = tuple(value for extent in piece for value in extent)
-        found += [Span(*span) for span in connection.exec_driver_sql(query, values)]
+        values = tuple(value for extent in batch for value in extent)
+        found += [IdRange(*span) for span in connection.exec_driver_sql(query, values)]
     return found

@@ -1,4 +1,4 @@
-"""What the catalog knows of runs, processes, services and rounds of training."""
+"""The catalog's records of runs, processes, services and rounds of training."""
 
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -8,7 +8,7 @@ import sqlalchemy as sql
 from ams.domain.meter import Meter
 from ams.domain.stats import Stats
 from ams.domain.timeline import Timeline
-from ams.store.runs import KEPT_PROCESSES, Run, Runs
+from ams.store.runs import KEPT_PROCESSES, RunRecord, RunTable
 from ams.store.tables import MONITORS, reports, rounds, services, totals
 from ams.transport.messages import Stamp
 
@@ -17,8 +17,8 @@ KEPT_ROUNDS = 200  # of each domain
 
 
 @dataclass(frozen=True)
-class Total:
-    """A domain in a run, over all its processes."""
+class DomainTotals:
+    """A domain's counters in one run, summed over its processes."""
 
     stats: Stats
     timeline: Timeline
@@ -26,8 +26,8 @@ class Total:
 
 
 @dataclass(frozen=True)
-class Process:
-    """A process's last report for a domain."""
+class ProcessRecord:
+    """A process's last report for a domain. `heard` is that report's time."""
 
     id: str
     rank: int
@@ -38,8 +38,11 @@ class Process:
 
 
 @dataclass(frozen=True)
-class Service:
-    """One life of a stager or an orchestrator. `waiting` is the last depth of a stager's queue."""
+class ServiceRecord:
+    """One stager or orchestrator process, as of its last heartbeat at the time `heard`.
+
+    `waiting` is the depth of a stager's queue.
+    """
 
     id: str
     role: str
@@ -52,8 +55,8 @@ class Service:
 
 
 @dataclass(frozen=True)
-class Training:
-    """A round that has ended. Without a `version`, `problem` says why no model came of it."""
+class RoundRecord:
+    """A finished round of training. Without a `version`, `problem` says why it gave no model."""
 
     ended: float
     version: int | None = None
@@ -64,46 +67,47 @@ class Training:
 
 
 class History:
-    """Part of a transaction of the catalog."""
+    """The queries and updates of these records, within a catalog transaction."""
 
     def __init__(self, connection: sql.Connection) -> None:
         self._connection, self._execute = connection, connection.execute
 
-    def runs(self) -> list[Run]:
-        """The newest first."""
-        return Runs(self._connection).newest_first()
+    def runs(self) -> list[RunRecord]:
+        """The runs, the newest first."""
+        return RunTable(self._connection).newest_first()
 
-    def note_run(self, id: str, stamp: Stamp, **facts: Any) -> None:
-        runs = Runs(self._connection)
-        runs.hear(id, stamp, **facts)
+    def record_run(self, id: str, stamp: Stamp, **facts: Any) -> None:
+        """Record a launcher's heartbeat, with its `facts` about the run."""
+        runs = RunTable(self._connection)
+        runs.touch(id, stamp, **facts)
         runs.save()
-        runs.forget_the_silent()
+        runs.prune()
 
-    def totals(self, run: str) -> dict[str, Total]:
+    def totals(self, run: str) -> dict[str, DomainTotals]:
         query = totals.select().where(totals.c.run == run, totals.c.domain != MONITORS)
         return {
-            row.domain: Total(
+            row.domain: DomainTotals(
                 Stats.from_json(row.counts), Timeline.decode(row.timeline, row.steps), row.processes
             )
             for row in self._execute(query)
         }
 
-    def processes(self, run: str) -> list[Process]:
+    def processes(self, run: str) -> list[ProcessRecord]:
         query = reports.select().where(reports.c.run == run, reports.c.domain != MONITORS)
         return [
-            Process(r.producer, r.rank, r.host, r.began, r.heard, Stats.from_json(r.counts))
+            ProcessRecord(r.producer, r.rank, r.host, r.began, r.heard, Stats.from_json(r.counts))
             for r in self._execute(query)
         ]
 
     def counts_by_run(self, domain: str) -> dict[str, list[Stats]]:
-        """The domain's last report from each of the processes that were heard most recently."""
+        """The domain's last report from each recently active process, grouped by run."""
         c, found = reports.c, dict[str, list[Stats]]()
         query = sql.select(c.run, c.counts).filter_by(domain=domain).order_by(c.received.desc())
         for run, counts in self._execute(query.limit(KEPT_PROCESSES)):
             found.setdefault(run, []).append(Stats.from_json(counts))
         return found
 
-    def processes_at_once(self, run: str) -> dict[str, float]:
+    def concurrent_processes(self, run: str) -> dict[str, float]:
         """For each domain, the mean number of processes that were calling it at the same time."""
         c, func = reports.c, sql.func
         span = func.max(c.heard) - func.min(c.began)
@@ -120,7 +124,7 @@ class History:
         return found
 
     def monitors(self, run: str) -> Meter:
-        """Summed over the processes."""
+        """The user's `AMSMonitor` timers and counters, summed over a run's processes."""
         query = sql.select(totals.c.counts).filter_by(run=run, domain=MONITORS)
         data = self._execute(query).scalar()
         return Meter.from_json(data) if data else Meter()
@@ -132,24 +136,24 @@ class History:
             found.setdefault(rank, Meter()).merge(Meter.from_json(data))
         return found
 
-    def services(self) -> list[Service]:
-        """The oldest first."""
+    def services(self) -> list[ServiceRecord]:
+        """The service processes, the oldest first."""
         rows = self._execute(services.select().order_by("began"))
-        return [replace(Service(*row), meter=Meter.from_json(row.meter)) for row in rows]
+        return [replace(ServiceRecord(*row), meter=Meter.from_json(row.meter)) for row in rows]
 
-    def put_service(self, service: Service) -> None:
+    def put_service(self, service: ServiceRecord) -> None:
         values = vars(service) | {"meter": service.meter.to_json()}
         if not self._execute(services.update().filter_by(id=service.id).values(values)).rowcount:
             self._execute(services.insert().values(values))
             kept = sql.select(services.c.id).order_by(services.c.heard.desc()).limit(KEPT_SERVICES)
             self._execute(services.delete().where(services.c.id.not_in(kept)))
 
-    def trainings(self, domain: str, last: int = KEPT_ROUNDS) -> list[Training]:
-        """The oldest first."""
+    def rounds(self, domain: str, last: int = KEPT_ROUNDS) -> list[RoundRecord]:
+        """A domain's `last` rounds of training, the oldest first."""
         query = sql.select(rounds.c.facts).filter_by(domain=domain).order_by(rounds.c.number.desc())
-        return [Training(**facts) for facts in self._execute(query.limit(last)).scalars()][::-1]
+        return [RoundRecord(**facts) for facts in self._execute(query.limit(last)).scalars()][::-1]
 
-    def add_training(self, domain: str, training: Training) -> None:
+    def add_round(self, domain: str, training: RoundRecord) -> None:
         c = rounds.c
         last = self._execute(sql.select(sql.func.max(c.number)).filter_by(domain=domain)).scalar()
         number = (last or 0) + 1

@@ -9,8 +9,11 @@ from ams.errors import StoreError
 
 
 @contextmanager
-def holding(root: Path, role: str, busy: str, *, shared: bool = False) -> Iterator[None]:
-    """Hold one of a store's locks, or fail with `busy`. A lock ends with its process."""
+def file_lock(root: Path, role: str, busy: str, *, shared: bool = False) -> Iterator[None]:
+    """Hold the lock `locks/ROLE` of a store, or raise `StoreError` with the message `busy`.
+
+    The lock is released when its process dies.
+    """
     (root / "locks").mkdir(parents=True, exist_ok=True)
     with (root / "locks" / role).open("a+b") as file:
         try:

@@ -9,7 +9,7 @@ from pathlib import Path
 from ams.errors import FormatError
 from ams.model.file import read_model
 from ams.store.catalog import Catalog, EntryType, Transaction
-from ams.store.entry_files import check_file, list_shard, stored_files
+from ams.store.entry_files import add_shard_entry, check_file, stored_files
 from ams.store.publications import Publications
 from ams.store.shard import read_shard, write_shard
 from ams.store.training import is_selection
@@ -22,8 +22,8 @@ _Register = Callable[[Origin], str | None]
 
 
 @dataclass
-class Rebuilt:
-    """What a rebuild changed, and the files that it had to leave out."""
+class RebuildReport:
+    """The numbers of entries that a rebuild added and dropped, and why it left files out."""
 
     added: int = 0
     dropped: int = 0
@@ -31,9 +31,9 @@ class Rebuilt:
 
 
 def recover_catalog(root: Path, database: Catalog, publications: Publications) -> None:
-    """Rebuild a catalog that knows no domain, though the store has files.
+    """Rebuild the catalog if it lists no domain although the store has files.
 
-    It takes one transaction, so no other process sees a part of the entries or adds its own first.
+    The rebuild is one transaction, so no other process sees part of it or adds an entry first.
     """
     with database.reading() as catalog:
         empty = catalog.is_empty()
@@ -42,46 +42,47 @@ def recover_catalog(root: Path, database: Catalog, publications: Publications) -
     with database.writing() as catalog:
         if not catalog.is_empty():  # another process was quicker
             return
-        outcome = reconcile(root, catalog, publications)
-    found = f"a rebuild found {outcome.added:,} files"
+        report = reconcile(root, catalog, publications)
+    found = f"a rebuild found {report.added:,} files"
     log.warning("%s: the catalog was lost or empty; %s", root, found)
-    for problem in outcome.problems:
+    for problem in report.problems:
         log.warning("%s", problem)
 
 
-def reconcile(root: Path, catalog: Transaction, publications: Publications) -> Rebuilt:
+def reconcile(root: Path, catalog: Transaction, publications: Publications) -> RebuildReport:
     """Drop the entries whose files are unreadable, and list the files that have no entry."""
-    outcome, stored, listed = Rebuilt(), set[FrameId](), set[Path]()
+    report, stored, listed = RebuildReport(), set[FrameId](), set[Path]()
     for entry in catalog.entries():
         listed.add(entry.path)
         try:
             stored.update(check_file(entry))
         except FormatError as error:
-            outcome.problems.append(
+            report.problems.append(
                 str(error) if entry.path.exists() else f"{entry.path} is missing"
             )
-            outcome.dropped += 1
+            report.dropped += 1
             catalog.remove_entry(entry)
 
-    # Shards in a row mostly have one origin, which need not be registered for each.
+    # Consecutive shards mostly share their origin, which need be registered only once.
     register = lru_cache(maxsize=1)(partial(publications.register, catalog))
     for type in EntryType:
         for path in sorted(set(stored_files(root, type)) - listed):
             try:
                 if type is EntryType.MODELS:
-                    outcome.added += _adopt_model(catalog, register, path)
+                    report.added += _adopt_model(catalog, register, path)
                 else:
-                    outcome.added += _adopt_shard(catalog, register, path, type, stored)
+                    report.added += _adopt_shard(catalog, register, path, type, stored)
             except FormatError as error:
-                outcome.problems.append(str(error))
+                report.problems.append(str(error))
     for domain in catalog.domains():
         publications.update_record(catalog, domain)
-    return outcome
+    return report
 
 
 def _adopt_shard(
     catalog: Transaction, register: _Register, path: Path, type: EntryType, stored: set[FrameId]
 ) -> bool:
+    """List a shard that has no entry, less any frames already `stored`. False if it is deleted."""
     shard = read_shard(path)
     if repeated := stored.intersection(shard.frames):
         shard = shard.without(repeated)
@@ -94,7 +95,7 @@ def _adopt_shard(
     if conflict := register(shard.origin):
         raise FormatError(f"cannot list {path}: {conflict}")
     catalog.add_frames(shard.frames)
-    list_shard(catalog, shard, type, path)
+    add_shard_entry(catalog, shard, type, path)
     stored.update(shard.frames)
     return True
 
@@ -105,7 +106,7 @@ def _adopt_model(catalog: Transaction, register: _Register, path: Path) -> bool:
     if domain is None:
         raise FormatError(f"cannot list {path}: it names no domain; use `ams store add`")
     known = catalog.domains(domain)
-    taken = catalog.chosen(domain, EntryType.MODELS, [version])
+    taken = catalog.entries_by_version(domain, EntryType.MODELS, [version])
     conflict = register(Origin(domain, model.schema, None if known else model.tolerance))
     if conflict or taken:
         raise FormatError(f"cannot list {path}: {conflict or f'version {version} is taken'}")

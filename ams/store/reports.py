@@ -1,6 +1,6 @@
-"""Takes in what the ranks report. Sums are kept up to date, so that no reader has to add up.
+"""Records the ranks' reports, and keeps running totals so that readers need not sum them.
 
-A report holds all that its process has counted. What it adds is its gain over the one before.
+A report is cumulative for its process, so the totals gain its difference from the one before.
 """
 
 import time
@@ -15,8 +15,8 @@ import sqlalchemy as sql
 from ams.domain.meter import Meter
 from ams.domain.stats import Stats
 from ams.domain.timeline import Timeline
-from ams.store.database import in_pieces
-from ams.store.runs import Runs
+from ams.store.database import in_batches
+from ams.store.runs import RunTable
 from ams.store.tables import ALL_RUNS, MONITORS, reports, totals
 from ams.transport.messages import Readings, Report
 
@@ -24,36 +24,39 @@ _Key = tuple[str, str]  # a domain, and a producer or a run
 
 
 @dataclass
-class _Total:
+class _RunningTotal:
+    """A row of the table `totals`, decoded."""
+
     counts: Any  # a Meter for MONITORS, and otherwise Stats
     timeline: Timeline = field(default_factory=Timeline)
     processes: int = 0
     forgotten: float = -1.0
 
 
-def add_reports(connection: sql.Connection, came: Iterable[Report | Readings]) -> None:
-    """One that is not the latest of its process adds nothing."""
-    in_order = sorted(came, key=lambda report: report.id.sequence)
+def add_reports(connection: sql.Connection, incoming: Iterable[Report | Readings]) -> None:
+    """Record reports. One that is older than its process's last is ignored."""
+    in_order = sorted(incoming, key=lambda report: report.id.sequence)
     keys = [(_domain(report), report.id.producer) for report in in_order]
     last = {(row[0], row[1]): row._asdict() for row in _rows(connection, reports, set(keys))}
-    stored, runs, news = set(last), Runs(connection), []
+    stored, runs, updates = set(last), RunTable(connection), []
     for key, report in zip(keys, in_order, strict=True):
         before = last.get(key)
         if not before or before["sequence"] < report.id.sequence:
             stated = report.origin.run if isinstance(report, Report) else report.run
-            run = runs.hear(before["run"] if before else stated, report.stamp)
+            run = runs.touch(before["run"] if before else stated, report.stamp)
             last[key] = _record(report, run)
-            news.append((report, before, run))
+            updates.append((report, before, run))
 
-    changed = {(_domain(report), report.id.producer) for report, _, _ in news}
+    changed = {(_domain(report), report.id.producer) for report, _, _ in updates}
     _replace(connection, reports, changed & stored, [last[key] for key in changed])
-    _add_to_totals(connection, news)
+    _add_to_totals(connection, updates)
     runs.save()
     if changed - stored:
-        runs.forget_the_silent()
+        runs.prune()
 
 
-def summed(connection: sql.Connection, run: str | None) -> dict[str, Stats]:
+def total_stats(connection: sql.Connection, run: str | None) -> dict[str, Stats]:
+    """Each domain's counters, summed over one run, or over all runs for None."""
     c = totals.c
     query = sql.select(c.domain, c.counts).where(c.run == (run or ALL_RUNS), c.domain != MONITORS)
     return {
@@ -63,27 +66,27 @@ def summed(connection: sql.Connection, run: str | None) -> dict[str, Stats]:
 
 
 def _add_to_totals(
-    connection: sql.Connection, news: list[tuple[Report | Readings, dict[str, Any] | None, str]]
+    connection: sql.Connection, updates: list[tuple[Report | Readings, dict[str, Any] | None, str]]
 ) -> None:
-    keys = {(_domain(report), each) for report, _, run in news for each in (run, ALL_RUNS)}
+    keys = {(_domain(report), each) for report, _, run in updates for each in (run, ALL_RUNS)}
     sums = {(row.domain, row.run): _total(row) for row in _rows(connection, totals, keys)}
     stored = set(sums)
-    for report, before, run in news:
-        domain, stamp, gain = _domain(report), report.stamp, _counts(report)
-        kind = type(gain)
+    for report, before, run in updates:
+        domain, stamp, delta = _domain(report), report.stamp, _counts(report)
+        kind = type(delta)
         total, overall = (
-            sums.setdefault((domain, each), _Total(kind())) for each in (run, ALL_RUNS)
+            sums.setdefault((domain, each), _RunningTotal(kind())) for each in (run, ALL_RUNS)
         )
         if before:
-            gain = gain.since(kind.from_json(before["counts"]))
+            delta = delta.since(kind.from_json(before["counts"]))
         elif stamp.began <= total.forgotten:
-            continue  # it may have been counted, so only what it gains from here on is sure
+            continue  # a pruned report of this process may be in the total already
         else:
             total.processes += 1
-        total.counts.merge(gain)
-        overall.counts.merge(gain)
-        if isinstance(gain, Stats):
-            total.timeline.add(gain, before["heard"] if before else stamp.began, stamp.time)
+        total.counts.merge(delta)
+        overall.counts.merge(delta)
+        if isinstance(delta, Stats):
+            total.timeline.add(delta, before["heard"] if before else stamp.began, stamp.time)
     _replace(connection, totals, stored, [_total_record(*item) for item in sums.items()])
 
 
@@ -111,12 +114,14 @@ def _record(report: Report | Readings, run: str) -> dict[str, Any]:
     }
 
 
-def _total(row: Any) -> _Total:
+def _total(row: Any) -> _RunningTotal:
     counts = (Meter if row.domain == MONITORS else Stats).from_json(row.counts)
-    return _Total(counts, Timeline.decode(row.timeline, row.steps), row.processes, row.forgotten)
+    return _RunningTotal(
+        counts, Timeline.decode(row.timeline, row.steps), row.processes, row.forgotten
+    )
 
 
-def _total_record(key: _Key, total: _Total) -> dict[str, Any]:
+def _total_record(key: _Key, total: _RunningTotal) -> dict[str, Any]:
     timeline, steps = total.timeline.encode()
     return {
         "domain": key[0],
@@ -135,8 +140,8 @@ def _rows(connection: sql.Connection, table: sql.Table, keys: Iterable[_Key]) ->
     found: list[Any] = []
     # A query for each domain, since SQLite would use no index for a list of pairs.
     for domain, group in groupby(sorted(keys), itemgetter(0)):
-        for piece in in_pieces([key[1] for key in group]):
-            found += connection.execute(table.select().where(first == domain, second.in_(piece)))
+        for batch in in_batches([key[1] for key in group]):
+            found += connection.execute(table.select().where(first == domain, second.in_(batch)))
     return found
 
 

@@ -1,4 +1,4 @@
-"""The order of a store's runs, which decides whose tolerance counts."""
+"""The order of a store's runs. A domain takes its tolerance from the latest run."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -6,37 +6,37 @@ from typing import NamedTuple
 _KEPT_RUNS = 1000
 
 
-class Sighting(NamedTuple):
-    """When a run was first known to be running, by its own clock, if it has said."""
+class RunStart(NamedTuple):
+    """A run, with the earliest known time at which it was running, by its own clock."""
 
     run: str
     time: float | None
 
 
 class RunOrder:
-    """Runs, the oldest first.
+    """A store's runs, the oldest first.
 
-    A run comes last when the store first hears of it. Clocks place only a run that has no launcher,
-    whose frames may have waited in a spool while later runs came and went.
+    A new run normally goes last. Only a run without a launcher is ordered by its clock, since its
+    frames may have waited in a spool while later runs came and went.
     """
 
-    def __init__(self, sightings: Iterable[tuple[str, float | None]]) -> None:
-        self.sightings = [Sighting(*each) for each in sightings][-_KEPT_RUNS:]
+    def __init__(self, starts: Iterable[tuple[str, float | None]]) -> None:
+        self.starts = [RunStart(*each) for each in starts][-_KEPT_RUNS:]
 
-    def add(self, sighting: Sighting, *, launched: bool = False) -> bool:
-        """Place a run, and say whether it is new."""
-        if self._position(sighting.run) >= 0:
+    def add(self, start: RunStart, *, launched: bool = False) -> bool:
+        """Insert a run, and return whether it was new."""
+        if self._position(start.run) >= 0:
             return False
-        place, time = len(self.sightings), sighting.time
+        index, time = len(self.starts), start.time
         if time and not launched:
-            while place and (self.sightings[place - 1].time or 0) > time:
-                place -= 1
-        self.sightings.insert(place, sighting)
+            while index and (self.starts[index - 1].time or 0) > time:
+                index -= 1
+        self.starts.insert(index, start)
         return True
 
     def precedes(self, run: str, other: str) -> bool:
-        """A run that is not known has been forgotten, so it precedes all that are."""
+        """Whether `run` is the older. An unknown run has been pruned, and so is the oldest."""
         return self._position(run) < self._position(other)
 
     def _position(self, run: str) -> int:
-        return next((place for place, each in enumerate(self.sightings) if each.run == run), -1)
+        return next((index for index, each in enumerate(self.starts) if each.run == run), -1)

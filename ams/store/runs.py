@@ -1,4 +1,4 @@
-"""Which runs a store knows of, and what it forgets so that their records stay bounded."""
+"""The catalog's table of runs, and the pruning that keeps the records of runs bounded."""
 
 import time
 from dataclasses import asdict, dataclass, field
@@ -6,21 +6,22 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from ams.store.database import in_pieces
+from ams.store.database import in_batches
 from ams.store.tables import reports, runs, totals
 from ams.transport.messages import Stamp
 
-# Beyond these numbers, what has been silent for this long is forgotten.
+# Runs and processes beyond these numbers are pruned once they have been silent for SILENT_SECONDS.
 KEPT_RUNS, KEPT_PROCESSES = 20, 1024  # the processes of each run and domain
 SILENT_SECONDS = 3600.0
 
-_BY_HAND = "by-hand-"
-_BY_HAND_GAP_SECONDS = 60.0  # processes that name no run are one, unless they are this far apart
+_UNNAMED_PREFIX = "by-hand-"
+# Processes without a run id share one run, unless they are this far apart in time.
+_UNNAMED_GAP_SECONDS = 60.0
 
 
 @dataclass(slots=True)
-class Run:
-    """`heard` is its last sign of life. `facts` are the launcher's, if there was one."""
+class RunRecord:
+    """A run. `heard` is the time of its last report, and `facts` come from its launcher, if any."""
 
     id: str
     began: float
@@ -29,21 +30,21 @@ class Run:
     facts: dict[str, Any] = field(default_factory=dict)
 
 
-class Runs:
-    """The runs, for the length of a transaction."""
+class RunTable:
+    """The table of runs, cached for one transaction. `save` writes the changes back."""
 
     def __init__(self, connection: sql.Connection) -> None:
         self._execute = connection.execute
-        self._runs = {row.id: Run(*row) for row in self._execute(runs.select())}
+        self._runs = {row.id: RunRecord(*row) for row in self._execute(runs.select())}
         self._changed: set[str] = set()
 
-    def newest_first(self) -> list[Run]:
+    def newest_first(self) -> list[RunRecord]:
         return sorted(self._runs.values(), key=lambda run: (run.began, run.id), reverse=True)
 
-    def hear(self, id: str, stamp: Stamp, **facts: Any) -> str:
-        """Note a sign of life, and return the id of its run: a made-up one if it names none."""
-        id = id or self._by_hand(stamp)
-        run = self._runs.setdefault(id, Run(id, stamp.began, stamp.time))
+    def touch(self, id: str, stamp: Stamp, **facts: Any) -> str:
+        """Record activity of a run and return its id, which is generated if `id` is empty."""
+        id = id or self._unnamed_run_id(stamp)
+        run = self._runs.setdefault(id, RunRecord(id, stamp.began, stamp.time))
         run.began, run.heard = min(run.began, stamp.began), max(run.heard, stamp.time)
         run.received, run.facts = time.time(), run.facts | facts
         self._changed.add(id)
@@ -56,8 +57,8 @@ class Runs:
                 self._execute(runs.insert().values(values))
         self._changed.clear()
 
-    def forget_the_silent(self) -> None:
-        """A process's counts stay in the sums of its run, and a run's in those over all runs."""
+    def prune(self) -> None:
+        """Delete the records of old, silent runs and processes. Their counts stay in the totals."""
         silent = time.time() - SILENT_SECONDS
         for run in self.newest_first()[KEPT_RUNS:]:
             if run.received < silent:
@@ -70,17 +71,17 @@ class Runs:
             key = {"run": run_id, "domain": domain}
             oldest = sql.select(c.producer, c.heard).filter_by(**key).where(c.received < silent)
             gone = self._execute(oldest.order_by(c.heard).limit(count - KEPT_PROCESSES)).all()
-            for piece in in_pieces([row.producer for row in gone]):
-                self._execute(reports.delete().where(c.domain == domain, c.producer.in_(piece)))
+            for batch in in_batches([row.producer for row in gone]):
+                self._execute(reports.delete().where(c.domain == domain, c.producer.in_(batch)))
             if gone:
                 earlier = (
                     totals.update().filter_by(**key).where(totals.c.forgotten < gone[-1].heard)
                 )
                 self._execute(earlier.values(forgotten=gone[-1].heard))
 
-    def _by_hand(self, stamp: Stamp) -> str:
+    def _unnamed_run_id(self, stamp: Stamp) -> str:
         for run in self.newest_first():
             apart = max(stamp.began - run.heard, run.began - stamp.time)
-            if run.id.startswith(_BY_HAND) and apart < _BY_HAND_GAP_SECONDS:
+            if run.id.startswith(_UNNAMED_PREFIX) and apart < _UNNAMED_GAP_SECONDS:
                 return run.id
-        return f"{_BY_HAND}{stamp.began:.0f}"
+        return f"{_UNNAMED_PREFIX}{stamp.began:.0f}"

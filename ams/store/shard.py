@@ -25,7 +25,7 @@ _FRAMES = np.dtype([("producer", "S32"), ("sequence", "<u8"), ("rows", "<u8")])
 
 @dataclass(frozen=True)
 class Shard:
-    """`frames` gives the id and the number of rows of each frame, in the order of the rows."""
+    """A shard's contents. `frames` maps each frame's id to its row count, in the rows' order."""
 
     origin: Origin
     rows: Rows
@@ -33,15 +33,15 @@ class Shard:
     metadata: dict[str, Any] = field(default_factory=dict)
 
     def without(self, unwanted: set[FrameId]) -> "Shard":
-        """The same shard less the rows of some frames."""
+        """A copy without the rows of the `unwanted` frames."""
         keep = np.repeat([id not in unwanted for id in self.frames], list(self.frames.values()))
         frames = {id: rows for id, rows in self.frames.items() if id not in unwanted}
         return Shard(self.origin, self.rows[keep], frames, self.metadata)
 
 
 def write_shard(path: Path, shard: Shard) -> None:
-    """Write, fsync and rename."""
-    image = io.BytesIO()  # HDF5 itself can crash on a full disk
+    """Write a shard atomically and durably."""
+    image = io.BytesIO()  # built in memory, since HDF5 can crash on a full disk
     with h5py.File(image, "w", rdcc_nbytes=0) as file:  # a cache would copy each chunk once more
         file.attrs["ams_format"] = FORMAT_VERSION
         file.attrs["origin"] = shard.origin.header.decode()
@@ -57,7 +57,7 @@ def write_shard(path: Path, shard: Shard) -> None:
 
 @contextmanager
 def open_hdf5(path: Path) -> Iterator[Any]:
-    """Open any HDF5 file to read; what goes wrong with it becomes an error that names it."""
+    """Open any HDF5 file to read. Errors become a `FormatError` that names the file."""
     try:
         with h5py.File(path, "r", locking=False) as file:  # many shared file systems lack locks
             version = file.attrs.get("ams_format", FORMAT_VERSION)

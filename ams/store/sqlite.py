@@ -1,7 +1,7 @@
-"""Connections to an SQLite catalog, where locks may not reach from one host to another.
+"""Connections to an SQLite catalog on a file system whose locks may not span hosts.
 
-SQLite takes a journal whose lock it cannot see for that of a crash, and rolls it back. A reader on
-another host would so undo a commit that is under way. Readers therefore open the file read-only.
+If SQLite finds a journal but cannot see its lock, it assumes a crash and rolls the journal back. A
+reader on another host would thus undo a commit in progress, so readers open the file read-only.
 """
 
 import sqlite3
@@ -20,7 +20,7 @@ def create(path: Path) -> None:
 
 
 def connect(path: Path, mode: str) -> sqlite3.Connection:
-    """`mode` is "ro" or "rw", so a lost file is an error. The driver begins no transaction."""
+    """Connect in `mode` "ro" or "rw", neither of which creates a missing file. Autocommit."""
     uri = f"{path.absolute().as_uri()}?mode={mode}"
     return sqlite3.connect(uri, _LOCK_WAIT_SECONDS, isolation_level=None, uri=True)
 
@@ -43,11 +43,12 @@ def begin_reading(path: Path) -> sqlite3.Connection:
 
 
 def _rolled_back_copy(path: Path) -> sqlite3.Connection | None:
-    """The last commit, in memory. None if the commit after it has ended in the meantime."""
+    """A copy of the last committed state, in memory. None if the journal changed meanwhile."""
     journal = path.with_name(f"{path.name}-journal")
     with tempfile.TemporaryDirectory() as folder, suppress(FileNotFoundError):
         copy, pages = Path(folder, path.name), journal.read_bytes()
-        # Closing the file in this process would release the POSIX locks of its other threads.
+        # `cat` makes the copy, since closing the file in this process would release the POSIX locks
+        # of its other threads.
         with copy.open("wb") as sink:
             done = subprocess.run(["cat", path.absolute()], stdout=sink, stderr=subprocess.PIPE)
         if done.returncode:

@@ -1,4 +1,4 @@
-"""The catalog's tables."""
+"""The catalog's tables, as SQLAlchemy definitions."""
 
 from sqlalchemy import (
     JSON,
@@ -57,8 +57,8 @@ versions = Table(
     Column("last", Integer, nullable=False),
 )
 
-# Ids outlive their shard, so that a frame that comes again is always known.
-# A record stands for a producer's sequence numbers from `low` to `high`.
+# Frame ids stay after their shard is deleted, so that a redelivered frame is always recognised. A
+# row stands for a producer's sequence numbers from `low` to `high`.
 frames = Table(
     "frames",
     metadata,
@@ -67,8 +67,8 @@ frames = Table(
     Column("low", BigInteger, nullable=False),
 )
 
-MONITORS = ""  # in place of a domain: the users' own timers and counters
-ALL_RUNS = ""  # in place of a run
+MONITORS = ""  # the `domain` under which the users' own timers and counters are kept
+ALL_RUNS = ""  # the `run` under which the totals over all runs are kept
 
 # The last report of each process. `began` and `heard` are by its clock, `received` by a stager's.
 reports = Table(
@@ -135,8 +135,8 @@ rounds = Table(
 # The last training of each domain: what the orchestrator needs to go on after a restart.
 trainings = Table("trainings", metadata, _domain(), Column("state", JSON, nullable=False))
 
-# The orchestrator's lease, tolerances and jobs; the models in use and the pinned ones; the order of
-# the runs; and the shards that training has skipped.
+# Named JSON values: the orchestrator's lease, tolerances and jobs; the models in use and the pinned
+# ones; the order of the runs; and the shards that training has skipped.
 notes = Table(
     "notes", metadata, Column("name", String(32), primary_key=True), Column("content", JSON)
 )

@@ -1,4 +1,4 @@
-"""What the orchestrator and a training job tell each other, through files in a round's folder."""
+"""The request and the result that the orchestrator and a training job exchange as files."""
 
 import time
 import uuid
@@ -13,8 +13,8 @@ from ams.files import has_appeared, write_whole
 from ams.store.catalog import Entry
 from ams.store.shard import Shard
 
-# The metadata key of a selection that the trainer wrote. Its value gives, for each entry type,
-# the highest version that the selection stands for.
+# The metadata key that marks the trainer's selection. Its value gives, for each entry type, the
+# highest version that the selection was drawn from.
 SELECTED_THROUGH = "ams_selected_through"
 
 REQUEST_FILE = "request.json"
@@ -25,13 +25,17 @@ TRAINING_FILE, SELECTED_FILE, MODEL_FILE = "training.h5", "selected.h5", "model.
 WORKER_IDLE_SECONDS = 120
 
 MIN_TRAINING_ROWS = 400
-# Ranks find an ensemble's threshold themselves, so it is worth training on fewer held-out rows than
-# calibration needs. Physics that takes this long for a row is looked at early, in case it gets one.
+# Ranks find an ensemble's threshold themselves, so an ensemble needs only FEWEST_HELD_OUT rows.
+# Physics slower than EXPENSIVE_ROW_SECONDS is likely to get one, so its first round starts early.
 FEWEST_HELD_OUT, EXPENSIVE_ROW_SECONDS = 200, 5e-4
 
 
-class Step(StrEnum):
-    """SELECT and TRAIN are the user's jobs. FIT does all of a round that they leave."""
+class TrainingStep(StrEnum):
+    """The steps of a round, each of which is a job.
+
+    SELECT and TRAIN run the user's commands. DIVIDE writes their input, and VALIDATE calibrates the
+    user's model. FIT is the built-in trainer, which does everything that is left.
+    """
 
     DIVIDE = "divide"
     SELECT = "select"
@@ -41,23 +45,26 @@ class Step(StrEnum):
 
 
 def round_folder(store: Path) -> Path:
-    """A path that no other round has."""
+    """A new, unique path for a round's files."""
     return store / "work" / "rounds" / uuid.uuid4().hex[:16]
 
 
 def is_selection(data: Entry | Shard) -> bool:
+    """Whether rows are the trainer's own selection, as opposed to data that a user added."""
     return SELECTED_THROUGH in data.metadata
 
 
 def held_out_rows(risk: float) -> int:
-    """The fewest random rows with which a model can be calibrated and then compared.
+    """The fewest held-out rows with which a model can be calibrated and then compared.
 
-    Three quarters of them set the threshold, which lets two of those violate.
+    Three quarters of them set the threshold. That many rows certify `risk` even if two violate.
     """
     return max(FEWEST_HELD_OUT, round(12.5 / risk))
 
 
-class _Note(BaseModel):
+class _JsonFile(BaseModel):
+    """An immutable record that is passed as a JSON file."""
+
     model_config = ConfigDict(frozen=True)
 
     def write(self, path: Path) -> None:
@@ -65,15 +72,15 @@ class _Note(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
-        """None if the file is not there. Another host may have written it just now."""
+        """Read the file, or return None if it is missing. Another host may have written it."""
         try:
             return cls.model_validate_json(path.read_bytes()) if has_appeared(path) else None
         except FileNotFoundError:
             return None
 
 
-class Request(_Note):
-    """`effort` multiplies the number of optimiser steps."""
+class TrainingRequest(_JsonFile):
+    """The order for one round of training. `effort` multiplies the optimiser's steps."""
 
     domain: str
     tolerance: Tolerance
@@ -82,33 +89,37 @@ class Request(_Note):
     seconds_per_row: float = 0.0  # of the physics; 0 if it is not known
     cores: int = 1  # that the training job has
     gpus: int = 0
-    selected: bool = False  # by the user's job
-    memory: int | None = None  # the last result's estimate
+    selected: bool = False  # whether the user's job has selected the rows
+    memory: int | None = None  # in bytes, as the last result estimated it
     asked: float = Field(default_factory=time.time)
 
 
-class Merit(_Note):
-    """How a model did on the rows that are held out for comparing."""
+class Metrics(_JsonFile):
+    """A model's accuracy and coverage on the held-out rows that are kept for comparing models."""
 
     rows: int
     answered: int
     violations: int
     error: float  # the mean log of the error over the tolerance
-    # Ranks correct it by their exact rows, so it answers other rows there than it did here.
+    # An ensemble: ranks correct it with their own exact rows, so it answers more there than here.
     adaptive: bool = False
 
 
-class Result(_Note):
-    """`model` is a file to publish and `candidate` its merit. `problem` says what failed."""
+class TrainingResult(_JsonFile):
+    """What a round of training produced.
+
+    `model` is the file to publish. `candidate` has its metrics, and `incumbent` those of the model
+    in use. `problem` says what failed.
+    """
 
     through: int  # the highest version of the candidates that were read
     seconds: float
     trained: bool = False
     model: Path | None = None
-    candidate: Merit | None = None
-    incumbent: Merit | None = None
+    candidate: Metrics | None = None
+    incumbent: Metrics | None = None
     problem: str = ""
     advice: tuple[str, ...] = ()
     memory: int | None = None  # the bytes that the built-in trainer may need in its next round
     phases: dict[str, float] = {}  # the seconds of each
-    curve: list[list[float]] = []  # of the fit, as in a model's card
+    curve: list[list[float]] = []  # the training curve, as in a model's card

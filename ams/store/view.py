@@ -13,7 +13,7 @@ from ams.store.shard import open_hdf5
 
 
 def write_view(path: Path, shards: list[Entry]) -> None:
-    """Every shard is opened first. Should one go missing later, its rows read as NaN."""
+    """Write the view, after checking every shard. A shard that is lost later reads as NaN."""
     image = io.BytesIO()
     with h5py.File(image, "w") as view:
         for name in ("inputs", "outputs"):

@@ -21,17 +21,17 @@ from ams.domain.rows import Reason, Rows, whole_call
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Layer, Model, plain_columns
-from ams.store.archive import Archive
 from ams.store.shard import Shard
+from ams.store.writer import StoreWriter
 from ams.transport.frame import FrameId
 from ams.transport.interface import Control
 from ams.transport.messages import Origin
 from ams_deploy.broker.private import PrivateBroker
-from ams_deploy.broker.setup import Wishes
+from ams_deploy.broker.setup import BrokerOptions
+from ams_orchestrator.config import OrchestratorConfig
 from ams_orchestrator.orchestrator import Orchestrator
-from ams_orchestrator.recipes import Orders
-from ams_orchestrator.schedulers.place import Backend, Place
-from ams_orchestrator.steps import Budget
+from ams_orchestrator.schedulers.target import JobTarget, SchedulerKind
+from ams_orchestrator.steps import ResourceBudget
 
 Figures = dict[str, float]
 
@@ -70,9 +70,9 @@ def model() -> Model:
 
 
 @contextmanager
-def new_store(domains: list[str]) -> Iterator[Archive]:
+def new_store(domains: list[str]) -> Iterator[StoreWriter]:
     with tempfile.TemporaryDirectory() as folder:
-        archive = Archive(folder)
+        archive = StoreWriter(folder)
         for name in domains:
             archive.register(origin(name))
         yield archive
@@ -82,7 +82,7 @@ def new_store(domains: list[str]) -> Iterator[Archive]:
 def private_broker() -> Iterator[PrivateBroker]:
     with tempfile.TemporaryDirectory() as folder:
         broker = PrivateBroker(Path(folder))
-        broker.start(Wishes())
+        broker.start(BrokerOptions())
         try:
             yield broker
         finally:
@@ -102,17 +102,17 @@ def service(*words: object) -> Iterator[psutil.Process]:
         sys.exit(f"ams {words[0]} failed")
 
 
-def resting_orchestrator(archive: Archive, control: Control | None = None) -> Orchestrator:
+def resting_orchestrator(archive: StoreWriter, control: Control | None = None) -> Orchestrator:
     """It looks at every domain, but trains none, since all are pinned."""
     with archive.catalog.writing() as catalog:
         catalog.set_note("pins", dict.fromkeys(catalog.domains(), 1))
-    scheduler = Place(Backend.LOCAL, None, (), False).open(outlive=False)
-    return Orchestrator(archive, scheduler, control, Orders(Budget(1, 0)))
+    scheduler = JobTarget(SchedulerKind.LOCAL, None, (), False).open(outlive=False)
+    return Orchestrator(archive, scheduler, control, OrchestratorConfig(ResourceBudget(1, 0)))
 
 
-def stored_rows(archive: Archive) -> int:
+def stored_rows(archive: StoreWriter) -> int:
     with archive.catalog.reading() as catalog:
-        return sum(catalog.arrivals(name, 0)[0] for name in catalog.domains())
+        return sum(catalog.count_candidates(name, 0)[0] for name in catalog.domains())
 
 
 def cpu_seconds(process: psutil.Process) -> float:

@@ -33,34 +33,36 @@ from ams.rabbit.control import RabbitControl
 from ams.rabbit.topology import Topology
 from ams.relay.uplink import RelayUplink
 from ams.settings import Settings
-from ams.store.archive import Archive
+from ams.store.writer import StoreWriter
 from ams.transport.frame import FrameId
 from ams.transport.messages import Report, RowsMessage
 from ams_deploy.broker.private import PrivateBroker
-from ams_stage.writer import Writer
+from ams_stage.writer import ShardWriter
 
 FRAMES, FRAME_ROWS = 10, 24  # of each domain, in a stager's batch
 TRAINING_ROWS = 3000
 IDLE_SECONDS = 2.0
 
 
-def services(archive: Archive, names: list[str]) -> Figures:
-    writer, orchestrator = Writer(archive.root), resting_orchestrator(archive)
+def services(archive: StoreWriter, names: list[str]) -> Figures:
+    writer, orchestrator = ShardWriter(archive.root), resting_orchestrator(archive)
     ids = map(partial(FrameId, uuid.uuid4().hex), itertools.count(1))
     batches, surveys = [], []
     for calls in range(1, 6):
         messages = [RowsMessage(next(ids), origin(n), rows(FRAME_ROWS)) for n in names * FRAMES]
         messages += [Report(next(ids), origin(name), Stats(calls=calls)) for name in names]
         batches.append(milliseconds(partial(writer.write, [each.encode() for each in messages])))
-        surveys.append(milliseconds(orchestrator.survey))
+        surveys.append(milliseconds(orchestrator.schedule_rounds))
     return {
         "stager: a batch with rows of every domain, ms": statistics.median(batches),
         "orchestrator: the survey after it, ms": statistics.median(surveys),
-        "orchestrator: a survey with nothing new, ms": milliseconds(orchestrator.survey, 9),
+        "orchestrator: a survey with nothing new, ms": milliseconds(
+            orchestrator.schedule_rounds, 9
+        ),
     }
 
 
-def rank(archive: Archive, names: list[str]) -> Figures:
+def rank(archive: StoreWriter, names: list[str]) -> Figures:
     settings = dataclasses.replace(Settings.from_environment(), store=archive.root, broker="")
     senders, delays = [Sender(name) for name in names], []
     links, channels = zip(*(Link.attach(settings, sender) for sender in senders), strict=True)
@@ -88,7 +90,7 @@ def rank(archive: Archive, names: list[str]) -> Figures:
     }
 
 
-def through_broker(broker: PrivateBroker, archive: Archive, names: list[str]) -> Figures:
+def through_broker(broker: PrivateBroker, archive: StoreWriter, names: list[str]) -> Figures:
     credentials, namespace = str(broker.credentials), uuid.uuid4().hex
     for name in names:
         archive.publish(name, archive.add_model(name, model(), {}))
@@ -104,14 +106,14 @@ def through_broker(broker: PrivateBroker, archive: Archive, names: list[str]) ->
         control = RabbitControl(Address.of(credentials), Topology(namespace), {})
         stack.enter_context(closing(control)).connect(must=True)
         orchestrator = resting_orchestrator(archive, control)
-        first = milliseconds(lambda: (orchestrator.survey(), follow()))
+        first = milliseconds(lambda: (orchestrator.schedule_rounds(), follow()))
         return {
             "broker: first models, until a rank has all, ms": first,
             "broker: until a late rank has all, ms": milliseconds(follow),
         }
 
 
-def training(archive: Archive, names: list[str]) -> Figures:
+def training(archive: StoreWriter, names: list[str]) -> Figures:
     archive.commit_shards([shard(name, n, TRAINING_ROWS) for n, name in enumerate(names)])
     words = ["orchestrate", "--store", archive.root, "--scheduler", "local", "--cores", "2"]
     command = [sys.executable, "-m", "ams_deploy", *words, "--until-trained"]

@@ -169,7 +169,7 @@ def measure(broker: PrivateBroker, count: int) -> Figures:
 
         def publish() -> None:
             archive.publish("d", archive.add_model("d", model(), {}))
-            orchestrator.survey()
+            orchestrator.schedule_rounds()
 
         def calls() -> int:
             with archive.catalog.reading() as catalog:
@@ -208,7 +208,7 @@ def measure(broker: PrivateBroker, count: int) -> Figures:
             for n in range(1, REPORTS + 1):
                 everyone("report", n)
                 wait_for(lambda n=n: calls() == count * n)
-        figures["orchestrator's survey, ms"] = milliseconds(orchestrator.survey, 9)
+        figures["orchestrator's survey, ms"] = milliseconds(orchestrator.schedule_rounds, 9)
 
         def fan_out(version: int) -> None:
             publish()

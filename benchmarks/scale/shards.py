@@ -21,23 +21,23 @@ from common import (
 )
 
 import ams
-from ams.store.archive import Archive
 from ams.store.catalog import EntryType
-from ams_orchestrator.retention import retain
-from ams_train.sources import gather
+from ams.store.writer import StoreWriter
+from ams_orchestrator.retention import apply_retention
+from ams_train.sources import read_training_data
 
 OPEN_FILES = 256
 SHARD_ROWS = 100
 _sequence = itertools.count(1)
 
 
-def fill(archive: Archive, shards: int) -> None:
+def fill(archive: StoreWriter, shards: int) -> None:
     for start in range(0, shards, 100):
         count = min(100, shards - start)
         archive.commit_shards([shard("d", next(_sequence), SHARD_ROWS) for _ in range(count)])
 
 
-def measure(archive: Archive) -> Figures:
+def measure(archive: StoreWriter) -> Figures:
     """The store ends with as many shards as it began with."""
     store, orchestrator, rows = ams.Store(archive.root), resting_orchestrator(archive), 0
     held = stored_rows(archive)
@@ -51,14 +51,14 @@ def measure(archive: Archive) -> Figures:
         rows = sum(len(inputs) for inputs, _ in store.batches("d"))
 
     steps = {"commit a shard": [], "orchestrator's survey": [], "retention deletes a shard": []}
-    orchestrator.survey()
+    orchestrator.schedule_rounds()
     for _ in range(20):
         new = shard("d", next(_sequence), SHARD_ROWS)
         limit = held * new.rows.nbytes // SHARD_ROWS
         works = (
             partial(archive.commit_shard, new),
-            orchestrator.survey,
-            partial(retain, archive, "d", next(_sequence), limit),
+            orchestrator.schedule_rounds,
+            partial(apply_retention, archive, "d", next(_sequence), limit),
         )
         for times, work in zip(steps.values(), works, strict=True):
             times.append(milliseconds(work))
@@ -67,7 +67,7 @@ def measure(archive: Archive) -> Figures:
         "find the newest shard": milliseconds(newest, 20),
         "read one shard by its version": milliseconds(lambda: store.read("d", versions=last), 5),
         "start of training: choose and read rows": milliseconds(
-            lambda: gather(archive, origin("d"), np.random.default_rng(0))
+            lambda: read_training_data(archive, origin("d"), np.random.default_rng(0))
         ),
         "list every shard": milliseconds(lambda: store.entries("d"), 3),
         "read every shard": milliseconds(read_all),

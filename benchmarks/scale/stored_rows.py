@@ -10,27 +10,30 @@ import numpy as np
 from common import Figures, compare, milliseconds, new_store, options, origin, shard
 
 import ams
-from ams.store.archive import Archive
-from ams.store.upkeep import remove_entries
-from ams_train.sources import gather
+from ams.store.maintenance import remove_entries
+from ams.store.writer import StoreWriter
+from ams_train.sources import read_training_data
 
 SHARD_ROWS = 50_000
 JOB = """
 import json, sys
-from ams.store.archive import Archive
-from ams.store.training import Request, round_folder
-from ams_train.job import Round
+from ams.store.writer import StoreWriter
+from ams.store.training import TrainingRequest, round_folder
+from ams_train.job import TrainingRound
 
-archive = Archive(sys.argv[1])
+archive = StoreWriter(sys.argv[1])
 tolerance, folder = archive.domain("d").tolerance, round_folder(archive.root)
-result = Round(archive, Request(domain="d", tolerance=tolerance, folder=folder)).train()
+request = TrainingRequest(domain="d", tolerance=tolerance, folder=folder)
+result = TrainingRound(archive, request).train()
 status = dict(line.split(":", 1) for line in open("/proc/self/status"))
 print(json.dumps([result.trained, result.seconds, int(status["VmHWM"].split()[0]) * 1024]))
 """
 
 
-def measure(archive: Archive) -> Figures:
-    reading = milliseconds(lambda: gather(archive, origin("d"), np.random.default_rng(0)))
+def measure(archive: StoreWriter) -> Figures:
+    reading = milliseconds(
+        lambda: read_training_data(archive, origin("d"), np.random.default_rng(0))
+    )
     output = subprocess.check_output([sys.executable, "-c", JOB, archive.root])
     trained, seconds, peak = json.loads(output)
     if not trained:

@@ -1,1 +1,1 @@
-"""The `ams` command."""
+"""The `ams` command, and the launcher that runs a simulation together with its services."""

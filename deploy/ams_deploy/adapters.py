@@ -52,15 +52,15 @@ def namespace_of_queue(queue: str) -> str:
 
 def foreign_models(store: Path, domain: str | None) -> list["Entry"]:
     """The TorchScript models that a store keeps outside its catalog."""
-    from ams_stage.compat.shelf import shelved
+    from ams_stage.compat.torchscript import list_scripts
 
-    return shelved(store, domain)
+    return list_scripts(store, domain)
 
 
 def remove_foreign_model(entry: "Entry") -> None:
-    from ams_stage.compat.shelf import unshelve
+    from ams_stage.compat.torchscript import remove_script
 
-    unshelve(entry)
+    remove_script(entry)
 
 
 def is_foreign_workflow(tables: Mapping[str, Any]) -> bool:

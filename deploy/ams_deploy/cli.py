@@ -20,7 +20,7 @@ from ams_deploy.commands import (
     store,
     train,
 )
-from ams_deploy.failures import plain_failures
+from ams_deploy.failures import exit_on_error
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -69,5 +69,5 @@ def _root(
 
 
 def main() -> None:
-    with plain_failures():
+    with exit_on_error():
         app(prog_name="ams")

@@ -13,7 +13,7 @@ _LOG_SECONDS = (5, 60)  # between plain lines: at first, and at most
 
 
 class Display:
-    """Plain lines, further and further apart, as suits a log."""
+    """Prints progress as plain lines at growing intervals, as suits a log file."""
 
     def __init__(self) -> None:
         self._interval = float(_LOG_SECONDS[0])
@@ -31,7 +31,7 @@ class Display:
         self._interval = min(_LOG_SECONDS[1], 1.3 * self._interval)
 
     def close(self) -> None:
-        """Leave the screen as it was."""
+        """Restore the terminal, if it was changed."""
 
 
 class TerminalDisplay(Display):
@@ -50,14 +50,14 @@ class TerminalDisplay(Display):
             width, height = os.get_terminal_size(sys.stderr.fileno())
             width, height = width or 80, height or 24
             if height != self._height:  # make room, then keep scrolling out of the last row
-                _steer(f"\x1bD\x1b7\x1b[1;{height - 1}r\x1b8\x1b[1A")
+                _write_control(f"\x1bD\x1b7\x1b[1;{height - 1}r\x1b8\x1b[1A")
                 self._height = height
             line = set_cell_size(f"ams: {printable(line)}", width - 1)
-            _steer(f"\x1b7\x1b[{height};1H\x1b[2K{line}\x1b8")
+            _write_control(f"\x1b7\x1b[{height};1H\x1b[2K{line}\x1b8")
 
     def close(self) -> None:
         if self._height:
-            _steer(f"\x1b7\x1b[r\x1b[{self._height};1H\x1b[2K\x1b8")
+            _write_control(f"\x1b7\x1b[r\x1b[{self._height};1H\x1b[2K\x1b8")
             self._height = 0
 
 
@@ -69,7 +69,7 @@ def open_display() -> Display:
     return TerminalDisplay() if is_screen(sys.stderr) else Display()
 
 
-def _steer(sequence: str) -> None:
+def _write_control(sequence: str) -> None:
     _write(unescaped(sys.stderr), sequence)
 
 

@@ -1,4 +1,4 @@
-"""How every installed command ends when it cannot go on."""
+"""Turns the expected failures of every installed command into one line and an exit code."""
 
 import signal
 import sys
@@ -12,8 +12,8 @@ from ams_deploy.streams import safe_streams
 
 
 @contextmanager
-def plain_failures() -> Iterator[None]:
-    """An expected failure is one line and the code 1. Ctrl-C and a closed pipe are silent."""
+def exit_on_error() -> Iterator[None]:
+    """Exit with one line and code 1 on an expected error; silently on Ctrl-C or a closed pipe."""
     configure_logging()
     try:
         with safe_streams():
@@ -23,11 +23,11 @@ def plain_failures() -> Iterator[None]:
     except BrokenPipeError:
         sys.exit(1)
     except (AMSError, OSError, UnicodeEncodeError) as error:
-        sys.exit(f"ams: {printable_lines(in_words(error))}")
+        sys.exit(f"ams: {printable_lines(error_text(error))}")
 
 
-def in_words(error: Exception) -> str:
-    """Without the system's error number."""
+def error_text(error: Exception) -> str:
+    """An error's message for the user, without the system's error number."""
     if isinstance(error, UnicodeEncodeError):
         return f"this locale cannot spell {error.object[:200]!a}; set LC_ALL=C.UTF-8"
     if not (isinstance(error, OSError) and error.strerror):

@@ -8,7 +8,7 @@ _SHARED = ("nfs", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb", "panfs", "d
 
 
 def kind_of(folder: Path) -> str:
-    """Such as `ext4` or `lustre`."""
+    """The type of a folder's file system, such as `ext4` or `lustre`."""
     kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
     real = folder.resolve()
     found = (kinds[path] for path in (real, *real.parents) if path in kinds)
@@ -16,5 +16,5 @@ def kind_of(folder: Path) -> str:
 
 
 def is_shared(kind: str) -> bool:
-    """Whether it is a network file system."""
+    """Whether a type of file system is a network one."""
     return kind.removeprefix("fuse.").startswith(_SHARED)

@@ -8,7 +8,7 @@ _LARGEST_BYTES = 32 << 20  # the most that glibc allows
 
 
 def keep_freed_memory() -> None:
-    """Else glibc hands each batch's memory back, and the next one faults it in page by page."""
+    """Stop glibc from returning each batch's memory, which the next batch would fault in again."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
         mallopt(_M_MMAP_THRESHOLD, _LARGEST_BYTES)

@@ -1,4 +1,4 @@
-"""What `ams import` does with each kind of file."""
+"""The work of `ams import`: sorts its arguments by kind, and imports each."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,12 +9,12 @@ import typer
 
 from ams.errors import AMSError, InputError
 from ams.store.catalog import EntryType
-from ams.store.locks import holding
-from ams_deploy.failures import in_words
-from ams_stage.files import Added, Importer
+from ams.store.locks import file_lock
+from ams_deploy.failures import error_text
 from ams_stage.frames import import_frames, is_frame
-from ams_stage.stager import among_stagers
-from ams_stage.writer import Staged, Writer
+from ams_stage.importer import Importer, ImportResult
+from ams_stage.stager import shared_stage_lock
+from ams_stage.writer import ShardWriter, StagingTotals
 
 _IN_FOLDERS = (".frame", ".h5", ".hdf5", ".npy", ".npz", ".csv", ".tsv")
 
@@ -28,43 +28,45 @@ class ForeignSources(Protocol):
     def is_catalog(self, path: Path) -> bool:
         """Whether a file is one of that tool's catalogs."""
 
-    def entries(self, catalog: str) -> Iterator[tuple[Path, Callable[[Importer], Added]]]:
+    def entries(self, catalog: str) -> Iterator[tuple[Path, Callable[[Importer], ImportResult]]]:
         """Each file that the catalog at a path or URL lists, with the function that imports it."""
 
 
-class Import:
-    """A file that cannot be stored is reported, and the others go on."""
+class BulkImport:
+    """Imports many sources. One that fails is reported, and the others go on."""
 
     def __init__(self, importer: Importer, foreign: ForeignSources) -> None:
         self._importer, self._foreign = importer, foreign
-        self.staged, self.failures = Staged(), 0
+        self.staged, self.failures = StagingTotals(), 0
 
     def run(self, sources: list[str]) -> None:
-        """Each is a file, a folder, or the URL of a catalog."""
-        root = self._importer.archive.root
+        """Import the sources, each of which is a file, a folder or the URL of a catalog."""
+        root = self._importer.store.root
         urls = [source for source in sources if "://" in source and not Path(source).exists()]
         files = [file for source in sources if source not in urls for file in _files(Path(source))]
         frames = [file for file in files if is_frame(file) and not self._foreign.is_message(file)]
-        with among_stagers(root), holding(root, "import", "another import is running"):
-            writer = Writer(root, domain=self._importer.domain)
+        with shared_stage_lock(root), file_lock(root, "import", "another import is running"):
+            writer = ShardWriter(root, domain=self._importer.domain)
             self.staged.add(import_frames(writer, frames))
             for url in urls:
-                self._catalog(url)
+                self._import_catalog(url)
             framed = set(frames)
             for file in (file for file in files if file not in framed):
                 if self._foreign.is_catalog(file):
-                    self._catalog(str(file))
+                    self._import_catalog(str(file))
                 else:
-                    self._one(file, partial(self._importer.add, file, EntryType.CANDIDATES, {}))
+                    self._import_file(
+                        file, partial(self._importer.add, file, EntryType.CANDIDATES, {})
+                    )
 
-    def _catalog(self, place: str) -> None:
+    def _import_catalog(self, location: str) -> None:
         try:
-            for path, add in self._foreign.entries(place):
-                self._one(path, partial(add, self._importer))
+            for path, add in self._foreign.entries(location):
+                self._import_file(path, partial(add, self._importer))
         except AMSError as error:
             self._failed(error)
 
-    def _one(self, path: Path, add: Callable[[], Added]) -> None:
+    def _import_file(self, path: Path, add: Callable[[], ImportResult]) -> None:
         try:
             added = add()
         except (AMSError, OSError) as error:
@@ -82,7 +84,7 @@ class Import:
             print(f"{path}: nothing to add")
 
     def _failed(self, error: Exception) -> None:
-        typer.echo(f"ams: {in_words(error)}", err=True)
+        typer.echo(f"ams: {error_text(error)}", err=True)
         self.failures += 1
 
 

@@ -1,4 +1,4 @@
-"""Finds the model that a user names, and puts it into use by hand."""
+"""Finds a domain's stored models, and puts one into use for `ams store pin` and `rollback`."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -7,8 +7,8 @@ from ams.domain.tolerance import Tolerance
 from ams.errors import FormatError, StoreError
 from ams.model.file import read_model
 from ams.model.network import Model
-from ams.store.archive import Archive
 from ams.store.catalog import EntryType
+from ams.store.writer import StoreWriter
 from ams.uq.threshold import ACCEPT_NOTHING
 
 PROVISIONAL = "provisional: it answers nothing until a rank's audits find it a threshold"
@@ -20,12 +20,12 @@ def is_provisional(model: Model) -> bool:
     return model.estimates_error and threshold is not None and threshold <= ACCEPT_NOTHING
 
 
-def stored_model(archive: Archive, domain: str, version: int | None) -> Model:
+def stored_model(store: StoreWriter, domain: str, version: int | None) -> Model:
     """A native model by its version, or the one in use."""
-    archive.domain(domain)
-    if version is None and (model := archive.model_in_use(domain)):
+    store.domain(domain)
+    if version is None and (model := store.model_in_use(domain)):
         return model
-    paths = _paths(archive, domain)
+    paths = _paths(store, domain)
     if version in paths:
         return read_model(paths[version])
     problem = "no model is in use" if version is None else f"there is no model {version}"
@@ -35,12 +35,12 @@ def stored_model(archive: Archive, domain: str, version: int | None) -> Model:
     raise StoreError(f"{domain}: {problem}; {known}, of which --version names one")
 
 
-def latest_calibrated(archive: Archive, domain: str) -> Model | None:
+def latest_calibrated(store: StoreWriter, domain: str) -> Model | None:
     """The latest model that is calibrated for the domain's tolerance and that no rank withdrew."""
-    wanted = archive.domain(domain).tolerance
-    with archive.catalog.reading() as catalog:
+    wanted = store.domain(domain).tolerance
+    with store.catalog.reading() as catalog:
         stats = catalog.stats().get(domain)
-    for version, path in sorted(_paths(archive, domain).items(), reverse=True):
+    for version, path in sorted(_paths(store, domain).items(), reverse=True):
         if not (stats and version in stats.withdrawn):
             with suppress(FormatError):
                 model = read_model(path)
@@ -49,30 +49,30 @@ def latest_calibrated(archive: Archive, domain: str) -> Model | None:
     return None
 
 
-def version_in_use(archive: Archive, domain: str) -> int:
-    return stored_model(archive, domain, None).card.version
+def version_in_use(store: StoreWriter, domain: str) -> int:
+    return stored_model(store, domain, None).card.version
 
 
-def version_before(archive: Archive, domain: str) -> int:
-    """The latest before the one in use."""
-    current = version_in_use(archive, domain)
-    if not (earlier := [version for version in _paths(archive, domain) if version < current]):
+def version_before(store: StoreWriter, domain: str) -> int:
+    """The highest stored version below the one in use."""
+    current = version_in_use(store, domain)
+    if not (earlier := [version for version in _paths(store, domain) if version < current]):
         raise StoreError(f"{domain}: there is no model before {current}")
     return max(earlier)
 
 
-def put_into_use(archive: Archive, domain: str, version: int, *, pinned: bool) -> Model:
-    """If the model cannot be published, the one in use and its pin stay as they are."""
-    model, wanted = stored_model(archive, domain, version), archive.domain(domain).tolerance
+def put_into_use(store: StoreWriter, domain: str, version: int, *, pinned: bool) -> Model:
+    """Publish a stored model. If that fails, the model in use and its pin stay as they are."""
+    model, wanted = stored_model(store, domain, version), store.domain(domain).tolerance
     if wanted and not _has_threshold_for(model, wanted):
         raise StoreError(f"{domain}: model {version} is not calibrated for the domain's tolerance")
-    pin_before = archive.pins().get(domain)
+    pin_before = store.pins().get(domain)
     if pinned:  # first, so that the orchestrator does not replace the model meanwhile
-        archive.pin(domain, version)
+        store.pin(domain, version)
     try:
-        archive.publish_model(domain, model)
+        store.publish_model(domain, model)
     except (FormatError, OSError):
-        archive.pin(domain, pin_before)
+        store.pin(domain, pin_before)
         raise
     return model
 
@@ -82,6 +82,6 @@ def _has_threshold_for(model: Model, wanted: Tolerance | None) -> bool:
     return model.threshold is not None and covers
 
 
-def _paths(archive: Archive, domain: str) -> dict[int, Path]:
-    with archive.catalog.reading() as catalog:
+def _paths(store: StoreWriter, domain: str) -> dict[int, Path]:
+    with store.catalog.reading() as catalog:
         return {entry.version: entry.path for entry in catalog.entries(domain, EntryType.MODELS)}

@@ -13,7 +13,7 @@ _RECORD = "namespace"
 
 
 def derived_namespace(store: Path) -> str:
-    """A run's default. It differs for a copy of the store, and for a new store in its place."""
+    """A store's default namespace. A copy of the store, or a new one at its path, gets another."""
     with suppress(FileExistsError):
         (store / "identity").symlink_to(uuid.uuid4().hex)  # written and claimed in one step
     identity = os.fsencode((store / "identity").readlink()) + os.fsencode(store.resolve())
@@ -21,13 +21,13 @@ def derived_namespace(store: Path) -> str:
 
 
 def record_namespace(store: Path, namespace: str) -> None:
-    """It is only a hint for `ams messages`, so a failure to write it stops nothing."""
+    """Record the namespace as a hint for `ams messages`. A failure to write it is ignored."""
     with suppress(OSError):
         write_whole(store / _RECORD, namespace.encode(), durable=False)
 
 
 def recorded_namespace(store: Path) -> str | None:
-    """That of the store's last run or stager that had a broker."""
+    """The namespace of the store's last run or stager that had a broker."""
     try:
         return check_namespace((store / _RECORD).read_bytes().decode(errors="replace"))
     except (FileNotFoundError, NotADirectoryError):

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ams.errors import InputError
-from ams_orchestrator.schedulers.interface import Allocation, Node, Resources, holds
+from ams_orchestrator.schedulers.interface import Allocation, Node, Resources, can_run
 
 SIMULATION, ML, STAGE = "simulation", "ml", "stage"
 
 
 @dataclass(frozen=True)
-class Demand:
-    """A partition's jobs, by the keys that describe them, and the size that the user has asked."""
+class PartitionRequest:
+    """What a partition must hold: its jobs, by workflow key, and the size that the user gave."""
 
     jobs: Mapping[str, Resources]
     nodes: int | None = None
@@ -23,7 +23,10 @@ class Demand:
 
 @dataclass(frozen=True)
 class Partition:
-    """Its nodes have only the cores and GPUs that are its own. A `shared` one owns none."""
+    """A part of an allocation. Its `nodes` list only the cores and GPUs that it owns.
+
+    A `whole` partition owns entire nodes. A `shared` one runs on the simulation's cores.
+    """
 
     nodes: tuple[Node, ...]
     whole: bool = True
@@ -38,36 +41,42 @@ class Partition:
     def gpus(self) -> int:
         return sum(node.gpus for node in self.nodes)
 
-    def holds(self, job: Resources) -> bool:
-        return holds(self.nodes, job)
+    def can_run(self, job: Resources) -> bool:
+        return can_run(self.nodes, job)
 
     def __str__(self) -> str:
         return _amounts(len(self.nodes), self.cores, self.gpus)
 
 
-class Layout(NamedTuple):
+class PartitionLayout(NamedTuple):
+    """The three partitions of a run."""
+
     simulation: Partition
     ml: Partition
     stage: Partition
 
 
-def divide(
-    allocation: Allocation, demands: Mapping[str, Demand], *, spare: bool, one_host: bool
-) -> Layout:
-    """The services get the nodes that they ask for; else `spare` cores; else shared ones.
+def partition_allocation(
+    allocation: Allocation, requests: Mapping[str, PartitionRequest], *, spare: bool, one_host: bool
+) -> PartitionLayout:
+    """Divide an allocation into partitions.
 
-    With `one_host`, all that writes to the catalog must be on this host.
+    The services get the nodes that they ask for. Failing that, and if `spare` is set, they get
+    cores that the simulation does not need. Otherwise they share its cores. With `one_host`,
+    everything that writes to the catalog must be on this host.
     """
-    if allocation.taken:  # by an instance that exists, say, so it is no use to wait for them
+    if allocation.taken:  # such as by a nested instance, which may never release them
         free = tuple(node for node in allocation.nodes if node.name not in allocation.taken)
         if free:
             with suppress(InputError):
-                return divide(Allocation(free), demands, spare=spare, one_host=one_host)
+                return partition_allocation(
+                    Allocation(free), requests, spare=spare, one_host=one_host
+                )
         spare = False
     nodes = sorted(allocation.nodes, key=lambda node: not node.here)
-    found = {name: demand.existing for name, demand in demands.items() if demand.existing}
-    services = {name: demands[name] for name in (STAGE, ML) if name not in found}
-    asked = {name: demand.nodes for name, demand in services.items() if demand.nodes}
+    found = {name: request.existing for name, request in requests.items() if request.existing}
+    services = {name: requests[name] for name in (STAGE, ML) if name not in found}
+    asked = {name: request.nodes for name, request in services.items() if request.nodes}
     if len(nodes) == 1 and set(asked.values()) == {1}:
         asked = {}  # it is the same node
     if asked and sum(asked.values()) + (SIMULATION not in found) > len(nodes):
@@ -76,46 +85,48 @@ def divide(
             f"{keys}: the services ask for {_amounts(sum(asked.values()))}, and the simulation "
             f"needs one more, but the allocation has {len(nodes)}"
         )
-    for name, demand in services.items():
-        if demand.cores and name not in asked and demand.cores > nodes[0].cores:
+    for name, request in services.items():
+        if request.cores and name not in asked and request.cores > nodes[0].cores:
             raise InputError(
-                f"partitions.{name}.cores is {demand.cores}, but the node has {nodes[0].cores}"
+                f"partitions.{name}.cores is {request.cores}, but the node has {nodes[0].cores}"
             )
 
     if allocation.queued:  # nothing is ours to divide
         pool = [node for node in nodes if node.here or not one_host]
-        if pool and (len(nodes) > 1 or _spare(nodes, services, demands[SIMULATION])):
+        if pool and (len(nodes) > 1 or _spare(nodes, services, requests[SIMULATION])):
             found[ML] = Partition(tuple(pool))
     elif asked:
         for name, count in asked.items():
             found[name], nodes = Partition(tuple(nodes[:count])), nodes[count:]
     elif spare and services and (nodes[0].here or not one_host):
-        found = _spare(nodes, services, demands[SIMULATION]) | found
+        found = _spare(nodes, services, requests[SIMULATION]) | found
     home = min(allocation.nodes, key=lambda node: not node.here)
     shared = Partition((home,), whole=False, shared=True)
-    layout = Layout(**{SIMULATION: Partition(tuple(nodes)), ML: shared, STAGE: shared} | found)
-    _check(layout, demands, one_host)
+    layout = PartitionLayout(
+        **{SIMULATION: Partition(tuple(nodes)), ML: shared, STAGE: shared} | found
+    )
+    _check(layout, requests, one_host)
     return layout
 
 
 def _spare(
-    nodes: list[Node], services: Mapping[str, Demand], simulation: Demand
+    nodes: list[Node], services: Mapping[str, PartitionRequest], simulation: PartitionRequest
 ) -> dict[str, Partition]:
-    """Parts of the first node, if the simulation's jobs can all run at once without them."""
+    """Give the services cores of the first node, if all simulation jobs still fit at once."""
     left, parts = nodes[0], {}
-    for name, demand in services.items():
-        cores, gpus = _largest(demand.jobs.values())
-        cores = demand.cores or cores
+    for name, request in services.items():
+        cores, gpus = _largest(request.jobs.values())
+        cores = request.cores or cores
         if cores > left.cores or gpus > left.gpus:
             return {}
-        if name == ML and len(nodes) > 1 and not demand.cores:
+        if name == ML and len(nodes) > 1 and not request.cores:
             cores, gpus = left.cores, left.gpus
         parts[name] = Partition((replace(left, cores=cores, gpus=gpus),), whole=False)
         left = replace(left, cores=left.cores - cores, gpus=left.gpus - gpus)
     rest = Partition(tuple(nodes[1:])) if len(nodes) > 1 else Partition((left,), whole=False)
     jobs = () if simulation.existing else simulation.jobs.values()
     enough = (
-        all(map(rest.holds, jobs))
+        all(map(rest.can_run, jobs))
         and sum(job.tasks * job.cores for job in jobs) <= rest.cores
         and sum(job.tasks * job.gpus for job in jobs) <= rest.gpus
     )
@@ -127,11 +138,13 @@ def _largest(jobs: Iterable[Resources]) -> tuple[int, int]:
     return max(cores for cores, _ in sizes), max(gpus for _, gpus in sizes)
 
 
-def _check(layout: Layout, demands: Mapping[str, Demand], one_host: bool) -> None:
+def _check(
+    layout: PartitionLayout, requests: Mapping[str, PartitionRequest], one_host: bool
+) -> None:
     for name, partition in layout._asdict().items():
         threads = Partition(tuple(node.in_threads() for node in partition.nodes))
-        for key, job in demands[name].jobs.items():
-            if not (threads.holds(job) or (name == STAGE and partition.shared)):
+        for key, job in requests[name].jobs.items():
+            if not (threads.can_run(job) or (name == STAGE and partition.shared)):
                 wanted = _amounts(job.nodes or 0, job.tasks * job.cores, job.tasks * job.gpus)
                 raise InputError(
                     f"{key} asks for {wanted} in {_plural(job.tasks, 'task')}, but the {name} "

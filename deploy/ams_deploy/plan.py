@@ -1,4 +1,4 @@
-"""All that a deployment will do, settled before anything starts."""
+"""The plan of a run: all that the launcher will do, settled before anything starts."""
 
 import math
 import os
@@ -10,15 +10,22 @@ from pathlib import Path
 
 from ams.settings import Mode
 from ams.store import POSTGRES_FILE
-from ams_deploy.clock import Clock
-from ams_deploy.partitions import ML, SIMULATION, STAGE, Demand, Layout, divide
+from ams_deploy.deadline import RunDeadline
+from ams_deploy.partitions import (
+    ML,
+    SIMULATION,
+    STAGE,
+    PartitionLayout,
+    PartitionRequest,
+    partition_allocation,
+)
 from ams_orchestrator.schedulers.interface import Allocation, JobSpec, Resources, SchedulerError
-from ams_orchestrator.schedulers.place import Backend, Place, detect_backend
+from ams_orchestrator.schedulers.target import JobTarget, SchedulerKind, detect_scheduler
 
 
 @dataclass(frozen=True)
-class Setting:
-    """Where rows go."""
+class RunSettings:
+    """A run's store, mode, broker and namespace."""
 
     store: Path
     mode: Mode
@@ -27,12 +34,14 @@ class Setting:
 
     @property
     def one_host(self) -> bool:
-        """Whether the catalog is SQLite."""
+        """Whether the catalog is SQLite, to which only one host may write."""
         return not os.path.lexists(self.store / POSTGRES_FILE)  # it raises no PermissionError
 
 
 @dataclass(frozen=True)
-class Services:
+class ServiceConfig:
+    """The number, resources and command-line flags of a run's services."""
+
     stagers: int = 1
     stager: Resources = field(default_factory=Resources)
     stage_flags: tuple[str, ...] = ()
@@ -44,15 +53,18 @@ class Services:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Either `command` runs in the foreground, or `jobs` run in the simulation partition."""
+class DeploymentPlan:
+    """A run's settings, partitions, deadline, services and simulation.
 
-    setting: Setting
-    root: Place
+    Either `command` runs in the foreground, or `jobs` run in the simulation partition.
+    """
+
+    settings: RunSettings
+    root: JobTarget
     allocation: Allocation
-    layout: Layout
-    clock: Clock
-    services: Services = field(default_factory=Services)
+    layout: PartitionLayout
+    deadline: RunDeadline
+    services: ServiceConfig = field(default_factory=ServiceConfig)
     command: tuple[str, ...] = ()
     jobs: Mapping[str, JobSpec] = field(default_factory=dict)
     queue_limit: float | None = None
@@ -63,10 +75,13 @@ class Plan:
 
 
 def plan_command(
-    command: list[str], setting: Setting, named: Backend | None, say: Callable[[str], None]
-) -> Plan:
-    """For `ams run`. The command may take any of the allocation, so the services share cores."""
-    root = Place(named or detect_backend())
+    command: list[str],
+    settings: RunSettings,
+    named: SchedulerKind | None,
+    say: Callable[[str], None],
+) -> DeploymentPlan:
+    """The plan for `ams run`. The command may use any core, so the services share cores."""
+    root = JobTarget(named or detect_scheduler())
     try:
         scheduler = root.open()
         allocation = scheduler.allocation()
@@ -74,35 +89,35 @@ def plan_command(
         if named:
             raise
         say(f"{error}; training runs on this machine")
-        root = Place()
+        root = JobTarget()
         scheduler = root.open()
         allocation = scheduler.allocation()
-    service = Demand({"a service": Resources()})
-    demands = {SIMULATION: Demand({}), ML: service, STAGE: service}
-    layout = divide(allocation, demands, spare=False, one_host=setting.one_host)
-    clock = Clock(scheduler, allocation.seconds_left)
-    return Plan(setting, root, allocation, layout, clock, command=tuple(command))
+    service = PartitionRequest({"a service": Resources()})
+    demands = {SIMULATION: PartitionRequest({}), ML: service, STAGE: service}
+    layout = partition_allocation(allocation, demands, spare=False, one_host=settings.one_host)
+    deadline = RunDeadline(scheduler, allocation.seconds_left)
+    return DeploymentPlan(settings, root, allocation, layout, deadline, command=tuple(command))
 
 
-def describe(plan: Plan) -> str:
-    """For a dry run."""
-    setting, how = plan.setting, ", as batch jobs" if plan.allocation.queued else ""
-    broker = setting.broker or "none; rows go through the store"
+def describe(plan: DeploymentPlan) -> str:
+    """The plan as a table, for `--dry-run`."""
+    settings, how = plan.settings, ", as batch jobs" if plan.allocation.queued else ""
+    broker = settings.broker or "none; rows go through the store"
     if "://" in broker:
         from ams.rabbit.address import Address
 
         broker = str(Address.of(broker))
     elif broker == "private":
         broker += ", with TLS on this host's name" if plan.spans_hosts else ", on loopback"
-    catalog = "SQLite" if setting.one_host else "PostgreSQL"
+    catalog = "SQLite" if settings.one_host else "PostgreSQL"
     table = [
         ("scheduler", f"{plan.root.backend}{how}"),
-        ("store", f"{setting.store} ({catalog})"),
+        ("store", f"{settings.store} ({catalog})"),
         ("broker", broker),
-        ("mode", setting.mode),
+        ("mode", settings.mode),
     ]
-    if plan.clock.end < math.inf:
-        table.append(("stops after", f"{plan.clock.stop - time.monotonic():,.0f} s"))
+    if plan.deadline.end < math.inf:
+        table.append(("stops after", f"{plan.deadline.stop - time.monotonic():,.0f} s"))
     for name, partition in plan.layout._asdict().items():
         where = partition.uri or ", ".join(node.name for node in partition.nodes[:8])
         where += ", ..." if len(partition.nodes) > 8 else ""

@@ -1,4 +1,4 @@
-"""Tells how a run stands: to the user, and to the catalog for `ams status`."""
+"""Reports a run's progress to the user, and to the catalog for `ams status`."""
 
 import re
 import threading
@@ -12,22 +12,25 @@ from typing import TYPE_CHECKING
 
 from ams.settings import Mode
 from ams_deploy.display import Display
-from ams_deploy.failures import in_words
-from ams_deploy.plan import Plan
+from ams_deploy.failures import error_text
+from ams_deploy.plan import DeploymentPlan
 
 if TYPE_CHECKING:
-    from ams.store.archive import Archive
+    from ams.store.writer import StoreWriter
 
 _POLL_SECONDS = 0.1
 _FIRST_RECORD_SECONDS, _RECORD_SECONDS = 2.0, 10.0
 
 
-class Reporter:
-    """No method raises, whatever is wrong with the store or the libraries that read it."""
+class RunReporter:
+    """Shows a run's progress line and summary, and records the run in the catalog.
 
-    def __init__(self, plan: Plan, run: str, display: Display) -> None:
+    No method raises, whatever is wrong with the store or with the libraries that read it.
+    """
+
+    def __init__(self, plan: DeploymentPlan, run: str, display: Display) -> None:
         self._command, self._run, self._display = plan.command, run, display
-        self._store, self._mode = plan.setting.store, plan.setting.mode
+        self._store, self._mode = plan.settings.store, plan.settings.mode
         self._began, self._date = time.monotonic(), time.time()
         self._quarantined = self._quarantine()
         self._simulation_seconds: float | None = None
@@ -58,18 +61,18 @@ class Reporter:
             self._display.close()
 
     def record(self, jobs: Mapping[str, str], code: int | None) -> None:
-        """`jobs` has the state of each of a workflow's jobs."""
+        """Record the run's state. `jobs` has the state of each of a workflow's jobs."""
         if self._mode is Mode.OFF:
             return
-        facts = {"command": _outline(self._command), "mode": self._mode, "jobs": dict(jobs)}
+        facts = {"command": _redacted(self._command), "mode": self._mode, "jobs": dict(jobs)}
         overhead = self._overhead()
-        # The progress line and the summary show what is wrong.
-        with suppress(Exception), self._archive.catalog.writing() as catalog:
+        # Errors are ignored here, since the progress line and the summary show them.
+        with suppress(Exception), self._store_writer.catalog.writing() as catalog:
             from ams.transport.messages import Stamp
 
-            catalog.note_launch(self._run, self._date)
+            catalog.record_launch(self._run, self._date)
             stamp = Stamp(began=self._date, time=time.time())
-            catalog.history.note_run(self._run, stamp, **facts, code=code, overhead=overhead)
+            catalog.history.record_run(self._run, stamp, **facts, code=code, overhead=overhead)
 
     def summarise(self) -> None:
         if self._mode is Mode.OFF:
@@ -80,14 +83,14 @@ class Reporter:
             from ams_deploy.summary import summarise
 
             summary = summarise(
-                self._archive, self._run, self._overhead(), learning=learning, quarantined=new
+                self._store_writer, self._run, self._overhead(), learning=learning, quarantined=new
             )
         except Exception as error:
-            summary = f"no summary: {in_words(error)}"
+            summary = f"no summary: {error_text(error)}"
         self._display.say(summary)
 
     def _overhead(self) -> float:
-        """The time so far beside the simulation's own, once that has ended."""
+        """The launcher's time before and after the simulation; 0 until that has ended."""
         if self._simulation_seconds is None:
             return 0.0
         return time.monotonic() - self._began - self._simulation_seconds
@@ -96,17 +99,17 @@ class Reporter:
         try:
             from ams_deploy.summary import progress_line
 
-            line = progress_line(self._archive, self._run)
+            line = progress_line(self._store_writer, self._run)
         except Exception as error:
-            line = in_words(error)
+            line = error_text(error)
         self._display.progress(f"{time.monotonic() - self._began:.0f} s | {line}")
 
     @cached_property
-    def _archive(self) -> "Archive":
-        """Late, so that the command and the services need not wait for these imports."""
-        from ams.store.archive import Archive
+    def _store_writer(self) -> "StoreWriter":
+        """The store, opened on first use so that its imports do not delay the simulation."""
+        from ams.store.writer import StoreWriter
 
-        return Archive(self._store)
+        return StoreWriter(self._store)
 
     def _quarantine(self) -> set[Path]:
         with suppress(OSError):
@@ -114,8 +117,8 @@ class Reporter:
         return set()
 
 
-def _outline(command: tuple[str, ...]) -> str:
-    """Its first words. Reports are passed around, and later arguments may be secrets."""
+def _redacted(command: tuple[str, ...]) -> str:
+    """A command's first words. Reports are shared, and later arguments may be secrets."""
     words = [
         Path(word).name for word in takewhile(re.compile(r"[\w./][\w./-]*").fullmatch, command[:2])
     ]

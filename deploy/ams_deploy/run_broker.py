@@ -10,7 +10,7 @@ from ams.errors import BrokerError, InputError
 from ams.rabbit.address import Address
 from ams_deploy.broker import local_data
 from ams_deploy.broker.private import PrivateBroker, check, find_server
-from ams_deploy.broker.setup import LOOPBACK, Wishes, is_loopback
+from ams_deploy.broker.setup import LOOPBACK, BrokerOptions, is_loopback
 from ams_deploy.broker.slots import BrokerSlot
 from ams_deploy.file_systems import is_shared, kind_of
 
@@ -18,19 +18,20 @@ _RESTART_SECONDS = 5
 
 
 class RunBroker:
-    """`setting` is for `AMS_BROKER`, so that no password is on a command line.
+    """Checks the user's broker, or starts a private one and keeps it running.
 
-    A private one stays on loopback, unless the run `spans` hosts.
+    `location` is the URL or the credentials file for `AMS_BROKER`, which keeps the password off
+    command lines. A private broker listens on loopback, unless the run `spans` hosts.
     """
 
     def __init__(self, given: str, store: Path, say: Callable[[str], None], *, spans: bool) -> None:
         self._say, self._stack = say, ExitStack()
         self._private: tuple[PrivateBroker, BrokerSlot] | None = None
-        self._next_look = 0.0
+        self._next_check = 0.0
         if given == "private":
-            self.setting = str(self._start_private(store, spans=spans).credentials)
+            self.location = str(self._start_private(store, spans=spans).credentials)
             return
-        self.setting = given if "://" in given else str(Path(given).absolute())
+        self.location = given if "://" in given else str(Path(given).absolute())
         address = Address.of(given)
         if spans and is_loopback(address.host):
             say(f"the broker {address} is on loopback, where other hosts do not reach it")
@@ -41,13 +42,13 @@ class RunBroker:
                 raise
             say(f"{error}; rows wait on the disk until it is up")
 
-    def keep_up(self) -> None:
-        if self._private and time.monotonic() >= self._next_look:
+    def ensure_running(self) -> None:
+        if self._private and time.monotonic() >= self._next_check:
             broker, slot = self._private
-            self._next_look = time.monotonic() + 0.5
+            self._next_check = time.monotonic() + 0.5
             if not broker.running:
                 self._say("the private broker ended; starting it again")
-                self._next_look += _RESTART_SECONDS
+                self._next_check += _RESTART_SECONDS
                 broker.launch()
             slot.heartbeat()
 
@@ -72,7 +73,7 @@ class RunBroker:
             if spans or is_shared(kind_of(store)):
                 local_data.move_to_node(slot.folder)
             stack.callback(local_data.move_back, slot.folder)
-            broker.start(Wishes(host, tls=spans))
+            broker.start(BrokerOptions(host, tls=spans))
             stack.callback(broker.stop)
             self._private, self._stack = (broker, slot), stack.pop_all()
         return broker

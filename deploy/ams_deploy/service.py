@@ -1,4 +1,4 @@
-"""A service of a run, started again whenever it dies."""
+"""Runs one service as a job, and restarts it whenever it dies."""
 
 import os
 import sys
@@ -8,8 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from ams.errors import AMSError
-from ams_deploy.failures import in_words
-from ams_orchestrator.schedulers.interface import JobSpec, Resources, Scheduler, Status, new_folder
+from ams_deploy.failures import error_text
+from ams_orchestrator.schedulers.interface import (
+    JobSpec,
+    JobStatus,
+    Resources,
+    Scheduler,
+    new_folder,
+)
 from ams_orchestrator.schedulers.job import Job
 from ams_orchestrator.schedulers.local import LocalScheduler
 
@@ -25,7 +31,7 @@ def service_spec(
     environment: dict[str, str],
     resources: Resources,
 ) -> JobSpec:
-    """`ams NAME ... --store STORE`, with its output in `logs/NAME.log` of the store."""
+    """The job `ams NAME ... --store STORE`, with its output in `logs/NAME.log` of the store."""
     # -P keeps the user's own modules, in the working directory, off the path.
     command = (sys.executable, "-P", "-m", module, *words, "--store", str(store))
     level = os.environ.get("AMS_LOG_LEVEL") or "info"
@@ -34,32 +40,32 @@ def service_spec(
     return JobSpec(command, folder, output, None, resources, environment | logs, may_use_mpi=False)
 
 
-class Service:
-    """Each start is a new job, in a new folder beside that of `spec`, which gives the name."""
+class ManagedService:
+    """A stager, orchestrator or relay that is kept running. Each start is a new job from `spec`."""
 
     def __init__(self, spec: JobSpec, scheduler: Scheduler, say: Callable[[str], None]) -> None:
         self._spec, self._scheduler, self._say = spec, scheduler, say
         self.job: Job | None = None
         self._started = self._next_start = 0.0
-        self._deaths = 0
+        self._failures = 0
 
-    def keep_up(self) -> None:
+    def ensure_running(self) -> None:
         """Start the service if it is not running, with a growing wait if it keeps dying."""
         now = time.monotonic()
         try:
             if self.job and (status := self.job.status).code is not None:
-                self._died(f"{self._ending(status)}; starting it again", now)
+                self._record_failure(f"{self._exit_message(status)}; starting it again", now)
                 self.stop()
             if not self.job and now >= self._next_start:
                 self._started = now
                 self._submit(self._scheduler)
         except (AMSError, OSError) as error:
-            self._died(self._trouble(error), now)
+            self._record_failure(self._error_message(error), now)
 
     def finish(self, flag: str, give_up: Callable[[], bool]) -> bool:
-        """Wait for a job that has been told to complete its work, and say whether it did.
+        """Wait for a job that was told to finish its work, and return whether it did.
 
-        If that does not end well, or none is running, a process here does the work, with `flag`.
+        If it fails, or if none is running, the work is redone by a local process with `flag`.
         """
         try:
             if self.job and (code := self.job.wait(give_up)) in (0, None):
@@ -67,14 +73,14 @@ class Service:
             self.stop()
             job = self._submit(LocalScheduler(), flag)
             if code := job.wait(give_up):
-                self._say(self._ending(job.status))
+                self._say(self._exit_message(job.status))
             return code == 0
         except (AMSError, OSError) as error:
-            self._say(self._trouble(error))
+            self._say(self._error_message(error))
             return False
 
     def stop(self, grace: float = _STOP_SECONDS) -> bool:
-        """End the service, politely if it is quick about it, and say whether it ended well."""
+        """End the service, after `grace` seconds by force. Returns whether it exited with 0."""
         job, self.job = self.job, None
         if job:
             job.close(grace)
@@ -86,15 +92,17 @@ class Service:
         self.job = Job(scheduler, replace(spec, command=(*spec.command, *flags), folder=folder))
         return self.job
 
-    def _ending(self, status: Status) -> str:
-        why = f": {self.job.last_words(1)}" if self.job and (status.code or 0) < 128 else ""
+    def _exit_message(self, status: JobStatus) -> str:
+        why = f": {self.job.log_tail(1)}" if self.job and (status.code or 0) < 128 else ""
         return f"`ams {self._spec.folder.name}` {status}{why}"
 
-    def _trouble(self, error: Exception) -> str:
-        return f"`ams {self._spec.folder.name}`: {in_words(error)}"
+    def _error_message(self, error: Exception) -> str:
+        return f"`ams {self._spec.folder.name}`: {error_text(error)}"
 
-    def _died(self, message: str, now: float) -> None:
-        self._deaths = 1 if now - self._started > _HEALTHY_SECONDS else min(self._deaths + 1, 20)
-        self._next_start = now + min(_MAX_WAIT_SECONDS, 0.1 * (2 ** (self._deaths - 1) - 1))
-        if self._deaths <= 3:
+    def _record_failure(self, message: str, now: float) -> None:
+        self._failures = (
+            1 if now - self._started > _HEALTHY_SECONDS else min(self._failures + 1, 20)
+        )
+        self._next_start = now + min(_MAX_WAIT_SECONDS, 0.1 * (2 ** (self._failures - 1) - 1))
+        if self._failures <= 3:
             self._say(message)

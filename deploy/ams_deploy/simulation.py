@@ -1,4 +1,4 @@
-"""The user's command, and how it is stopped."""
+"""Runs the command of `ams run` in the foreground, and stops it with escalating signals."""
 
 import os
 import signal
@@ -11,17 +11,17 @@ import psutil
 
 from ams.errors import AMSError
 from ams_orchestrator.schedulers.interface import GRACE_SECONDS, shell_code
-from ams_orchestrator.schedulers.shepherd import adopt_orphans
+from ams_orchestrator.schedulers.job_wrapper import adopt_orphans
 
 # A SIGINT that was sent to the whole process group has reached the command already, and a
 # second one would cut its clean-up short.
 _FORWARD_SECONDS = 1.0
-# Set for the command alone, and so for all that it starts. The services share every other variable.
+# A variable that marks the command and its descendants. The services share every other one.
 _MARK = "AMS_FOREGROUND"
 
 
 class NotExecutable(AMSError):
-    """The system cannot start the command's file, such as a script whose interpreter is missing."""
+    """Raised when the system cannot start a command, such as a script without its interpreter."""
 
 
 def _owns_terminal() -> bool:
@@ -30,25 +30,25 @@ def _owns_terminal() -> bool:
     return False
 
 
-class Simulation:
-    """Runs in this process's group, so that it keeps the terminal."""
+class ForegroundCommand:
+    """The user's command. It runs in this process's group, so that it keeps the terminal."""
 
     def __init__(self, command: list[str], environment: dict[str, str]) -> None:
         adopt_orphans()
         self._run = environment["AMS_RUN"]
-        whole = os.environ | environment | {_MARK: self._run}
+        full = os.environ | environment | {_MARK: self._run}
         # Descriptors that the launcher inherited, such as MPI's, are the command's too.
         try:
-            self._process = subprocess.Popen(command, env=whole, close_fds=False)
+            self._process = subprocess.Popen(command, env=full, close_fds=False)
         except OSError as error:
             raise NotExecutable(error.strerror) from None
-        self._plan: list[tuple[float, int]] = []
+        self._pending_signals: list[tuple[float, int]] = []
         self._interrupts = 0
 
     def exit_code(self) -> int | None:
         """None while the command, or after a signal any of its processes, still runs."""
-        while self._plan and time.monotonic() >= self._plan[0][0]:
-            number = self._plan.pop(0)[1]
+        while self._pending_signals and time.monotonic() >= self._pending_signals[0][0]:
+            number = self._pending_signals.pop(0)[1]
             for process in self._processes():
                 with suppress(psutil.Error):
                     process.send_signal(number)
@@ -56,8 +56,13 @@ class Simulation:
         if code is None:
             return None
         if self._interrupts and self._processes():
-            if self._plan and self._plan[0][1] == signal.SIGTERM:  # no need to wait for that
-                self._plan[0] = (min(self._plan[0][0], time.monotonic() + 2), signal.SIGTERM)
+            if (
+                self._pending_signals and self._pending_signals[0][1] == signal.SIGTERM
+            ):  # only its children are left
+                self._pending_signals[0] = (
+                    min(self._pending_signals[0][0], time.monotonic() + 2),
+                    signal.SIGTERM,
+                )
             return None
         return shell_code(code)
 
@@ -66,17 +71,17 @@ class Simulation:
         self._process.send_signal(number)
 
     def interrupt(self, number: int) -> None:
-        """Pass a signal on, and follow it with stronger ones. Each repeat moves one step on."""
+        """Forward a stop signal, and schedule SIGTERM and SIGKILL. Each repeat escalates."""
         self._interrupts += 1
         now = time.monotonic()
         if self._interrupts == 1 and number == signal.SIGINT:
-            self._plan = [] if _owns_terminal() else [(now + _FORWARD_SECONDS, number)]
-            self._plan += [(now + GRACE_SECONDS, signal.SIGTERM)]
-            self._plan += [(now + 2 * GRACE_SECONDS, signal.SIGKILL)]
+            self._pending_signals = [] if _owns_terminal() else [(now + _FORWARD_SECONDS, number)]
+            self._pending_signals += [(now + GRACE_SECONDS, signal.SIGTERM)]
+            self._pending_signals += [(now + 2 * GRACE_SECONDS, signal.SIGKILL)]
         elif self._interrupts <= 2:
-            self._plan = [(now, signal.SIGTERM), (now + GRACE_SECONDS, signal.SIGKILL)]
+            self._pending_signals = [(now, signal.SIGTERM), (now + GRACE_SECONDS, signal.SIGKILL)]
         else:
-            self._plan = [(now, signal.SIGKILL)]
+            self._pending_signals = [(now, signal.SIGKILL)]
 
     def _processes(self) -> list[psutil.Process]:
         """The live descendants of this process that are not services or their jobs."""

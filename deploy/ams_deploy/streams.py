@@ -10,7 +10,7 @@ from ams.escapes import printable_lines
 
 
 class _EscapingStream:
-    """Writes control characters, and those that the locale lacks, as backslash escapes."""
+    """A stream that writes control characters, and any that the locale lacks, as escapes."""
 
     def __init__(self, stream: TextIO) -> None:
         self.unescaped = stream
@@ -29,7 +29,8 @@ class _EscapingStream:
 def safe_streams() -> Iterator[None]:
     """Escape all output. Output to a stream that was closed at the start is dropped."""
     with ExitStack() as stack:
-        # This also fills the descriptor, which a file of the store would get otherwise.
+        # Opening /dev/null also occupies a closed descriptor, which a file of the store would get
+        # otherwise.
         _, out, err = (
             stream or stack.enter_context(open(os.devnull, "r+"))  # noqa: PTH123
             for stream in (sys.stdin, sys.stdout, sys.stderr)
@@ -42,7 +43,7 @@ def safe_streams() -> Iterator[None]:
 
 
 def unescaped(stream: TextIO) -> TextIO:
-    """For the command's own control sequences."""
+    """The underlying stream, for the command's own terminal control sequences."""
     return stream.unescaped if isinstance(stream, _EscapingStream) else stream
 
 
@@ -59,7 +60,7 @@ def note(text: str) -> None:
 
 
 def _flush(stream: TextIO, *, must: bool) -> None:
-    """Output that cannot be written is dropped, or Python would try again and exit with 120."""
+    """Flush a stream. On failure drop its output, or Python would retry and exit with 120."""
     try:
         stream.flush()
     except OSError:

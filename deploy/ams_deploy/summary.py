@@ -1,4 +1,4 @@
-"""What a run did, in words."""
+"""The progress line of a run, and the summary at its end."""
 
 import textwrap
 from pathlib import Path
@@ -6,13 +6,13 @@ from pathlib import Path
 from ams.domain.evidence import CONFIDENCE
 from ams.domain.stats import Stats
 from ams.escapes import printable
-from ams.store.archive import Archive
 from ams.store.catalog import Domain
 from ams.store.training import MIN_TRAINING_ROWS, held_out_rows
-from ams_deploy.savings import saving_words
-from ams_deploy.status.facts import DomainFacts
-from ams_deploy.verdict import error_table, verdict_words, violation_bound
-from ams_orchestrator.policy import Progress
+from ams.store.writer import StoreWriter
+from ams_deploy.savings import saving_text
+from ams_deploy.status.records import DomainStatus
+from ams_deploy.verdict import error_table, verdict_text, violation_bound
+from ams_orchestrator.policy import TrainingProgress
 from ams_orchestrator.promotion import read_progress
 
 
@@ -25,8 +25,8 @@ def labelled(table: list[tuple[str, str]], width: int = 100) -> list[str]:
     return lines
 
 
-def progress_line(archive: Archive, run: str) -> str:
-    with archive.catalog.reading() as catalog:
+def progress_line(store: StoreWriter, run: str) -> str:
+    with store.catalog.reading() as catalog:
         totals = catalog.stats(run)
     parts = []
     for name, stats in totals.items():
@@ -40,23 +40,23 @@ def progress_line(archive: Archive, run: str) -> str:
 
 
 def summarise(
-    archive: Archive, run: str, overhead: float, *, learning: bool, quarantined: list[Path]
+    store: StoreWriter, run: str, overhead: float, *, learning: bool, quarantined: list[Path]
 ) -> str:
-    """`overhead` is the time that the launcher has taken beside the simulation's."""
-    with archive.catalog.reading() as catalog:
+    """The summary. `overhead` is the launcher's time before and after the simulation."""
+    with store.catalog.reading() as catalog:
         totals, known = catalog.history.totals(run), catalog.domains()
-        at_once = catalog.history.processes_at_once(run)
+        concurrent = catalog.history.concurrent_processes(run)
         tolerances = {name: catalog.tolerance(known[name]) for name in totals}
-    past = read_progress(archive)
-    lines = [f"summary (store {printable(str(archive.root))})"]
+    past = read_progress(store)
+    lines = [f"summary (store {printable(str(store.root))})"]
     for name, total in sorted(totals.items()):
-        facts = DomainFacts(
+        facts = DomainStatus(
             name,
             tolerances[name],
             total.stats,
             processes=total.processes,
             schema=known[name].schema,
-            processes_at_once=at_once.get(name, 1.0),
+            concurrent_processes=concurrent.get(name, 1.0),
         )
         table = figures(facts, overhead / len(totals))
         if learning:
@@ -68,14 +68,14 @@ def summarise(
         lines.append(
             f"{len(quarantined):,} frames are in {quarantined[0].parent}, with the reasons"
         )
-    if waiting := archive.directory.waiting():
+    if waiting := store.directory.waiting():
         lines.append(
             f"{waiting:,} frames are not staged, so these figures may be incomplete; the next run "
             "stages them, or `ams stage --until-idle`"
         )
-    if spooled := spooled_frames(archive.root):
+    if spooled := spooled_frames(store.root):
         lines.append(
-            f"{spooled:,} frames did not reach the broker and wait in {archive.root / 'spool'}; "
+            f"{spooled:,} frames did not reach the broker and wait in {store.root / 'spool'}; "
             "the next run sends them, or `ams import` stores them"
         )
     return "\n".join(lines)
@@ -85,8 +85,8 @@ def spooled_frames(store: Path) -> int:
     return sum(1 for _ in store.glob("spool/*/*/*.frame"))
 
 
-def figures(domain: DomainFacts, overhead: float) -> list[tuple[str, str]]:
-    """The verdict first. `overhead` is the domain's share of the launcher's own time."""
+def figures(domain: DomainStatus, overhead: float) -> list[tuple[str, str]]:
+    """A domain's rows of the summary. `overhead` is its share of the launcher's own time."""
     stats, schema, tolerance = domain.stats, domain.schema, domain.tolerance
     audits = f"{stats.violations:,} in {stats.audits:,} audits"
     if (bound := violation_bound(stats)) is not None:
@@ -95,13 +95,13 @@ def figures(domain: DomainFacts, overhead: float) -> list[tuple[str, str]]:
     if stats.withdrawn:
         models += f" (withdrawn: {_versions(stats.withdrawn)})"
     table = [
-        ("the promise", verdict_words(stats, domain.risk, domain.processes)),
+        ("the promise", verdict_text(stats, domain.risk, domain.processes)),
         ("rows", f"{stats.rows:,}"),
         ("by the surrogate", f"{stats.share:.1%}"),
         ("audited violations", audits),
         *(error_table(stats, schema, tolerance) if schema and tolerance else ()),
         ("model versions", models),
-        ("time saved", saving_words(stats, domain.processes_at_once, overhead)),
+        ("time saved", saving_text(stats, domain.concurrent_processes, overhead)),
     ]
     if stats.bypassed:
         why = "the arguments beside the fields were not those that the domain was learnt with"
@@ -116,7 +116,7 @@ def figures(domain: DomainFacts, overhead: float) -> list[tuple[str, str]]:
     return table
 
 
-def _notes(domain: Domain, stats: Stats, progress: Progress | None) -> list[str]:
+def _notes(domain: Domain, stats: Stats, progress: TrainingProgress | None) -> list[str]:
     if domain.tolerance is None:
         return ["no tolerance is stated, so no model is trained"]
     if 2 * stats.too_cheap > stats.rows:
@@ -132,7 +132,7 @@ def _notes(domain: Domain, stats: Stats, progress: Progress | None) -> list[str]
 
 
 def _versions(versions: list[int]) -> str:
-    """Such as `1-4, 7`."""
+    """Model versions as ranges, such as `1-4, 7`."""
     runs: list[list[int]] = []
     for version in filter(None, versions):
         if runs and runs[-1][1] == version - 1:

@@ -12,11 +12,13 @@ from ams.domain.stats import Stats
 from ams.domain.tolerance import Tolerance
 from ams.uq.budget import GRACE
 
-_DEVIATIONS = 1.96  # of a normal estimate, for an interval of 95%
+_Z_95 = 1.96  # the normal quantile for a two-sided 95% interval
 _BIASES_SHOWN, _INPUTS_SHOWN = 6, 8
 
 
 class Verdict(StrEnum):
+    """Whether the audits show that violations stayed within the risk."""
+
     KEPT = "kept"
     NOT_SHOWN = "not_shown"
     MISSED = "missed"
@@ -24,10 +26,10 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Bias:
-    """What the surrogate has added to an output: the sum of `answer - physics` over its answers.
+    """An estimate of an output's summed error, `answer - physics`, over the surrogate's answers.
 
-    The truth is within `margin` of `total`, at 95% confidence. `magnitude` is the sum of
-    `|physics|` over the same rows.
+    The true sum is within `margin` of `total`, at 95% confidence by the normal approximation.
+    `magnitude` is the sum of `|physics|` over the same rows.
     """
 
     output: str
@@ -45,7 +47,10 @@ def violation_bound(stats: Stats) -> float | None:
 
 
 def verdict(stats: Stats, risk: float, processes: int) -> Verdict | None:
-    """None if answers were given without audits."""
+    """Compare the violations with `risk * answers + GRACE * processes`. None without audits.
+
+    The promise is kept if their upper bound is within that, and missed if their estimate is not.
+    """
     if not stats.surrogate_rows:
         return Verdict.KEPT
     if (bound := violation_bound(stats)) is None:
@@ -56,7 +61,7 @@ def verdict(stats: Stats, risk: float, processes: int) -> Verdict | None:
     return Verdict.MISSED if stats.violation_weight > allowed else Verdict.NOT_SHOWN
 
 
-def verdict_words(stats: Stats, risk: float | None, processes: int) -> str:
+def verdict_text(stats: Stats, risk: float | None, processes: int) -> str:
     if not stats.surrogate_rows:
         return "kept: the physics answered every row"
     found, bound = risk and verdict(stats, risk, processes), violation_bound(stats)
@@ -79,8 +84,8 @@ def verdict_words(stats: Stats, risk: float | None, processes: int) -> str:
 
 
 def biases(stats: Stats, schema: Schema) -> list[Bias]:
-    """One for each output column, or none if there has been no audit."""
-    margins = (_DEVIATIONS * np.sqrt(stats.bias_variances)).tolist()
+    """The bias of each output column. The list is empty if there has been no audit."""
+    margins = (_Z_95 * np.sqrt(stats.bias_variances)).tolist()
     return list(map(Bias, schema.output_names(), stats.bias_sums, margins, stats.magnitude_sums))
 
 
@@ -96,7 +101,7 @@ def error_table(stats: Stats, schema: Schema, tolerance: Tolerance) -> list[tupl
         name = schema.output_names()[worst.column]
         found = f"the model gave {worst.answer:.6g} and the physics {physics}"
         table.append(("largest audited error", f"{size} in {name}: {found}, at {inputs}"))
-    # Each with the sum of its answers' tolerances.
+    # Each bias is paired with the sum of its answers' tolerances.
     found_biases = [
         (each, atol * stats.surrogate_rows + rtol * each.magnitude)
         for each, rtol, atol in zip(
@@ -104,7 +109,7 @@ def error_table(stats: Stats, schema: Schema, tolerance: Tolerance) -> list[tupl
         )
     ]
     found_biases = [pair for pair in found_biases if pair[1]]
-    if len(found_biases) > _BIASES_SHOWN:  # those that are surely largest, in tolerances
+    if len(found_biases) > _BIASES_SHOWN:  # by the lower confidence bound, in tolerances
         found_biases.sort(key=lambda pair: (pair[0].margin - abs(pair[0].total)) / pair[1])
     for place, (each, allowed) in enumerate(found_biases[:_BIASES_SHOWN]):
         words = (

@@ -1,1 +1,1 @@
-"""When to train, whether to promote, and the schedulers that run the jobs."""
+"""The orchestrator: decides when to train and which model to publish, and runs the jobs."""

@@ -1,4 +1,4 @@
-"""Watches a store, has models trained, and publishes or withdraws them."""
+"""The orchestrator's main loop: watches a store, starts rounds of training, reviews audits."""
 
 import logging
 import math
@@ -15,33 +15,33 @@ from ams.domain.stats import Stats
 from ams.domain.tolerance import Tolerance
 from ams.errors import FormatError, InputError
 from ams.settings import retention_bytes
-from ams.store.archive import Archive
 from ams.store.catalog import Domain
-from ams.store.training import Request, Step, round_folder
+from ams.store.training import TrainingRequest, TrainingStep, round_folder
+from ams.store.writer import StoreWriter
 from ams.transport.interface import Control
-from ams_orchestrator.arrivals import Arrivals
-from ams_orchestrator.crew import Crew
-from ams_orchestrator.policy import Observation, Phase, Progress, effort, phase
+from ams_orchestrator.audit_monitor import AuditMonitor
+from ams_orchestrator.config import OrchestratorConfig
+from ams_orchestrator.job_manager import JobManager
+from ams_orchestrator.policy import DomainPhase, DomainSnapshot, TrainingProgress, effort, phase
 from ams_orchestrator.promotion import read_progress
-from ams_orchestrator.recipes import Orders
-from ams_orchestrator.retention import retain
+from ams_orchestrator.retention import apply_retention
+from ams_orchestrator.row_counts import RowCounter
 from ams_orchestrator.schedulers.interface import Scheduler
 from ams_orchestrator.steps import steps_of
-from ams_orchestrator.supervision import Supervisor
 from ams_orchestrator.tables import DomainTable
 from ams_orchestrator.timings import meter
 
 log = logging.getLogger("ams.orchestrator")
 
 _POLL_SECONDS = 0.02
-_SURVEY_SECONDS = 0.1
+_SCHEDULE_SECONDS = 0.1
 _LAST_ROUND_SETBACKS = 3
-_UNPROMPTED_SECONDS = 1.0  # between surveys, where stagers send notices but none has come
+_QUIET_SCHEDULE_SECONDS = 1.0  # between polls, with a broker but no notice of new data
 
 
 @dataclass(frozen=True)
-class Prompts:
-    """What other threads and signal handlers can tell an orchestrator."""
+class ControlEvents:
+    """The events and the queue through which other threads and signal handlers reach the loop."""
 
     stop: threading.Event
     # Exit after one more round for each domain that lacks a model. So a run that was too short
@@ -52,8 +52,8 @@ class Prompts:
 
 
 @dataclass
-class _Watch:
-    """What is remembered of a domain's reports between surveys."""
+class _RecentStats:
+    """A domain's counters at the last poll and at its last training, and the recent rates."""
 
     latest: Stats
     at_training: Stats
@@ -69,119 +69,136 @@ class _Watch:
 
 
 class Orchestrator:
-    """Gives the domains their rounds of training, first to the one that has waited longest."""
+    """Schedules the domains' rounds of training, first for the one that has waited longest."""
 
     def __init__(
-        self, archive: Archive, scheduler: Scheduler, control: Control | None, orders: Orders
+        self,
+        store: StoreWriter,
+        scheduler: Scheduler,
+        control: Control | None,
+        config: OrchestratorConfig,
     ) -> None:
-        """The caller must be the store's `sole_orchestrator`."""
-        self._archive, self._control, self._orders = archive, control, orders
-        self._crew = Crew(archive, scheduler, orders.budget)
-        self._supervisor, self._retention = Supervisor(archive), retention_bytes()
-        self._watches: dict[str, _Watch] = {}
-        self._arrivals = Arrivals()
+        """The caller must hold the store's `orchestrator_lease`."""
+        self._store, self._control, self._config = store, control, config
+        self._job_manager = JobManager(store, scheduler, config.budget)
+        self._audit_monitor, self._retention = AuditMonitor(store), retention_bytes()
+        self._recent: dict[str, _RecentStats] = {}
+        self._row_counter = RowCounter()
         self._finish_began = math.inf
 
-    def run(self, prompts: Prompts) -> None:
-        """After an error, as after a kill, the jobs are left for the next orchestrator."""
-        surveyed = -math.inf
-        recipes = list(self._orders.domains.values()) or [DomainTable()]
-        built_in = [recipe for recipe in recipes if steps_of(recipe) == [Step.FIT]]
-        if built_in and not prompts.finish.is_set():
-            estimates = [past.memory or 0 for past in read_progress(self._archive).values()]
-            self._crew.warm_up(built_in[0].train, max(estimates, default=0) or None)
-        while not prompts.stop.is_set():
-            while not prompts.job_messages.empty():
-                if self._orders.admit(prompts.job_messages.get(), self._crew.ledger.received):
-                    self._crew.save()
+    def run(self, events: ControlEvents) -> None:
+        """Loop until told to stop. After an error, the jobs are left for a successor."""
+        last_scheduled = -math.inf
+        recipes = list(self._config.domains.values()) or [DomainTable()]
+        built_in = [recipe for recipe in recipes if steps_of(recipe) == [TrainingStep.FIT]]
+        if built_in and not events.finish.is_set():
+            estimates = [past.memory or 0 for past in read_progress(self._store).values()]
+            self._job_manager.warm_up(built_in[0].train, max(estimates, default=0) or None)
+        while not events.stop.is_set():
+            while not events.job_messages.empty():
+                if self._config.accept_remote_job(
+                    events.job_messages.get(), self._job_manager.state.received
+                ):
+                    self._job_manager.save()
             with meter.timing("tend jobs"):
-                ended, finishing = self._crew.tend(), prompts.finish.is_set()
-            prompted = finishing or not self._control or prompts.new_data.is_set()
-            wait = _SURVEY_SECONDS if prompted else _UNPROMPTED_SECONDS
-            if ended or time.monotonic() - surveyed >= wait:
-                surveyed = time.monotonic()
-                prompts.new_data.clear()
-                if not self.survey(finishing=finishing) and finishing:
+                ended, finishing = self._job_manager.poll(), events.finish.is_set()
+            notified = finishing or not self._control or events.new_data.is_set()
+            wait = _SCHEDULE_SECONDS if notified else _QUIET_SCHEDULE_SECONDS
+            if ended or time.monotonic() - last_scheduled >= wait:
+                last_scheduled = time.monotonic()
+                events.new_data.clear()
+                if not self.schedule_rounds(finishing=finishing) and finishing:
                     break
             time.sleep(_POLL_SECONDS)
-        self._crew.close()
+        self._job_manager.close()
 
     @meter.timing("survey")
-    def survey(self, *, finishing: bool = False) -> bool:
-        """Begin the rounds that are due and have room, and say whether any is due."""
-        past, rounds = defaultdict(Progress, read_progress(self._archive)), self._crew.ledger.rounds
-        wanted = (Phase.DUE, Phase.BACKING_OFF) if finishing else (Phase.DUE,)
+    def schedule_rounds(self, *, finishing: bool = False) -> bool:
+        """Start the rounds that are due and fit the budget. Returns whether any is due."""
+        past, rounds = (
+            defaultdict(TrainingProgress, read_progress(self._store)),
+            self._job_manager.state.rounds,
+        )
+        wanted = (DomainPhase.DUE, DomainPhase.BACKING_OFF) if finishing else (DomainPhase.DUE,)
         due = {
-            domain: seen
-            for domain, seen in self._observe(past).items()
-            if (not finishing or self._owed(domain, past[domain], seen))
-            and phase(past[domain], seen) in wanted
+            domain: snapshot
+            for domain, snapshot in self._observe(past).items()
+            if (not finishing or self._needs_last_round(domain, past[domain], snapshot))
+            and phase(past[domain], snapshot) in wanted
         }
         for domain in sorted(due.keys() - rounds.keys(), key=lambda name: (past[name].ended, name)):
-            seen, recipe = due[domain], self._orders.recipe(domain, self._crew.ledger.received)
-            if not self._crew.has_room(recipe):
-                break  # if smaller rounds could pass it, a large one might never have its turn
-            assert seen.tolerance
-            log.info("%s: training on %d stored rows", domain, seen.rows)
-            request = Request(
+            snapshot, recipe = (
+                due[domain],
+                self._config.recipe(domain, self._job_manager.state.received),
+            )
+            if not self._job_manager.has_capacity(recipe):
+                break  # letting smaller rounds pass could starve a large one
+            assert snapshot.tolerance
+            log.info("%s: training on %d stored rows", domain, snapshot.rows)
+            request = TrainingRequest(
                 domain=domain,
-                tolerance=seen.tolerance,
-                folder=round_folder(self._archive.root),
-                effort=effort(past[domain], seen),
-                seconds_per_row=seen.seconds_per_row,
+                tolerance=snapshot.tolerance,
+                folder=round_folder(self._store.root),
+                effort=effort(past[domain], snapshot),
+                seconds_per_row=snapshot.seconds_per_row,
                 cores=recipe.train.cores_per_task,
                 gpus=recipe.train.gpus_per_task,
                 selected=bool(recipe.select),
                 memory=past[domain].memory,
             )
-            deleted = retain(self._archive, domain, past[domain].through, self._retention)
-            self._arrivals.deleted(domain, deleted)
-            self._crew.begin(request, recipe)
-            self._watches[domain].at_training = self._watches[domain].latest
+            deleted = apply_retention(self._store, domain, past[domain].through, self._retention)
+            self._row_counter.deleted(domain, deleted)
+            self._job_manager.begin(request, recipe)
+            self._recent[domain].at_training = self._recent[domain].latest
         return bool(due)
 
-    def _owed(self, domain: str, progress: Progress, seen: Observation) -> bool:
+    def _needs_last_round(
+        self, domain: str, progress: TrainingProgress, snapshot: DomainSnapshot
+    ) -> bool:
         """Whether a domain gets one last round, so that the next run has a model."""
-        self._finish_began = min(self._finish_began, seen.now)
+        self._finish_began = min(self._finish_began, snapshot.now)
         if progress.ended >= self._finish_began:
             return False
-        hopeful = progress.setbacks < _LAST_ROUND_SETBACKS and not self._archive.model_in_use(
+        worth_trying = progress.setbacks < _LAST_ROUND_SETBACKS and not self._store.model_in_use(
             domain
         )
-        return progress.tolerance != seen.tolerance or hopeful
+        return progress.tolerance != snapshot.tolerance or worth_trying
 
-    def _observe(self, past: dict[str, Progress]) -> dict[str, Observation]:
-        with self._archive.catalog.reading() as catalog:
+    def _observe(self, past: dict[str, TrainingProgress]) -> dict[str, DomainSnapshot]:
+        """Take a snapshot of each domain. Also reviews its audits and announces its model."""
+        with self._store.catalog.reading() as catalog:
             domains, reports = catalog.domains(), defaultdict(Stats, catalog.stats())
-            counts = self._arrivals.count(catalog, {name: past[name].through for name in domains})
-        observations, pins = {}, self._archive.pins()
+            counts = self._row_counter.count(
+                catalog, {name: past[name].through for name in domains}
+            )
+        snapshots, pins = {}, self._store.pins()
         for name, domain in domains.items():
             stats = reports[name]
-            watch = self._watches.setdefault(name, _Watch(Stats(), stats))
-            watch.update(stats)
+            recent = self._recent.setdefault(name, _RecentStats(Stats(), stats))
+            recent.update(stats)
             tolerance = domain.tolerance or self._configured_tolerance(domain)
             if tolerance:
-                self._supervisor.review(name, stats, tolerance.risk)
+                self._audit_monitor.review(name, stats, tolerance.risk)
             if self._control:
-                announce_latest(self._archive, self._control, name)
-            recipe = self._orders.recipe(name, self._crew.ledger.received)
-            observations[name] = Observation(
+                announce_latest(self._store, self._control, name)
+            recipe = self._config.recipe(name, self._job_manager.state.received)
+            snapshots[name] = DomainSnapshot(
                 tolerance,
                 counts[name].rows,
                 counts[name].new_misses,
                 stats.seconds_per_row,
-                watch.miss_share,
-                stats.audits - watch.at_training.audits,
-                stats.violations - watch.at_training.violations,
+                recent.miss_share,
+                stats.audits - recent.at_training.audits,
+                stats.violations - recent.at_training.violations,
                 time.time(),
-                idle=watch.cheap or name in pins,
-                built_in=steps_of(recipe) == [Step.FIT],
+                idle=recent.cheap or name in pins,
+                built_in=steps_of(recipe) == [TrainingStep.FIT],
             )
-        return observations
+        return snapshots
 
     def _configured_tolerance(self, domain: Domain) -> Tolerance | None:
-        """For rows that came with none."""
-        tolerance = self._orders.recipe(domain.name, {}).tolerance()
+        """The tolerance from the configuration, for a domain whose rows came without one."""
+        tolerance = self._config.recipe(domain.name, {}).tolerance()
         try:
             return tolerance and tolerance.by_column(domain.schema)
         except InputError as error:
@@ -189,11 +206,11 @@ class Orchestrator:
             return None
 
 
-def announce_latest(archive: Archive, control: Control, domain: str) -> None:
-    """Pass the store's publication on to the broker, whoever made it."""
+def announce_latest(store: StoreWriter, control: Control, domain: str) -> None:
+    """Forward a domain's newest publication to the broker, unless it has been sent already."""
     with suppress(FormatError):
-        if news := archive.directory.latest(domain, control.announced(domain)):
-            control.announce(news)
+        if publication := store.directory.latest(domain, control.announced(domain)):
+            control.announce(publication)
 
 
 @cache

@@ -14,8 +14,8 @@ from ams.store.training import (
     EXPENSIVE_ROW_SECONDS,
     FEWEST_HELD_OUT,
     MIN_TRAINING_ROWS,
-    Merit,
-    Result,
+    Metrics,
+    TrainingResult,
     held_out_rows,
 )
 
@@ -23,28 +23,30 @@ _MIN_NEW_MISSES = 50
 # Train again when misses have cost the simulation this share of the last training's time.
 _COST_SHARE = 0.2
 # Or when audits violate at this share of the risk, before the model has to be withdrawn.
-_WORRYING_SHARE = 0.5
-# A round has paid if it has taken away this share of the misses.
+_RETRAIN_RISK_SHARE = 0.5
+# A round counts as a setback unless it removes this share of the misses.
 _GAIN = 0.1
 _MAX_SETBACKS = 12
-# The held-out rows cannot show all that an adaptive model has gained, so its training goes on for
-# as long as it answers rows or its error falls.
+# The held-out rows understate an adaptive model's gain, so its setbacks are capped while it answers
+# rows or its error falls.
 _MAX_ADAPTIVE_SETBACKS = 2
-# In the mean log of the error: twice the error, and 5% less.
+# Differences in the mean log error: twice the error, and 5% less error.
 _CLEARLY_WORSE, _ERROR_GAIN = 0.7, 0.05
 _MAX_EFFORT = 6.0
 _MAX_RETRY_SECONDS = 300
 
 
-class Phase(Enum):
+class DomainPhase(Enum):
+    """The states of a domain that is not being trained."""
+
     COLLECTING = auto()
     DUE = auto()
     RESTING = auto()
     BACKING_OFF = auto()
 
 
-class Progress(BaseModel):
-    """What the catalog keeps of a domain's last training."""
+class TrainingProgress(BaseModel):
+    """The outcome of a domain's last round, as the catalog keeps it."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -62,84 +64,96 @@ class Progress(BaseModel):
 
 
 @dataclass(frozen=True)
-class Observation:
-    """A domain now. New means since the last training."""
+class DomainSnapshot:
+    """A domain's current counts. Those named `new_` are since its last round."""
 
     tolerance: Tolerance | None
     rows: int
     new_misses: int
     seconds_per_row: float  # of the physics; 0 if no rank has said
-    miss_share: float  # in the last moments
+    miss_share: float  # in the latest reports
     new_audits: int
     new_violations: int
     now: float
-    idle: bool = False  # its model is pinned, or its ranks have stepped aside
+    idle: bool = False  # its model is pinned, or its physics is too cheap for a surrogate
     built_in: bool = False  # no job of the user's has a part in its rounds
 
 
-def phase(progress: Progress, seen: Observation) -> Phase:
-    """Where a domain that is not being trained stands."""
-    if not seen.tolerance:
-        return Phase.COLLECTING
-    early = seen.built_in and seen.seconds_per_row >= EXPENSIVE_ROW_SECONDS
-    held_out = FEWEST_HELD_OUT if early else held_out_rows(seen.tolerance.risk)
-    if seen.rows < held_out + MIN_TRAINING_ROWS:
-        return Phase.COLLECTING
-    if seen.idle:
-        return Phase.RESTING
+def phase(progress: TrainingProgress, snapshot: DomainSnapshot) -> DomainPhase:
+    """The state of a domain that is not being trained."""
+    if not snapshot.tolerance:
+        return DomainPhase.COLLECTING
+    early = snapshot.built_in and snapshot.seconds_per_row >= EXPENSIVE_ROW_SECONDS
+    held_out = FEWEST_HELD_OUT if early else held_out_rows(snapshot.tolerance.risk)
+    if snapshot.rows < held_out + MIN_TRAINING_ROWS:
+        return DomainPhase.COLLECTING
+    if snapshot.idle:
+        return DomainPhase.RESTING
     if progress.failures:
         wait = min(_MAX_RETRY_SECONDS, 0.25 * 2 ** min(progress.failures, _MAX_SETBACKS))
-        return Phase.BACKING_OFF if 0 <= seen.now - progress.ended < wait else Phase.DUE
-    if progress.tolerance != seen.tolerance:
-        return Phase.DUE
-    if seen.new_violations >= max(2, _WORRYING_SHARE * seen.tolerance.risk * seen.new_audits):
-        return Phase.DUE
-    if seen.new_misses < _MIN_NEW_MISSES:
-        return Phase.RESTING
-    patience = 2 ** _setbacks(progress, seen)
-    if seen.seconds_per_row:
-        due = seen.new_misses * seen.seconds_per_row >= _COST_SHARE * progress.seconds * patience
+        return (
+            DomainPhase.BACKING_OFF
+            if 0 <= snapshot.now - progress.ended < wait
+            else DomainPhase.DUE
+        )
+    if progress.tolerance != snapshot.tolerance:
+        return DomainPhase.DUE
+    if snapshot.new_violations >= max(
+        2, _RETRAIN_RISK_SHARE * snapshot.tolerance.risk * snapshot.new_audits
+    ):
+        return DomainPhase.DUE
+    if snapshot.new_misses < _MIN_NEW_MISSES:
+        return DomainPhase.RESTING
+    backoff = 2 ** _setbacks(progress, snapshot)
+    if snapshot.seconds_per_row:
+        due = (
+            snapshot.new_misses * snapshot.seconds_per_row
+            >= _COST_SHARE * progress.seconds * backoff
+        )
     else:
-        due = seen.new_misses >= _COST_SHARE * seen.rows
-    return Phase.DUE if due else Phase.RESTING
+        due = snapshot.new_misses >= _COST_SHARE * snapshot.rows
+    return DomainPhase.DUE if due else DomainPhase.RESTING
 
 
-def effort(progress: Progress, seen: Observation) -> float:
-    """Try harder after rounds that did not help."""
-    return min(_MAX_EFFORT, 1.4 ** _setbacks(progress, seen))
+def effort(progress: TrainingProgress, snapshot: DomainSnapshot) -> float:
+    """The factor on a round's optimiser steps, which grows after rounds that did not help."""
+    return min(_MAX_EFFORT, 1.4 ** _setbacks(progress, snapshot))
 
 
-def _setbacks(progress: Progress, seen: Observation) -> int:
-    """Past setbacks say nothing once the inputs have moved on."""
-    moved_on = seen.miss_share > min(0.9, 2 * progress.miss_share + 0.02) > progress.miss_share
+def _setbacks(progress: TrainingProgress, snapshot: DomainSnapshot) -> int:
+    """The number of fruitless rounds in a row, or 0 if the inputs have drifted since."""
+    moved_on = snapshot.miss_share > min(0.9, 2 * progress.miss_share + 0.02) > progress.miss_share
     return 0 if moved_on else min(progress.setbacks, _MAX_SETBACKS)
 
 
-def is_broken(merit: Merit, risk: float) -> bool:
-    """Whether a model has plainly too many violations on the held-out rows."""
-    return merit.violations > 2 + risk * merit.answered
+def is_broken(metrics: Metrics, risk: float) -> bool:
+    """Whether a model's violations on the held-out rows exceed the risk by more than two."""
+    return metrics.violations > 2 + risk * metrics.answered
 
 
-def beats(candidate: Merit, incumbent: Merit | None, risk: float) -> bool:
-    """Whether a model should replace the one in use, judged on the same rows.
+def beats(candidate: Metrics, incumbent: Metrics | None, risk: float) -> bool:
+    """Whether a candidate should replace the model in use, judged on the same held-out rows.
 
-    An adaptive one has been trained on the latest misses, which the held-out rows hardly show, and
-    ranks find its threshold themselves. So it need only not be clearly less accurate.
+    An adaptive candidate need only not be clearly less accurate. It was trained on the latest
+    misses, which the held-out rows hardly show, and ranks find its threshold themselves.
     """
     if candidate.adaptive and not is_broken(candidate, risk):
         return not incumbent or candidate.error < incumbent.error + _CLEARLY_WORSE
 
-    def standing(merit: Merit) -> tuple[bool, int, float]:
-        return not is_broken(merit, risk), merit.answered, -merit.error
+    def ranking(metrics: Metrics) -> tuple[bool, int, float]:
+        return not is_broken(metrics, risk), metrics.answered, -metrics.error
 
-    return standing(candidate)[0] and (
-        incumbent is None or standing(candidate) > standing(incumbent)
-    )
+    return ranking(candidate)[0] and (incumbent is None or ranking(candidate) > ranking(incumbent))
 
 
 def after_result(
-    progress: Progress, tolerance: Tolerance, result: Result, promoted: bool, now: float
-) -> Progress:
+    progress: TrainingProgress,
+    tolerance: Tolerance,
+    result: TrainingResult,
+    promoted: bool,
+    now: float,
+) -> TrainingProgress:
+    """The domain's progress after a round that left a result."""
     serving, old = result.candidate if promoted else result.incumbent, result.incumbent
     setbacks = progress.setbacks + result.trained
     if promoted and serving:
@@ -148,7 +162,7 @@ def after_result(
             setbacks = 0
         elif serving.adaptive and (serving.answered or serving.error < old.error - _ERROR_GAIN):
             setbacks = min(setbacks, _MAX_ADAPTIVE_SETBACKS)
-    return Progress(
+    return TrainingProgress(
         tolerance=tolerance,
         through=result.through,
         seconds=result.seconds,
@@ -161,6 +175,7 @@ def after_result(
     )
 
 
-def after_failure(progress: Progress, problem: str, now: float) -> Progress:
+def after_failure(progress: TrainingProgress, problem: str, now: float) -> TrainingProgress:
+    """The domain's progress after a job that left no result."""
     changes = {"failures": progress.failures + 1, "ended": now, "problem": problem}
     return progress.model_copy(update=changes)

@@ -1,11 +1,11 @@
-"""Keeps what a domain has in the store within a limit."""
+"""Deletes a domain's oldest rows and models, to keep the store within AMS_KEEP_MB."""
 
 import logging
 from collections.abc import Iterator
 
 from ams.domain.rows import PROVENANCE
-from ams.store.archive import Archive
 from ams.store.catalog import Entry, EntryType, Transaction
+from ams.store.writer import StoreWriter
 
 log = logging.getLogger("ams.orchestrator")
 
@@ -13,16 +13,16 @@ KEPT_MODELS = 100
 _PAGE = 64
 
 
-def retain(archive: Archive, domain: str, through: int, limit_bytes: float) -> int:
-    """Delete the oldest candidates that training has read, up to version `through`, and models.
+def apply_retention(store: StoreWriter, domain: str, through: int, limit_bytes: float) -> int:
+    """Delete old candidates, up to version `through`, and models beyond `KEPT_MODELS`.
 
-    Entries that a user has imported or added with metadata stay. So do the shards that training
-    has skipped, and the model in use. Returns the number of rows deleted.
+    Entries that a user has imported or added with metadata stay. So do the shards that training has
+    skipped, and the model in use. Returns the number of rows deleted.
     """
-    schema, in_use = archive.domain(domain).schema, archive.version_in_use(domain)
+    schema, in_use = store.domain(domain).schema, store.version_in_use(domain)
     row = 8 * (schema.n_inputs + schema.n_outputs) + PROVENANCE.itemsize
-    with archive.catalog.writing() as catalog:
-        excess, old = row * catalog.arrivals(domain, 0)[0] - limit_bytes, []
+    with store.catalog.writing() as catalog:
+        excess, old = row * catalog.count_candidates(domain, 0)[0] - limit_bytes, []
         candidates = _read_by_training(catalog, domain, through)
         while excess > 0 and (entry := next(candidates, None)):
             if not entry.metadata:
@@ -43,8 +43,13 @@ def retain(archive: Archive, domain: str, through: int, limit_bytes: float) -> i
 
 
 def _read_by_training(catalog: Transaction, domain: str, through: int) -> Iterator[Entry]:
-    """The oldest first, and a page at a time, since the stagers wait meanwhile."""
-    stored, skipped = catalog.sizes(domain, EntryType.CANDIDATES, 0), catalog.skipped(domain)
+    """The candidates that training has read, oldest first.
+
+    They are fetched in pages, since the stagers are locked out during this transaction.
+    """
+    stored, skipped = catalog.row_counts(domain, EntryType.CANDIDATES, 0), catalog.skipped(domain)
     read = [version for version in stored if version <= through and version not in skipped]
     for start in range(0, len(read), _PAGE):
-        yield from catalog.chosen(domain, EntryType.CANDIDATES, read[start : start + _PAGE])
+        yield from catalog.entries_by_version(
+            domain, EntryType.CANDIDATES, read[start : start + _PAGE]
+        )

@@ -4,10 +4,10 @@ import logging
 from contextlib import ExitStack
 
 from ams.errors import StoreError
-from ams.store.archive import Archive
+from ams.store.writer import StoreWriter
 from ams.transport.interface import Control
-from ams_orchestrator.lease import served_audience, sole_orchestrator
-from ams_orchestrator.orchestrator import Prompts, announce_latest
+from ams_orchestrator.lease import leaseholder_audience, orchestrator_lease
+from ams_orchestrator.orchestrator import ControlEvents, announce_latest
 
 log = logging.getLogger("ams.orchestrator")
 
@@ -15,25 +15,29 @@ _POLL_SECONDS = 1.0
 
 
 def stand_by(
-    stack: ExitStack, archive: Archive, control: Control | None, audience: str, prompts: Prompts
+    stack: ExitStack,
+    store: StoreWriter,
+    control: Control | None,
+    audience: str,
+    events: ControlEvents,
 ) -> bool:
-    """Wait to become the store's `sole_orchestrator`, in `stack`. False if the run ends first.
+    """Wait for the `orchestrator_lease`, and enter it in `stack`. False if the run ends first.
 
-    Meanwhile this run's ranks get the other's models, even if they listen to another broker.
+    Meanwhile, the active orchestrator's models are forwarded to this run's broker, if it differs.
     """
-    told = False
+    logged = False
     while True:
         try:
-            stack.enter_context(sole_orchestrator(archive, audience))
+            stack.enter_context(orchestrator_lease(store, audience))
             return True
         except StoreError as error:
-            if not told:
+            if not logged:
                 log.info("%s; standing by to take over", error)
-            told = True
-        if control and served_audience(archive) != audience:
-            with archive.catalog.reading() as catalog:
+            logged = True
+        if control and leaseholder_audience(store) != audience:
+            with store.catalog.reading() as catalog:
                 domains = catalog.domains()
             for domain in domains:
-                announce_latest(archive, control, domain)
-        if prompts.finish.wait(_POLL_SECONDS) or prompts.stop.is_set():
+                announce_latest(store, control, domain)
+        if events.finish.wait(_POLL_SECONDS) or events.stop.is_set():
             return False

@@ -5,50 +5,61 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ams.domain.names import folder_name
-from ams.store.training import MODEL_FILE, SELECTED_FILE, TRAINING_FILE, Request, Step
+from ams.store.training import (
+    MODEL_FILE,
+    SELECTED_FILE,
+    TRAINING_FILE,
+    TrainingRequest,
+    TrainingStep,
+)
 from ams_orchestrator.schedulers.interface import JobSpec, new_folder
 from ams_orchestrator.tables import DomainTable, TrainingTable
 
 
 @dataclass(frozen=True)
-class Budget:
-    """Cores and GPUs."""
+class ResourceBudget:
+    """An amount of cores and GPUs."""
 
     cores: int = 0
     gpus: int = 0
 
-    def __add__(self, other: "Budget") -> "Budget":
-        return Budget(self.cores + other.cores, self.gpus + other.gpus)
+    def __add__(self, other: "ResourceBudget") -> "ResourceBudget":
+        return ResourceBudget(self.cores + other.cores, self.gpus + other.gpus)
 
-    def holds(self, other: "Budget") -> bool:
+    def covers(self, other: "ResourceBudget") -> bool:
         return other.cores <= self.cores and other.gpus <= self.gpus
 
 
-def steps_of(recipe: DomainTable) -> list[Step]:
-    select = [Step.SELECT] if recipe.select else []
+def steps_of(recipe: DomainTable) -> list[TrainingStep]:
+    """The steps of a round, which depend on the jobs that the user has named."""
+    select = [TrainingStep.SELECT] if recipe.select else []
     if recipe.train.command:
-        return [Step.DIVIDE, *select, Step.TRAIN, Step.VALIDATE]
-    return [Step.DIVIDE, *select, Step.FIT] if select else [Step.FIT]
+        return [TrainingStep.DIVIDE, *select, TrainingStep.TRAIN, TrainingStep.VALIDATE]
+    return [TrainingStep.DIVIDE, *select, TrainingStep.FIT] if select else [TrainingStep.FIT]
 
 
-def need_of(recipe: DomainTable) -> Budget:
-    """What a round keeps for itself until it ends: enough for each of its steps."""
+def resources_of(recipe: DomainTable) -> ResourceBudget:
+    """What a round reserves until it ends: enough for its largest step."""
     wanted = [table.resources for table in (recipe.select, recipe.train) if table]
-    return Budget(max(r.tasks * r.cores for r in wanted), max(r.tasks * r.gpus for r in wanted))
+    return ResourceBudget(
+        max(r.tasks * r.cores for r in wanted), max(r.tasks * r.gpus for r in wanted)
+    )
 
 
 def trainer_spec(store: Path, table: TrainingTable, memory: int | None) -> JobSpec:
-    """The built-in trainer. It serves many rounds, so the time limit is not its own."""
-    spec = _built_in(store, Step.FIT, table, None)
+    """The built-in trainer's job. It serves many rounds, so it has no time limit of its own."""
+    spec = _built_in(store, TrainingStep.FIT, table, None)
     return replace(spec, resources=replace(spec.resources, seconds=None, memory=memory))
 
 
-def step_spec(store: Path, step: Step, recipe: DomainTable, request: Request) -> JobSpec:
-    """A job that ends with its step."""
-    if step in (Step.DIVIDE, Step.VALIDATE):
+def step_spec(
+    store: Path, step: TrainingStep, recipe: DomainTable, request: TrainingRequest
+) -> JobSpec:
+    """The job for any step but FIT. It exits when the step is done."""
+    if step in (TrainingStep.DIVIDE, TrainingStep.VALIDATE):
         return _built_in(store, step, TrainingTable(), request.folder)
     table, files = recipe.train, (SELECTED_FILE if recipe.select else TRAINING_FILE, MODEL_FILE)
-    if step is Step.SELECT and recipe.select:
+    if step is TrainingStep.SELECT and recipe.select:
         table, files = recipe.select, (TRAINING_FILE, SELECTED_FILE)
     values = {"store": store, "domain": request.domain}
     values |= {"input": request.folder / files[0], "output": request.folder / files[1]}
@@ -56,7 +67,9 @@ def step_spec(store: Path, step: Step, recipe: DomainTable, request: Request) ->
     return table.spec(new_folder(store / "work" / "jobs", step), output, values)
 
 
-def _built_in(store: Path, step: Step, table: TrainingTable, requests: Path | None) -> JobSpec:
+def _built_in(
+    store: Path, step: TrainingStep, table: TrainingTable, requests: Path | None
+) -> JobSpec:
     folder = new_folder(store / "work" / "jobs", step)
     # -P keeps the user's own modules, in the working directory, off the path.
     command = (sys.executable, "-P", "-m", "ams_train", step, str(store), str(requests or folder))

@@ -1,4 +1,4 @@
-"""The tables in which users describe a job, or a domain and its training."""
+"""The pydantic models of the tables in which users describe a job or a domain's training."""
 
 import datetime
 import difflib
@@ -28,8 +28,8 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
-def nearest(word: str, valid: list[str]) -> str:
-    """The end of a message about a word that is not one of the `valid` ones."""
+def did_you_mean(word: str, valid: list[str]) -> str:
+    """A hint for an error message: the nearest of the `valid` words, or else all of them."""
     close = sorted((each for each in valid if each.startswith(word)), key=len)
     close = close or difflib.get_close_matches(word.lower(), valid, 1, 0.5)
     return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(valid) or 'none'}"
@@ -46,7 +46,7 @@ def _seconds(value: Any) -> Any:
     return sum(float(n) * _UNITS.get(u, 1) for n, u in re.findall(r"([\d.]+) ?([dhms]?)", text))
 
 
-def _words(value: Any) -> Any:
+def _split_command(value: Any) -> Any:
     return shlex.split(value) if isinstance(value, str) else value
 
 
@@ -56,20 +56,24 @@ def _text(value: str) -> str:
     return value
 
 
-def _beside_file(path: Path, info: ValidationInfo) -> Path:
+def _relative_to_file(path: Path, info: ValidationInfo) -> Path:
     return Path(info.context or "", _text(str(path.expanduser()))).resolve()
 
 
 Text = Annotated[str, AfterValidator(_text)]
 Count = Annotated[int, Field(ge=1, le=1 << 24)]
 Seconds = Annotated[float, Field(gt=0, le=1e8), BeforeValidator(_seconds, float | str)]
-Command = Annotated[list[Text], Field(min_length=1), BeforeValidator(_words, list[str] | str)]
+Command = Annotated[
+    list[Text], Field(min_length=1), BeforeValidator(_split_command, list[str] | str)
+]
 # Relative to the folder that is the validation's context.
-FilePath = Annotated[Path, AfterValidator(_beside_file)]
+FilePath = Annotated[Path, AfterValidator(_relative_to_file)]
 DomainName = Annotated[str, AfterValidator(check_name)]
 
 
-class Table(BaseModel):
+class ConfigTable(BaseModel):
+    """A table of a configuration file. An unknown key is an error that suggests a known one."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
@@ -78,12 +82,12 @@ class Table(BaseModel):
         valid = [field.alias or name for name, field in cls.model_fields.items()]
         for key in data if isinstance(data, dict) else ():
             if key not in valid:
-                raise ValueError(f"there is no key {key!r}; {nearest(str(key), valid)}")
+                raise ValueError(f"there is no key {key!r}; {did_you_mean(str(key), valid)}")
         return {} if data is None else data  # YAML's empty table
 
 
-class JobTable(Table):
-    """A command, which no shell sees, and what it runs on."""
+class JobTable(ConfigTable):
+    """A job: its command, which no shell sees, and its resources."""
 
     command: Command | None = None
     nodes: Count | None = None
@@ -110,7 +114,7 @@ class JobTable(Table):
         )
 
     def spec(self, folder: Path, output: Path, values: Mapping[str, object] = {}) -> JobSpec:
-        """`output` serves unless the table names one. `values` fill the placeholders."""
+        """The job to submit. `output` is the default log, and `values` fill the placeholders."""
         command = tuple(
             _PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), word)
             for word in self.command or ()
@@ -144,8 +148,8 @@ class TrainingTable(JobTable):
         return self
 
 
-class DomainTable(Table):
-    """A tolerance, and how models are made."""
+class DomainTable(ConfigTable):
+    """A domain's tolerance, and the jobs that select its rows and train its models."""
 
     rtol: float | list[float] | None = None
     atol: float | list[float] | None = None

@@ -1,4 +1,4 @@
-"""Where the orchestrator's own time goes. A process has one orchestrator at most."""
+"""The orchestrator's timers and counters. A process has at most one orchestrator."""
 
 from ams.domain.meter import Meter
 

@@ -1,1 +1,1 @@
-"""Frames and files in, shards out."""
+"""The stager: commits the ranks' frames, and users' own files, to shards in a store."""

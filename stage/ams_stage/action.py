@@ -1,4 +1,4 @@
-"""A user's class that filters or transforms rows before they are written."""
+"""User actions: a user's class that filters or transforms rows before they are stored."""
 
 import importlib.util
 import inspect
@@ -18,7 +18,10 @@ from ams.errors import InputError
 
 @dataclass(frozen=True)
 class ActionSource:
-    """Where the class is. It comes from the command line, never from the broker."""
+    """The file and the name of a user action's class. Calling it makes an `ActionRunner`.
+
+    It comes from the command line, never from the broker, since loading it runs code.
+    """
 
     file: Path
     name: str
@@ -30,7 +33,7 @@ class ActionSource:
             raise InputError(f"{self.file} is not a Python file")
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         sys.path.append(str(self.file.parent))  # for the file's own imports
-        with self.blamed():
+        with self.user_errors():
             spec.loader.exec_module(module)
         classes = {name: item for name, item in vars(module).items() if inspect.isclass(item)}
         if self.name not in classes:
@@ -40,22 +43,22 @@ class ActionSource:
         return classes[self.name]
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """What the user's code raises becomes one line."""
+    def user_errors(self) -> Iterator[None]:
+        """Turn any exception from the user's code into a one-line `InputError`."""
         try:
             yield
         except Exception as error:
             raise InputError(f"cannot load {self.name} from {self.file}: {error!r}") from None
 
-    def __call__(self) -> "UserAction":
+    def __call__(self) -> "ActionRunner":
         kind = self.load()
-        with self.blamed():
+        with self.user_errors():
             instance = kind()
-        return UserAction(instance)
+        return ActionRunner(instance)
 
 
-class UserAction:
-    """Calls an instance's `data_cb(inputs, outputs[, domain])` and `update_model_cb`."""
+class ActionRunner:
+    """Runs a user action: its `data_cb(inputs, outputs[, domain])` and `update_model_cb`."""
 
     def __init__(self, instance: Any) -> None:
         self._instance = instance
@@ -64,7 +67,10 @@ class UserAction:
         self._wants_domain = "domain" in inspect.signature(self._instance.data_cb).parameters
 
     def apply(self, domain: str, rows: Rows, *, any_columns: bool = False) -> Rows:
-        """Raises whatever the user's code does, or `InputError` if its result is unusable."""
+        """The rows that `data_cb` keeps. With `any_columns` it may change their widths.
+
+        Raises whatever the user's code raises, or `InputError` if its result is unusable.
+        """
         named = {"domain": domain} if self._wants_domain else {}
         result = self._instance.data_cb(rows.inputs.copy(), rows.outputs.copy(), **named)
         if isinstance(result, np.ndarray) and result.dtype == bool and result.shape == (len(rows),):
@@ -84,16 +90,22 @@ class UserAction:
         return Rows(inputs, outputs, _provenance(rows, inputs))
 
     def new_model(self, domain: str, entry: Any) -> None:
-        if hear := getattr(self._instance, "update_model_cb", None):
-            hear(domain, entry)
+        if callback := getattr(self._instance, "update_model_cb", None):
+            callback(domain, entry)
 
 
 def _provenance(before: Rows, inputs: Array) -> Array:
-    """Follow rows by their inputs; if those have changed, by their place; else they are new."""
+    """The provenance of the rows that an action returned.
+
+    Rows are matched by their inputs. If the inputs changed but the row count did not, they are
+    matched by position. Any other row counts as imported.
+    """
     if np.array_equal(inputs, before.inputs, equal_nan=True):
         return before.provenance
-    places = {row.tobytes(): place for place, row in enumerate(before.inputs.astype(inputs.dtype))}
-    found = np.array([places.get(row.tobytes(), -1) for row in inputs], int)
+    positions = {
+        row.tobytes(): position for position, row in enumerate(before.inputs.astype(inputs.dtype))
+    }
+    found = np.array([positions.get(row.tobytes(), -1) for row in inputs], int)
     if len(inputs) == len(before) and (found < 0).any():
         return before.provenance
     provenance: Array = before.provenance[found]

@@ -1,4 +1,4 @@
-"""Stages frames that lie in files: a spool, or what was mended after quarantine."""
+"""Stages frames from files, such as those in a spool or in quarantine."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from ams.transport.directory import read_frame
 from ams.transport.frame import MAGIC
 from ams_stage.readers.detect import first_bytes
 from ams_stage.stager import FLUSH_BYTES
-from ams_stage.writer import Staged, Writer
+from ams_stage.writer import ShardWriter, StagingTotals
 
 
 def is_frame(path: Path) -> bool:
@@ -15,9 +15,9 @@ def is_frame(path: Path) -> bool:
     return path.suffix == ".frame" or (start.startswith(MAGIC) and b"\0" in start)
 
 
-def import_frames(writer: Writer, files: list[Path]) -> Staged:
-    """The files stay. A frame that the store already has is not stored again."""
-    staged, size = Staged(), 0
+def import_frames(writer: ShardWriter, files: list[Path]) -> StagingTotals:
+    """Commit the frames that the store does not have yet. The files are left in place."""
+    staged, size = StagingTotals(), 0
     batch: list[bytes] = []
     for count, file in enumerate(files, start=1):
         batch.append(read_frame(file))

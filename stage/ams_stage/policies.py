@@ -1,4 +1,7 @@
-"""Where the writer, and the user action in it, runs beside the receiving loop."""
+"""A stager's execution policies: where the shard writer and the user action run.
+
+Each policy is a context manager that yields a function which submits a batch of frames.
+"""
 
 import multiprocessing
 import os
@@ -13,32 +16,32 @@ from pathlib import Path
 
 from ams.errors import AMSError
 from ams.logs import configure_logging
-from ams_stage.writer import Handling, Staged, Writer
+from ams_stage.writer import ShardWriter, StagingTotals, WriterConfig
 
-Submit = Callable[[list[bytes]], "Future[Staged]"]
-
-
-@contextmanager
-def sequential(store: Path, handling: Handling | None) -> Iterator[Submit]:
-    """In the receiving thread: the easiest to debug."""
-    yield partial(_at_once, Writer(store, handling))
+Submit = Callable[[list[bytes]], "Future[StagingTotals]"]
 
 
 @contextmanager
-def thread(store: Path, handling: Handling | None) -> Iterator[Submit]:
-    """In a second thread, so that receiving goes on during a commit."""
+def sequential(store: Path, config: WriterConfig | None) -> Iterator[Submit]:
+    """Write in the receiving thread, which is the easiest to debug."""
+    yield partial(_write_now, ShardWriter(store, config))
+
+
+@contextmanager
+def thread(store: Path, config: WriterConfig | None) -> Iterator[Submit]:
+    """Write in a second thread, so that receiving goes on during a commit."""
     with ThreadPoolExecutor(1, "ams-writer") as pool:
-        writer = pool.submit(Writer, store, handling).result()
+        writer = pool.submit(ShardWriter, store, config).result()
         yield lambda frames: pool.submit(writer.write, frames)
 
 
 @contextmanager
-def process(store: Path, handling: Handling | None) -> Iterator[Submit]:
-    """In a second process, for an action that computes much in Python."""
+def process(store: Path, config: WriterConfig | None) -> Iterator[Submit]:
+    """Write in a second process, for a user action that would hold the GIL for long."""
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare_worker) as pool:
             # This loads the action, so that a mistake shows at once.
-            pool.submit(_start_writer, store, handling).result()
+            pool.submit(_start_writer, store, config).result()
             yield lambda frames: pool.submit(_write_in_worker, frames)
     except BrokenProcessPool:
         raise AMSError("the writing process died; its frames will be delivered again") from None
@@ -47,25 +50,25 @@ def process(store: Path, handling: Handling | None) -> Iterator[Submit]:
 POLICIES = {"sequential": sequential, "thread": thread, "process": process}
 
 
-def _at_once(writer: Writer, frames: list[bytes]) -> "Future[Staged]":
-    future: Future[Staged] = Future()
+def _write_now(writer: ShardWriter, frames: list[bytes]) -> "Future[StagingTotals]":
+    future: Future[StagingTotals] = Future()
     future.set_result(writer.write(frames))
     return future
 
 
-_writers: list[Writer] = []  # in a writing process, its one
+_writers: list[ShardWriter] = []  # in a writing process, holds its one writer
 
 
-def _start_writer(store: Path, handling: Handling | None) -> None:
-    _writers.append(Writer(store, handling))
+def _start_writer(store: Path, config: WriterConfig | None) -> None:
+    _writers.append(ShardWriter(store, config))
 
 
-def _write_in_worker(frames: list[bytes]) -> Staged:
+def _write_in_worker(frames: list[bytes]) -> StagingTotals:
     return _writers[0].write(frames)
 
 
 def _prepare_worker() -> None:
-    """The stager decides when to stop, and the worker never outlives it."""
+    """Make the writing process ignore stop signals, and exit when the stager does."""
 
     def follow() -> None:
         if parent := multiprocessing.parent_process():

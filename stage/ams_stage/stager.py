@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ams.errors import BrokerError
-from ams.store.locks import holding
+from ams.store.locks import file_lock
 from ams.transport.interface import Control, Downlink
 from ams_stage.policies import Submit
-from ams_stage.writer import Staged
+from ams_stage.writer import StagingTotals
 
 log = logging.getLogger("ams.stage")
 
@@ -23,43 +23,52 @@ _IDLE_SECONDS = 1.0
 
 
 def flush_interval(age: float) -> float:
-    """Short while a run is young and each second counts, longer when files would pile up."""
+    """The seconds between commits, for a stager of this `age`.
+
+    It is short at first, for an early model, and grows so that a long run makes fewer files.
+    """
     return min(5.0, max(0.15, age / 200))
 
 
 @contextmanager
-def among_stagers(store: Path) -> Iterator[None]:
-    """Any number of stagers may write to a store, but none while it is being mended."""
-    with holding(store, "stage", "the catalog is being changed", shared=True):
+def shared_stage_lock(store: Path) -> Iterator[None]:
+    """The lock that all stagers of a store share, and that maintenance takes exclusively."""
+    with file_lock(store, "stage", "the catalog is being changed", shared=True):
         yield
 
 
 class Stager:
-    """Holds two batches at most. A kill at any moment loses nothing: the frames come again."""
+    """The loop that receives one batch of frames while the one before is being committed.
+
+    A kill at any moment loses nothing, since unacknowledged frames are delivered again.
+    """
 
     def __init__(self, source: Downlink, submit: Submit, control: Control | None = None) -> None:
         self._source, self._submit, self._control = source, submit, control
-        self._staged = Staged()
+        self._staged = StagingTotals()
         self.meter = self._staged.meter
         self._running, self._drained = True, False
         self._frames: list[bytes] = []
         self._tags: list[Hashable] = []
         self._bytes = self._taken = 0
-        self._writing: tuple[Future[Staged], list[Hashable]] | None = None
+        self._writing: tuple[Future[StagingTotals], list[Hashable]] | None = None
         self._began = self._since = time.monotonic()
 
-    def run(self, stop: threading.Event, *, until_idle: bool = False) -> Staged:
-        """Stage until nothing is waiting, or until `stop` and then what is waiting by then."""
+    def run(self, stop: threading.Event, *, until_idle: bool = False) -> StagingTotals:
+        """Stage until `stop` is set, and then drain the frames that were waiting at that moment.
+
+        With `until_idle`, it also returns as soon as no frame is waiting.
+        """
         quota = math.inf
         try:
             while self._taken < quota:
                 if quota == math.inf and stop.is_set():
                     quota = self._taken + self._source.waiting()
-                came = self._receive()
-                if not came and (until_idle or stop.is_set()) and not self._source.waiting():
+                received = self._receive()
+                if not received and (until_idle or stop.is_set()) and not self._source.waiting():
                     self._drained = True
                     break
-                time.sleep(_POLL_SECONDS[0 if came or self._writing else 1])
+                time.sleep(_POLL_SECONDS[0 if received or self._writing else 1])
         except BrokerError as error:
             if error.final or not stop.is_set():
                 raise
@@ -67,11 +76,11 @@ class Stager:
         finally:
             self._running = False
         self._flush()
-        self._settle()
+        self._await_commit()
         return self._staged
 
     def waiting(self) -> int | None:
-        """From any thread: the frames still to come. Once stopped, it asks the source no more."""
+        """The number of frames still to come, or None if that is unknown. Thread-safe."""
         if self._running:
             return self._source.waiting()
         return 0 if self._drained else None
@@ -88,9 +97,9 @@ class Stager:
             if self._bytes >= FLUSH_BYTES or 3 * len(self._tags) >= self._source.window:
                 self._flush()
         if self._writing and self._writing[0].done():
-            self._settle()
+            self._await_commit()
         now = time.monotonic()
-        # An empty batch gives a user action the news of models.
+        # An idle stager submits empty batches, so that a user action still learns of new models.
         if now - self._since >= (
             flush_interval(now - self._began) if self._tags else _IDLE_SECONDS
         ):
@@ -98,12 +107,12 @@ class Stager:
         return self._taken > before
 
     def _flush(self) -> None:
-        self._settle()
+        self._await_commit()
         self._writing = (self._submit(self._frames), self._tags)
         self._frames, self._tags, self._bytes, self._since = [], [], 0, time.monotonic()
 
-    def _settle(self) -> None:
-        """Wait for the batch that is being written."""
+    def _await_commit(self) -> None:
+        """Wait for the batch that is being written, and acknowledge its frames."""
         if self._writing:
             (future, tags), self._writing = self._writing, None
             staged = future.result()

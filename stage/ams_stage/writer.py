@@ -11,13 +11,13 @@ from ams.domain.rows import Rows
 from ams.domain.schema import Schema
 from ams.errors import FormatError
 from ams.store import quarantine
-from ams.store.archive import Archive
 from ams.store.catalog import EntryType
 from ams.store.shard import Shard
+from ams.store.writer import StoreWriter
 from ams.transport.batch import unpack
 from ams.transport.frame import FrameId
 from ams.transport.messages import FromRank, Origin, Readings, Report, RowsMessage, decode_from_rank
-from ams_stage.action import UserAction
+from ams_stage.action import ActionRunner
 
 log = logging.getLogger("ams.stage")
 
@@ -25,15 +25,15 @@ Decoder = Callable[[bytes], list[FromRank]]
 
 
 @dataclass
-class Staged:
-    """What was committed: `rows` for each domain."""
+class StagingTotals:
+    """Counts what was staged: rows by domain, shards and quarantined frames, with timers."""
 
     rows: Counter[str] = field(default_factory=Counter)
     shards: int = 0
     quarantined: int = 0
     meter: Meter = field(default_factory=Meter)
 
-    def add(self, other: "Staged") -> None:
+    def add(self, other: "StagingTotals") -> None:
         self.rows.update(other.rows)
         self.shards += other.shards
         self.quarantined += other.quarantined
@@ -46,41 +46,45 @@ class Staged:
         )
 
 
-def _native(data: bytes) -> list[FromRank]:
+def _decode_native(data: bytes) -> list[FromRank]:
     return [decode_from_rank(data)]
 
 
 @dataclass(frozen=True)
-class Handling:
-    """What happens to a message on its way to a shard. It must pickle, for a writing process."""
+class WriterConfig:
+    """A shard writer's user action and frame decoder. It must pickle, for the process policy."""
 
-    action: Callable[[], UserAction] | None = None
-    decode: Decoder = _native
+    action: Callable[[], ActionRunner] | None = None
+    decode: Decoder = _decode_native
 
 
-class Writer:
-    """When `write` returns, each frame is in a shard or in quarantine. `domain` renames them."""
+class ShardWriter:
+    """Decodes frames, applies the user action, and commits the rows and the reports.
+
+    If `domain` is given, it replaces the domain that each frame names.
+    """
 
     def __init__(
-        self, store: Path, handling: Handling | None = None, domain: str | None = None
+        self, store: Path, config: WriterConfig | None = None, domain: str | None = None
     ) -> None:
-        handling = handling or Handling()
-        self._archive, self._domain, self._decode = Archive(store), domain, handling.decode
-        self._action = handling.action() if handling.action else None
+        config = config or WriterConfig()
+        self._store, self._domain, self._decode = StoreWriter(store), domain, config.decode
+        self._action = config.action() if config.action else None
         self._models: dict[str, int] = {}
         self._conflicts: dict[Origin, str | None] = {}
-        # Of the batch in hand. Only reports have a time, which places a run among the others.
+        # Both describe the current batch. Only reports carry a time, by which runs are ordered.
         self._meter, self._reported_at = Meter(), dict[Origin, float]()
 
-    def write(self, frames: list[bytes]) -> Staged:
+    def write(self, frames: list[bytes]) -> StagingTotals:
+        """Stage a batch. On return, each frame is committed or in quarantine."""
         self._meter = meter = Meter()
-        staged, reports = Staged(meter=meter), list[Report | Readings]()
+        staged, reports = StagingTotals(meter=meter), list[Report | Readings]()
         groups: dict[Origin, dict[FrameId, Rows]] = defaultdict(dict)
-        self._tell_of_models()
+        self._notify_new_models()
         if not frames:
             return staged
         with meter.timing("decode"):
-            for message in self._open(frames, staged):
+            for message in self._decode_frames(frames, staged):
                 if isinstance(message, RowsMessage):
                     groups[message.origin][message.id] = message.rows
                 else:
@@ -90,7 +94,7 @@ class Writer:
             with meter.timing("write shards"):
                 self._commit(groups, staged)
         if reports:
-            with meter.timing("record reports"), self._archive.catalog.writing() as catalog:
+            with meter.timing("record reports"), self._store.catalog.writing() as catalog:
                 catalog.add_reports(reports)
         meter.count("frames", len(frames))
         meter.count("bytes", sum(map(len, frames)))
@@ -99,8 +103,8 @@ class Writer:
         meter.count("quarantined frames", staged.quarantined)
         return staged
 
-    def _open(self, frames: list[bytes], staged: Staged) -> Iterator[FromRank]:
-        """What is to be stored of the frames. The others go to quarantine."""
+    def _decode_frames(self, frames: list[bytes], staged: StagingTotals) -> Iterator[FromRank]:
+        """Yield the messages to store. Frames that fail go to quarantine."""
         decoded = []
         for data in self._unpack(frames, staged):
             try:
@@ -119,8 +123,8 @@ class Writer:
             except FormatError as error:
                 self._quarantine(data, messages, error, staged)
 
-    def _unpack(self, frames: list[bytes], staged: Staged) -> Iterator[bytes]:
-        """Opens the relays' batches, so that each frame in them is judged alone."""
+    def _unpack(self, frames: list[bytes], staged: StagingTotals) -> Iterator[bytes]:
+        """Unpack the relays' batches, so that one bad frame does not spoil the others."""
         for data in frames:
             try:
                 yield from unpack(data)
@@ -128,39 +132,42 @@ class Writer:
                 self._quarantine(data, [], error, staged)
 
     def _quarantine(
-        self, data: bytes, messages: list[FromRank], error: FormatError, staged: Staged
+        self, data: bytes, messages: list[FromRank], error: FormatError, staged: StagingTotals
     ) -> None:
         log.warning("a frame goes to quarantine: %s", ascii(str(error))[1:-1])
         rows = Counter[str]()
         for message in messages:
             if isinstance(message, RowsMessage):
                 rows[self._domain or message.origin.domain] += len(message.rows)
-        self._archive.quarantine(data, quarantine.note(str(error), rows))
+        self._store.quarantine(data, quarantine.format_note(str(error), rows))
         staged.quarantined += 1
 
-    def _commit(self, groups: dict[Origin, dict[FrameId, Rows]], staged: Staged) -> None:
+    def _commit(self, groups: dict[Origin, dict[FrameId, Rows]], staged: StagingTotals) -> None:
         shards = []
         for origin, group in groups.items():
             counts = {id: len(rows) for id, rows in group.items()}
             shards.append(Shard(origin, Rows.concatenate(list(group.values())), counts))
-        for entry in self._archive.commit_shards(shards):
+        for entry in self._store.commit_shards(shards):
             log.debug("%s: committed %d rows", entry.domain, entry.rows)
             staged.rows[entry.domain] += entry.rows
             staged.shards += 1
 
     def _conflict(self, origin: Origin) -> str | None:
         if origin not in self._conflicts:
-            self._conflicts[origin] = self._archive.register(origin, self._reported_at.get(origin))
+            self._conflicts[origin] = self._store.register(origin, self._reported_at.get(origin))
         return self._conflicts[origin]
 
     def _admit(self, message: FromRank) -> FromRank | None:
-        """What is to be stored of a message, if anything. Raises `FormatError`."""
+        """Apply the user action, and check the schema. None if no row is left.
+
+        Raises `FormatError` for a message that must go to quarantine.
+        """
         if isinstance(message, Readings):
             return message
         if self._domain:
             message = replace(message, origin=self._renamed(message.origin))
         if isinstance(message, RowsMessage) and len(message.rows):
-            message = self._act(message)
+            message = self._apply_action(message)
             if not len(message.rows):
                 return None
         conflict = self._conflict(message.origin)
@@ -171,11 +178,12 @@ class Writer:
     def _renamed(self, origin: Origin) -> Origin:
         return replace(origin, domain=self._domain) if self._domain else origin
 
-    def _act(self, message: RowsMessage) -> RowsMessage:
+    def _apply_action(self, message: RowsMessage) -> RowsMessage:
         if not self._action:
             return message
         origin = message.origin
-        # Bare columns come from no executor of ours, so none waits for a model that fits them.
+        # Plain columns without a tolerance do not come from a native executor. No rank then expects
+        # a model of their shape, so the action may change it.
         bare = origin.schema.flat and not origin.tolerance
         try:
             with self._meter.timing("user action"):
@@ -187,10 +195,10 @@ class Writer:
             raise FormatError(f"{origin.domain}: the user action failed: {error!r}") from None
         return replace(message, origin=origin, rows=rows)
 
-    def _tell_of_models(self) -> None:
+    def _notify_new_models(self) -> None:
         if not self._action:
             return
-        with self._archive.catalog.reading() as catalog:
+        with self._store.catalog.reading() as catalog:
             entries = [
                 entry
                 for domain in catalog.domains()

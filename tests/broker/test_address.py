@@ -5,7 +5,7 @@ import pytest
 
 import ams
 from ams.rabbit.address import Address
-from ams.rabbit.client import back_off
+from ams.rabbit.client import backoff_seconds
 
 URL = "amqps://me:s3%2Fcret@rabbit.example:1234/a%2Fb"
 
@@ -51,6 +51,6 @@ def test_a_refusal_never_shows_the_password(text, problem):
 
 
 def test_the_back_off_grows_to_five_seconds_and_is_spread():
-    waits = [back_off(failures, 1.0) for failures in range(2000)]
+    waits = [backoff_seconds(failures, 1.0) for failures in range(2000)]
     assert waits == sorted(waits) and waits[0] <= 0.1 and waits[-1] == 5
-    assert back_off(99, 0.0) == 2.5
+    assert backoff_seconds(99, 0.0) == 2.5

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ams
-from ams.store.upkeep import move_to_postgres
+from ams.store.maintenance import move_to_postgres
 from support import AMS, COMMIT_STEPS, ams_command, killed_at, run, script, wait_for
 
 # Each line of input is a number of rows to compute, or a number of seconds to hold the GIL for.

@@ -21,7 +21,7 @@ from ams.rabbit.topology import DATA, Topology
 from ams.transport.frame import MAX_FRAME_BYTES
 from ams_deploy.broker.local_data import move_back, move_to_node
 from ams_deploy.broker.private import PrivateBroker
-from ams_deploy.broker.setup import CONFIG_FILE, Wishes, prepare
+from ams_deploy.broker.setup import CONFIG_FILE, BrokerOptions, prepare
 from ams_deploy.broker.slots import BrokerSlot
 from ams_deploy.run_broker import RunBroker
 from servers import listening, need_rabbitmq
@@ -136,7 +136,7 @@ def test_it_has_a_memory_limit_unless_the_user_sets_one(secure, tmp_path):
     limit = re.search(r"watermark.absolute = (\d+)", (secure.parent / CONFIG_FILE).read_text())
     assert 0 < int(limit[1]) <= 2 << 30
     Path("mine.conf").write_text("vm_memory_high_watermark.relative = 0.6\n")
-    prepare(tmp_path / "other", Wishes(config=Path("mine.conf")))
+    prepare(tmp_path / "other", BrokerOptions(config=Path("mine.conf")))
     assert "absolute" not in (tmp_path / "other" / CONFIG_FILE).read_text()
 
 
@@ -144,7 +144,7 @@ def test_a_data_folder_of_another_version_is_explained():
     """RabbitMQ 3 knows its data by the first file that is changed here, and 4 by the second."""
     need_rabbitmq()
     broker = PrivateBroker(Path("ams-broker"))
-    broker.start(Wishes())
+    broker.start(BrokerOptions())
     broker.stop()
     Path("ams-broker/queues/ams@localhost/schema_version").write_text("[of_a_later_version].\n")
     Path("ams-broker/queues/ams@localhost-feature_flags").write_text("[].\n")
@@ -170,11 +170,11 @@ def test_on_a_shared_file_system_the_queues_are_on_the_node_and_come_back(store,
         try:
             places.append(queues.resolve())
             if rows:
-                with closing(Publisher(Address.of(broker.setting), Topology("n"))) as publisher:
+                with closing(Publisher(Address.of(broker.location), Topology("n"))) as publisher:
                     publisher.put(DATA, message_of(rows).encode())
                     assert publisher.flush(60)
             else:
-                words = ["--broker", broker.setting, "--namespace", "n", "--until-idle"]
+                words = ["--broker", broker.location, "--namespace", "n", "--until-idle"]
                 assert "staged 3 rows" in ams_command("stage", *words).stdout
         finally:
             broker.stop()

@@ -8,8 +8,8 @@ import numpy as np
 
 from ams.model.card import Card
 from ams.uq.threshold import ACCEPT_NOTHING
-from ams_deploy.report.cards import card
-from ams_deploy.status.facts import DomainFacts
+from ams_deploy.report.cards import summarise_model
+from ams_deploy.status.records import DomainStatus
 from llnl import in_process
 from models import random_refined
 from support import publish
@@ -23,7 +23,7 @@ PROVISIONAL = replace(MODEL, threshold=ACCEPT_NOTHING)
 
 
 def test_a_card_has_the_members_the_laws_and_the_bounds(archive):
-    shown = card(publish(archive, MODEL), DomainFacts("d"))
+    shown = summarise_model(publish(archive, MODEL), DomainStatus("d"))
     kept = [("law", "y[0] + y[1] is conserved"), ("bound", "y >= 0")]
     assert shown.parts["Kept in every answer"] == kept and not shown.badges
     assert dict(shown.parts["Cost"]) == {
@@ -37,7 +37,7 @@ def test_a_card_has_the_members_the_laws_and_the_bounds(archive):
 
 def test_a_provisional_models_card_claims_no_calibration(archive):
     entry = replace(publish(archive, PROVISIONAL), metadata={"answered": 0.0, "round": "a"})
-    shown = card(entry, DomainFacts("d"))
+    shown = summarise_model(entry, DomainStatus("d"))
     calibration = dict(shown.parts["Calibration"])
     assert shown.badges == ["provisional"] and list(calibration) == ["threshold", "for"]
     assert "none passed calibration" in calibration["threshold"]

@@ -56,7 +56,7 @@ def workflow(*jobs, **keys):
 
 
 def left_behind(folder):
-    """Processes that name a test's store: its services, and the shepherds of its jobs."""
+    """Processes that name a test's store: its services, and the wrappers of its jobs."""
     found = []
     for process in psutil.process_iter(["cmdline", "status"]):
         mentioned = any(f"{folder}/ams-store" in word for word in process.info["cmdline"] or ())

@@ -8,17 +8,22 @@ import pytest
 
 from ams.inference.backend import KERNELS
 from ams_deploy.doctor.contents import check_contents
-from ams_deploy.doctor.installation import are_strangers, check_c_library, check_kernel, check_mpi
-from ams_deploy.doctor.storage import check_store, judge_file_system
-from ams_deploy.doctor.surroundings import check_broker, check_scheduler, check_settings
-from ams_orchestrator.schedulers.place import Backend
+from ams_deploy.doctor.environment import check_broker, check_scheduler, check_settings
+from ams_deploy.doctor.installation import (
+    are_incompatible,
+    check_c_library,
+    check_kernel,
+    check_mpi,
+)
+from ams_deploy.doctor.storage import check_file_system, check_store
+from ams_orchestrator.schedulers.target import SchedulerKind
 from compilers import need
 from servers import mpiexec
 from support import ams_command, commit, linear_model, numbered, publish
 
 
 def said(findings):
-    return "\n".join(f"{each.level}: {each.text} | {each.mend}" for each in findings)
+    return "\n".join(f"{each.level}: {each.text} | {each.fix}" for each in findings)
 
 
 def test_a_sound_installation_passes_and_nothing_is_left(monkeypatch):
@@ -88,13 +93,15 @@ def test_a_store_that_has_lost_files(archive):
     ],
 )
 def test_file_systems(kind, locks, sqlite, pattern):
-    assert re.fullmatch(pattern, said(judge_file_system(kind, locks=locks, sqlite=sqlite)))
+    assert re.fullmatch(pattern, said(check_file_system(kind, locks=locks, sqlite=sqlite)))
 
 
 def test_launchers_of_another_mpi():
     hydra, open_mpi = "HYDRA build details:", "mpiexec (OpenRTE) 4.1.4"
-    assert are_strangers("Open MPI v4.1.4", hydra) and are_strangers("MPICH 5.0", open_mpi)
-    assert not are_strangers("Open MPI v4.1.4", open_mpi) and not are_strangers("MPICH 5.0", hydra)
+    assert are_incompatible("Open MPI v4.1.4", hydra) and are_incompatible("MPICH 5.0", open_mpi)
+    assert not are_incompatible("Open MPI v4.1.4", open_mpi) and not are_incompatible(
+        "MPICH 5.0", hydra
+    )
 
 
 def test_brokers(broker, cable):
@@ -113,10 +120,10 @@ def test_slurm(enter, monkeypatch):
     assert re.match(r"ok: slurm; nodes: 1, cores: 4; \d+ min left", text)
     assert "--mpi=pmix for Open MPI, or --mpi=pmi2 for MPICH" in text
     monkeypatch.delenv("SLURM_JOB_ID")
-    assert "jobs wait in its queue" in said(check_scheduler(Backend.SLURM))
+    assert "jobs wait in its queue" in said(check_scheduler(SchedulerKind.SLURM))
     with monkeypatch.context() as bare:
         bare.setenv("PATH", "/nowhere")
-        text = said(check_scheduler(Backend.SLURM))
+        text = said(check_scheduler(SchedulerKind.SLURM))
     assert re.match("error: .*not on the PATH.*--scheduler local", text)
 
 

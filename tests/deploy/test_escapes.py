@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ams.store.archive import Archive
+from ams.store.writer import StoreWriter
 from ams_deploy.cli import main
 from ams_deploy.streams import print_for_shell, safe_streams
 from support import AMS, commit, linear_model, numbered, publish, run, script
@@ -34,7 +34,7 @@ def assert_escaped(text):
     ],
 )
 def test_the_output_of_a_command(monkeypatch, capsys, line):
-    archive = Archive(STORE)
+    archive = StoreWriter(STORE)
     commit(archive, numbered(0, 5), DOMAIN)
     publish(archive, linear_model([[1, 1]]), DOMAIN)
     (archive.root / "locks").mkdir()

@@ -80,7 +80,7 @@ def test_help_loads_no_library_but_the_command_line_s():
 
 def test_every_public_name_loads_on_first_use():
     assert [getattr(ams, name).__name__ for name in ams.__all__] == ams.__all__
-    assert set(ams.__all__) <= set(dir(ams)) and not hasattr(ams, "Archive")
+    assert set(ams.__all__) <= set(dir(ams)) and not hasattr(ams, "StoreWriter")
 
 
 def test_the_version(call):

@@ -1,7 +1,7 @@
 import pytest
 
 import ams
-from ams_deploy.partitions import Demand, Partition, divide
+from ams_deploy.partitions import Partition, PartitionRequest, partition_allocation
 from ams_orchestrator.schedulers.interface import Allocation, Node, Resources
 
 ONE = Resources()
@@ -13,18 +13,18 @@ def layout(nodes, *jobs, ml=None, stage=None, one_host=False, queued=False, take
         tuple(Node(n, n, 8, 2, n == "b") for n in nodes), None, queued, frozenset(taken)
     )
     demands = {
-        "simulation": Demand({f"jobs[{i}]": job for i, job in enumerate(jobs)}),
-        "ml": ml or Demand({"train": ONE}),
-        "stage": stage or Demand({"stagers": ONE}),
+        "simulation": PartitionRequest({f"jobs[{i}]": job for i, job in enumerate(jobs)}),
+        "ml": ml or PartitionRequest({"train": ONE}),
+        "stage": stage or PartitionRequest({"stagers": ONE}),
     }
     return [
         "shared" if part.shared else " ".join(f"{node.name}{node.cores}" for node in part.nodes)
-        for part in divide(allocation, demands, spare=True, one_host=one_host)
+        for part in partition_allocation(allocation, demands, spare=True, one_host=one_host)
     ]
 
 
 def on(nodes):
-    return Demand({"service": ONE}, nodes)
+    return PartitionRequest({"service": ONE}, nodes)
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def on(nodes):
         ("b", [Resources(tasks=7)], {}, ["b8", "shared", "shared"]),
         ("b", [Resources(tasks=4)] * 2, {}, ["b8", "shared", "shared"]),
         ("b", [Resources(tasks=8)], {"ml": on(1), "stage": on(1)}, ["b8", "shared", "shared"]),
-        ("b", [ONE], {"ml": Demand({"train": ONE}, cores=3)}, ["b4", "b3", "b1"]),
+        ("b", [ONE], {"ml": PartitionRequest({"train": ONE}, cores=3)}, ["b4", "b3", "b1"]),
         ("abc", [Resources(2, 16)], {}, ["a8 c8", "b7", "b1"]),
         ("abc", [Resources(3, 3)], {}, ["b8 a8 c8", "shared", "shared"]),
         ("abcd", [ONE], {"ml": on(2), "stage": on(1)}, ["d8", "a8 c8", "b8"]),
@@ -48,13 +48,17 @@ def on(nodes):
         (
             "b",
             [Resources(gpus=2)],
-            {"ml": Demand({"train": Resources(gpus=1)})},
+            {"ml": PartitionRequest({"train": Resources(gpus=1)})},
             ["b8", "shared", "shared"],
         ),
         (
             "b",
             [ONE],
-            {"ml": Demand({"train": ONE}, existing=Partition((Node("x", "x", 3, 0, False),)))},
+            {
+                "ml": PartitionRequest(
+                    {"train": ONE}, existing=Partition((Node("x", "x", 3, 0, False),))
+                )
+            },
             ["b7", "x3", "b1"],
         ),
     ],
@@ -71,8 +75,13 @@ def test_the_division(nodes, jobs, options, wanted):
         ("ab", Resources(1, 3, gpus=1), {}, "3 GPUs"),
         ("ab", ONE, {"ml": on(1), "stage": on(1)}, "partitions.ml.nodes: .* allocation has 2"),
         ("b", ONE, {"ml": on(2)}, "partitions.ml.nodes: .* allocation has 1"),
-        ("b", ONE, {"ml": Demand({"train": ONE}, cores=9)}, "partitions.ml.cores is 9"),
-        ("ab", ONE, {"ml": Demand({"train": Resources(2, 2)}, 1)}, "train asks for 2 nodes"),
+        ("b", ONE, {"ml": PartitionRequest({"train": ONE}, cores=9)}, "partitions.ml.cores is 9"),
+        (
+            "ab",
+            ONE,
+            {"ml": PartitionRequest({"train": Resources(2, 2)}, 1)},
+            "train asks for 2 nodes",
+        ),
         ("abc", ONE, {"ml": on(1), "stage": on(1), "one_host": True}, "from a, but SQLite"),
         ("ac", ONE, {"ml": on(1), "one_host": True}, "SQLite .*PostgreSQL"),
     ],

@@ -10,7 +10,7 @@ import pytest
 
 import stories
 from ams.domain.rows import Reason
-from ams.store.archive import Archive
+from ams.store.writer import StoreWriter
 from ams_deploy.report.page import render
 from ams_deploy.report.sampling import sample_inputs
 from browser import look_at
@@ -39,7 +39,7 @@ SIMULATION = """
 def real(tmp_path_factory):
     """A run that goes on until `ams status --watch` has seen it with all its services."""
     folder = tmp_path_factory.mktemp("real")
-    store = Archive(folder / "ams-store").root
+    store = StoreWriter(folder / "ams-store").root
     plain = {name: value for name, value in os.environ.items() if not name.startswith("AMS_")}
     options = {"cwd": folder, "env": plain, "stdout": subprocess.PIPE}
     with (
@@ -67,7 +67,7 @@ def seen(real, tmp_path_factory):
     say("report", "--store", real.store, "-o", folder / "real.html")
     pages = {
         "real": (folder / "real.html").read_text(),
-        "empty": render(Archive(folder / "empty"), None),
+        "empty": render(StoreWriter(folder / "empty"), None),
         "failed": render(stories.failed_run(folder / "failed"), None),
         "many": render(stories.many_ranks(folder / "many"), None),
     }

@@ -14,12 +14,19 @@ import stories
 from ams.domain.evidence import MIN_RATE
 from ams.domain.meter import Meter
 from ams.domain.tolerance import Tolerance
-from ams.store.history import Training
-from ams.store.upkeep import move_to_postgres
-from ams_deploy.status.facts import DomainFacts, ModelInUse, RunFacts, State, Status, UnderWay
-from ams_deploy.status.limits import limits
+from ams.store.history import RoundRecord
+from ams.store.maintenance import move_to_postgres
+from ams_deploy.status.bottlenecks import find_bottlenecks
+from ams_deploy.status.records import (
+    DomainStatus,
+    ModelStatus,
+    RoundInProgress,
+    RunState,
+    RunStatus,
+    StoreStatus,
+)
 from ams_deploy.status.units import duration
-from ams_orchestrator.policy import Progress
+from ams_orchestrator.policy import TrainingProgress
 from stories import HOSTILE, Story, counts, origin, say
 from support import AMS, linear_model
 
@@ -127,7 +134,7 @@ def test_watching_on_a_small_screen_keeps_the_ending_and_stops_with_the_run(stor
     assert len(first) < 14 < len(last) and max(map(len, first)) <= 70
 
 
-MODEL = ModelInUse(3, pinned=False, calibrated=True)
+MODEL = ModelStatus(3, pinned=False, calibrated=True)
 NO_MODEL, NOVEL, UNSURE = (counts(10, 1, **{why: 5}) for why in ("no_model", "novel", "uncertain"))
 
 
@@ -138,17 +145,27 @@ NO_MODEL, NOVEL, UNSURE = (counts(10, 1, **{why: 5}) for why in ("no_model", "no
         (NO_MODEL, {}, "collect", "`ams train` makes a new model"),
         (NO_MODEL, {}, "", "start `ams orchestrate`"),
         (NO_MODEL, {"stored_rows": 9}, "learn", "needs 1,650 stored rows, and there are 9"),
-        (NO_MODEL, {"progress": Progress(problem="noise", advice=("a",))}, "learn", "noise. a."),
-        (NO_MODEL, {"under_way": UnderWay("j", "fit", 2)}, "learn", "began 2 s ago"),
+        (
+            NO_MODEL,
+            {"progress": TrainingProgress(problem="noise", advice=("a",))},
+            "learn",
+            "noise. a.",
+        ),
+        (NO_MODEL, {"current_round": RoundInProgress("j", "fit", 2)}, "learn", "began 2 s ago"),
         (NO_MODEL, {"model": MODEL}, "learn", "Model 3 is ready"),
         (replace(NO_MODEL, models=[1, 2], withdrawn=[1, 2]), {"model": MODEL}, "learn", "2 of 2"),
         (replace(NO_MODEL, withdrawn=[3]), {"model": MODEL}, "learn", "withdrew model 3"),
         (NOVEL, {"model": replace(MODEL, pinned=True)}, "learn", "pin --release"),
         (NOVEL, {"model": MODEL}, "frozen", "a run in the mode `learn`"),
-        (NOVEL, {"last_round": Training(0, phases={"fit": 4})}, "learn", "last round took 4 s"),
-        (NOVEL, {"last_round": Training(0, phases={"wait for the job": 90})}, "learn", "reserve"),
-        (UNSURE, {"progress": Progress(advice=("try atol=1",))}, "learn", "try atol=1."),
-        (UNSURE, {"progress": Progress(setbacks=5)}, "learn", "stopped gaining"),
+        (NOVEL, {"last_round": RoundRecord(0, phases={"fit": 4})}, "learn", "last round took 4 s"),
+        (
+            NOVEL,
+            {"last_round": RoundRecord(0, phases={"wait for the job": 90})},
+            "learn",
+            "reserve",
+        ),
+        (UNSURE, {"progress": TrainingProgress(advice=("try atol=1",))}, "learn", "try atol=1."),
+        (UNSURE, {"progress": TrainingProgress(setbacks=5)}, "learn", "stopped gaining"),
         (counts(round(1 / MIN_RATE), 1, audits=1), {}, "learn", "their lowest rate"),
         (counts(900, 1, audits=100), {}, "learn", f"fall to {MIN_RATE:.2%}"),
         (counts(80, overhead=1), {}, "learn", "A call has 8 rows"),
@@ -164,11 +181,11 @@ NO_MODEL, NOVEL, UNSURE = (counts(10, 1, **{why: 5}) for why in ("no_model", "no
 )
 def test_each_limit_has_its_remedy(stats, facts, mode, advice):
     facts = {"tolerance": Tolerance.of(1e-3, 0, 0.01), "stored_rows": 10**6} | facts
-    run, monitors = RunFacts("r", State.RUNNING, 0, 60, mode=mode), Meter()
+    run, monitors = RunStatus("r", RunState.RUNNING, 0, 60, mode=mode), Meter()
     monitors.add_time("output", 1), monitors.add_time("hydro", 2)
-    domains = [DomainFacts("d", stats=stats, lately=stats, **facts)]
-    status = Status(Path(), 60, run, domains=domains, lately_seconds=1.2, monitors=monitors)
-    assert advice in limits(status)[0].advice
+    domains = [DomainStatus("d", stats=stats, recent=stats, **facts)]
+    status = StoreStatus(Path(), 60, run, domains=domains, recent_seconds=1.2, monitors=monitors)
+    assert advice in find_bottlenecks(status)[0].advice
 
 
 def test_durations():

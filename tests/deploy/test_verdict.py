@@ -13,12 +13,12 @@ from ams.domain.evidence import STEADY_RATE, penalties
 from ams.domain.stats import Stats
 from ams.executor.actions import DefaultPolicy
 from ams_deploy.report.page import render
-from ams_deploy.savings import physics_alone_seconds, saved_seconds, saving_words
-from ams_deploy.status.document import as_json
+from ams_deploy.savings import physics_alone_seconds, saved_seconds, saving_text
+from ams_deploy.status.formatting import as_text
+from ams_deploy.status.json_output import as_json
 from ams_deploy.status.reading import read_status
-from ams_deploy.status.wording import as_text
 from ams_deploy.summary import summarise
-from ams_deploy.verdict import Verdict, verdict, verdict_words
+from ams_deploy.verdict import Verdict, verdict, verdict_text
 from support import Recorder, drain, linear_model, save, wait_for
 
 
@@ -78,7 +78,7 @@ def test_each_verdict(answers, violations, found, words):
         max_weight=1 / STEADY_RATE,
         penalties=penalties(violations, STEADY_RATE),
     )
-    assert verdict(stats, 0.01, 1) is found and verdict_words(stats, 0.01, 1).startswith(words)
+    assert verdict(stats, 0.01, 1) is found and verdict_text(stats, 0.01, 1).startswith(words)
 
 
 def test_outputs_are_named_by_field_by_column_or_by_a_named_tuple(archive):
@@ -147,7 +147,7 @@ def test_the_saving_is_for_one_rank_and_a_loss_is_called_one():
     stats.concurrency = 2
     wanted = (alone - stats.total_seconds) / 8 - 1
     assert saved_seconds(stats, 4, 1) == pytest.approx(wanted, rel=0.05)
-    assert saving_words(stats, 4, 20).startswith("none, but a loss of 8.")
+    assert saving_text(stats, 4, 20).startswith("none, but a loss of 8.")
 
 
 def test_threads_with_an_executor_each_count_as_concurrent():

@@ -130,7 +130,7 @@ def test_a_slip_of_pasting_or_typing_is_named(name, text, message):
 
 def test_the_mode_and_the_scheduler_may_be_in_capitals():
     planned = plan('mode = "Frozen"\nscheduler = " LOCAL"\n' + GOOD)
-    assert (planned.setting.mode, planned.root.backend) == ("frozen", "local")
+    assert (planned.settings.mode, planned.root.backend) == ("frozen", "local")
 
 
 def test_a_path_that_the_locale_cannot_spell():

@@ -15,10 +15,10 @@ import pytest
 import ams
 from ams.inference.backend import KERNELS
 from ams.model.file import read_model
-from ams.store.archive import Archive
-from ams.store.training import Request, round_folder
-from ams.store.upkeep import rebuild
-from ams_train.job import Round
+from ams.store.maintenance import rebuild
+from ams.store.training import TrainingRequest, round_folder
+from ams.store.writer import StoreWriter
+from ams_train.job import TrainingRound
 from models import answer, opener
 from support import ams_command, drain
 
@@ -68,7 +68,7 @@ def test_its_rows_are_whole_also_without_the_catalog(expected, store):
 
 
 def test_its_model_is_in_use_before_and_after_the_catalog_records_it(expected, store):
-    archive, before = Archive(store), (store / "catalog.sqlite").read_bytes()
+    archive, before = StoreWriter(store), (store / "catalog.sqlite").read_bytes()
     assert archive.version_in_use(DOMAIN) == archive.model_in_use(DOMAIN).card.version == 1
     assert (store / "catalog.sqlite").read_bytes() == before
     rebuild(store)
@@ -94,7 +94,7 @@ def test_its_model_gives_the_same_answers(version, expected, store, monkeypatch,
 @pytest.mark.parametrize("version", ["v2"])
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_its_ensemble_is_corrected_and_constrained_as_it_was(expected, store, monkeypatch, kernel):
-    model = Archive(store).model_in_use(DOMAIN)
+    model = StoreWriter(store).model_in_use(DOMAIN)
     assert [*model.card.laws] == expected["laws"] and [*model.card.bounds] == expected["bounds"]
     backend, inputs = opener(kernel, monkeypatch)(model), np.array(expected["inputs"])
     np.testing.assert_allclose(answer(backend, inputs, 3)[0], expected["answers"], 0, 1e-6)
@@ -114,10 +114,12 @@ def test_training_goes_on_from_its_model(version, expected, store, monkeypatch, 
         for rows in np.random.default_rng(0).uniform([0, 1, 1], [1, 2, 2], (16, 50, 3)):
             executor.execute(physics, [rows[:, 0]], [rows[:, 1:]], [np.empty(50, np.float32)])
     drain(store)
-    archive = Archive(store)
+    archive = StoreWriter(store)
     tolerance = archive.domain(DOMAIN).tolerance
-    request = Request(domain=DOMAIN, tolerance=tolerance, folder=round_folder(store), effort=0.3)
-    result = Round(archive, request).train()
+    request = TrainingRequest(
+        domain=DOMAIN, tolerance=tolerance, folder=round_folder(store), effort=0.3
+    )
+    result = TrainingRound(archive, request).train()
     assert result.candidate.answered and result.incumbent.answered and "afresh" not in caplog.text
 
     after = read_model(checkpoint).card
@@ -139,5 +141,5 @@ def test_its_frames_are_staged_and_its_run_is_reported(expected, store):
 def test_a_batch_that_a_relay_has_spooled_is_stored(store):
     assert "staged 5 rows" in ams_command("import", HERE / "batch").stdout
     np.testing.assert_array_equal(ams.Store(store).read(DOMAIN)[1][:, 0], -np.arange(5))
-    with Archive(store).catalog.reading() as catalog:
+    with StoreWriter(store).catalog.reading() as catalog:
         assert catalog.stats()[DOMAIN].calls == 2

@@ -2,14 +2,14 @@
 
 from ams.store.catalog import Entry
 from ams_orchestrator import retention
-from ams_orchestrator.arrivals import Arrivals
+from ams_orchestrator.row_counts import RowCounter
 from support import commit, numbered, statements
 
 ROW_BYTES = numbered(0, 1).nbytes
 
 
 def test_only_a_domain_that_has_changed_is_counted_again(archive):
-    arrivals = Arrivals()
+    arrivals = RowCounter()
 
     def count(**through):
         with archive.catalog.reading() as catalog, statements() as asked:
@@ -24,7 +24,7 @@ def test_only_a_domain_that_has_changed_is_counted_again(archive):
     assert count(a=1, b=0, c=1) == ([(23, 13), (10, 10), (10, 0)], 2)
     commit(archive, numbered(0, 4), "a")
     assert count(a=3, b=1, c=0)[0] == [(27, 4), (10, 0), (10, 10)]
-    arrivals.deleted("a", retention.retain(archive, "a", 3, 10 * ROW_BYTES))
+    arrivals.deleted("a", retention.apply_retention(archive, "a", 3, 10 * ROW_BYTES))
     assert count(a=3)[0] == [(7, 4)]
 
 
@@ -34,5 +34,5 @@ def test_retention_looks_no_further_than_it_deletes(archive, monkeypatch):
     made = []
     monkeypatch.setattr(retention, "_PAGE", 2)
     monkeypatch.setattr("ams.store.catalog.Entry", lambda *a: made.append(a) or Entry(*a))
-    assert retention.retain(archive, "d", 12, 9 * ROW_BYTES) == 3
+    assert retention.apply_retention(archive, "d", 12, 9 * ROW_BYTES) == 3
     assert len(made) == 4

@@ -6,15 +6,15 @@ from queue import SimpleQueue
 
 import numpy as np
 
-from ams.store.training import Request, Result, round_folder
-from ams_orchestrator.orchestrator import Orchestrator, Prompts
-from ams_orchestrator.promotion import conclude
-from ams_orchestrator.recipes import Orders
-from ams_orchestrator.schedulers.interface import JobSpec, Resources, State, new_folder
+from ams.store.training import TrainingRequest, TrainingResult, round_folder
+from ams_orchestrator.config import OrchestratorConfig
+from ams_orchestrator.orchestrator import ControlEvents, Orchestrator
+from ams_orchestrator.promotion import finish_round
+from ams_orchestrator.schedulers.interface import JobSpec, JobState, Resources, new_folder
 from ams_orchestrator.schedulers.job import Job
 from ams_orchestrator.schedulers.local import LocalScheduler
-from ams_orchestrator.schedulers.place import Backend, Place
-from ams_orchestrator.steps import Budget
+from ams_orchestrator.schedulers.target import JobTarget, SchedulerKind
+from ams_orchestrator.steps import ResourceBudget
 from support import commit, rows_of, wait_for
 
 
@@ -27,8 +27,8 @@ def test_the_next_trainer_asks_for_what_the_last_estimated(archive):
     commit(archive, rows_of(x, x), rtol=1e-2)
     for memory in (3 << 29, None):
         tolerance, folder = archive.domain("d").tolerance, round_folder(archive.root)
-        request = Request(domain="d", tolerance=tolerance, folder=folder)
-        conclude(archive, request, Result(through=1, seconds=1, memory=memory))
+        request = TrainingRequest(domain="d", tolerance=tolerance, folder=folder)
+        finish_round(archive, request, TrainingResult(through=1, seconds=1, memory=memory))
     commit(archive, rows_of(x, x))
 
     class Watching(LocalScheduler):
@@ -36,15 +36,15 @@ def test_the_next_trainer_asks_for_what_the_last_estimated(archive):
             asked.append(spec.resources.memory)
             raise Submitted
 
-    prompts = Prompts(*(threading.Event() for _ in range(3)), SimpleQueue())
+    prompts = ControlEvents(*(threading.Event() for _ in range(3)), SimpleQueue())
     with suppress(Submitted):
-        Orchestrator(archive, Watching(), None, Orders(Budget(1))).run(prompts)
+        Orchestrator(archive, Watching(), None, OrchestratorConfig(ResourceBudget(1))).run(prompts)
     assert asked == [3 << 29]
 
 
 def test_a_site_that_does_not_count_memory_still_runs_the_job(enter, tmp_path):
-    scheduler = Place(Backend(enter("sbatch"))).open()
+    scheduler = JobTarget(SchedulerKind(enter("sbatch"))).open()
     folder, resources = new_folder(tmp_path, "test"), Resources(memory=3 << 29)
     job = Job(scheduler, JobSpec(("true",), folder, tmp_path / "log", resources=resources))
-    wait_for(lambda: job.status.state is State.ENDED)
+    wait_for(lambda: job.status.state is JobState.ENDED)
     assert job.status.code == 0

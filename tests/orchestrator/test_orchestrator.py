@@ -4,9 +4,9 @@ from contextlib import contextmanager
 import numpy as np
 
 import ams
-from ams.store.training import Merit, Request, Result, round_folder
-from ams_orchestrator.lease import sole_orchestrator
-from ams_orchestrator.promotion import conclude, read_progress
+from ams.store.training import Metrics, TrainingRequest, TrainingResult, round_folder
+from ams_orchestrator.lease import orchestrator_lease
+from ams_orchestrator.promotion import finish_round, read_progress
 from support import AMS, ams_command, commit, drain, linear_model, publish, rows_of, wait_for
 
 
@@ -47,20 +47,24 @@ def test_a_model_that_is_no_better_is_not_published(archive):
     path = publish(archive, model).path
 
     def outcome(answered):
-        ours, theirs = (Merit(rows=300, answered=n, violations=0, error=0) for n in (answered, 250))
-        result = Result(
+        ours, theirs = (
+            Metrics(rows=300, answered=n, violations=0, error=0) for n in (answered, 250)
+        )
+        result = TrainingResult(
             through=1, seconds=1, trained=True, model=path, candidate=ours, incumbent=theirs
         )
-        request = Request(domain="d", tolerance=model.tolerance, folder=round_folder(archive.root))
+        request = TrainingRequest(
+            domain="d", tolerance=model.tolerance, folder=round_folder(archive.root)
+        )
         for _ in range(2):  # as after a crash
-            conclude(archive, request, result)
+            finish_round(archive, request, result)
         return archive.model_in_use("d").card.version, read_progress(archive)["d"].setbacks
 
     assert [outcome(240), outcome(260)] == [(1, 1), (2, 0)]
 
 
 def test_a_store_has_one_orchestrator(archive):
-    with sole_orchestrator(archive):
+    with orchestrator_lease(archive):
         assert "another orchestrator" in ams_command("orchestrate", code=1).stderr
 
 

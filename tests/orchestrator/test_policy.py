@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 
 from ams.domain.tolerance import Tolerance
-from ams.store.training import Merit, Result
+from ams.store.training import Metrics, TrainingResult
 from ams_orchestrator.policy import (
-    Observation,
-    Phase,
-    Progress,
+    DomainPhase,
+    DomainSnapshot,
+    TrainingProgress,
     after_failure,
     after_result,
     beats,
@@ -16,7 +16,7 @@ from ams_orchestrator.policy import (
 )
 
 TOLERANCE = Tolerance.of(1e-3, 0, 0.01)
-SEEN = Observation(
+SEEN = DomainSnapshot(
     TOLERANCE,
     rows=5000,
     new_misses=0,
@@ -26,27 +26,27 @@ SEEN = Observation(
     new_violations=0,
     now=100.0,
 )
-TRAINED = Progress(tolerance=TOLERANCE, seconds=2.0, miss_share=0.01)
+TRAINED = TrainingProgress(tolerance=TOLERANCE, seconds=2.0, miss_share=0.01)
 
 
 def merit(answered, violations=0, error=0.0):
-    return Merit(rows=300, answered=answered, violations=violations, error=error)
+    return Metrics(rows=300, answered=answered, violations=violations, error=error)
 
 
 @pytest.mark.parametrize(
     ("progress", "changes", "wanted"),
     [
-        (Progress(), {"rows": 1649}, Phase.COLLECTING),
-        (Progress(), {"rows": 1650}, Phase.DUE),
-        (Progress(), {"tolerance": None}, Phase.COLLECTING),
-        (TRAINED, {}, Phase.RESTING),
-        (TRAINED, {"new_misses": 300}, Phase.RESTING),
-        (TRAINED, {"new_misses": 500}, Phase.DUE),
-        (TRAINED, {"new_misses": 500, "seconds_per_row": 1e-6}, Phase.RESTING),
-        (TRAINED, {"new_misses": 2000, "seconds_per_row": 0}, Phase.DUE),
-        (TRAINED, {"tolerance": Tolerance.of(1e-4, 0, 0.01)}, Phase.DUE),
-        (TRAINED, {"new_audits": 300, "new_violations": 3}, Phase.DUE),
-        (TRAINED, {"new_audits": 3000, "new_violations": 3}, Phase.RESTING),
+        (TrainingProgress(), {"rows": 1649}, DomainPhase.COLLECTING),
+        (TrainingProgress(), {"rows": 1650}, DomainPhase.DUE),
+        (TrainingProgress(), {"tolerance": None}, DomainPhase.COLLECTING),
+        (TRAINED, {}, DomainPhase.RESTING),
+        (TRAINED, {"new_misses": 300}, DomainPhase.RESTING),
+        (TRAINED, {"new_misses": 500}, DomainPhase.DUE),
+        (TRAINED, {"new_misses": 500, "seconds_per_row": 1e-6}, DomainPhase.RESTING),
+        (TRAINED, {"new_misses": 2000, "seconds_per_row": 0}, DomainPhase.DUE),
+        (TRAINED, {"tolerance": Tolerance.of(1e-4, 0, 0.01)}, DomainPhase.DUE),
+        (TRAINED, {"new_audits": 300, "new_violations": 3}, DomainPhase.DUE),
+        (TRAINED, {"new_audits": 3000, "new_violations": 3}, DomainPhase.RESTING),
     ],
 )
 def test_when_training_is_due(progress, changes, wanted):
@@ -56,20 +56,22 @@ def test_when_training_is_due(progress, changes, wanted):
 def test_rounds_that_do_not_help_come_later_and_try_harder_until_the_inputs_move():
     seen, progress = replace(SEEN, new_misses=500), TRAINED
     for _ in range(3):
-        result = Result(through=1, seconds=2.0, trained=True, incumbent=merit(297))
+        result = TrainingResult(through=1, seconds=2.0, trained=True, incumbent=merit(297))
         progress = after_result(progress, TOLERANCE, result, promoted=False, now=0)
-    assert phase(progress, seen) is Phase.RESTING and effort(progress, seen) > 2
-    assert phase(progress, replace(seen, new_misses=4000)) is Phase.DUE
+    assert phase(progress, seen) is DomainPhase.RESTING and effort(progress, seen) > 2
+    assert phase(progress, replace(seen, new_misses=4000)) is DomainPhase.DUE
     moved = replace(seen, miss_share=0.5)
-    assert phase(progress, moved) is Phase.DUE and effort(progress, moved) == 1
+    assert phase(progress, moved) is DomainPhase.DUE and effort(progress, moved) == 1
 
 
 def test_failed_jobs_are_retried_after_a_growing_wait():
-    progress, waits = Progress(), []
+    progress, waits = TrainingProgress(), []
     for _ in range(4):
         progress = after_failure(progress, "killed", now=0)
         times = (tenth / 10 for tenth in range(1000))
-        waits.append(next(t for t in times if phase(progress, replace(SEEN, now=t)) is Phase.DUE))
+        waits.append(
+            next(t for t in times if phase(progress, replace(SEEN, now=t)) is DomainPhase.DUE)
+        )
     assert waits == [0.5, 1, 2, 4]
 
 

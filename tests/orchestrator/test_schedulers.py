@@ -10,10 +10,16 @@ import psutil
 import pytest
 
 import ams
-from ams_orchestrator.schedulers.interface import JobSpec, Resources, State, last_lines, new_folder
+from ams_orchestrator.schedulers.interface import (
+    JobSpec,
+    JobState,
+    Resources,
+    last_lines,
+    new_folder,
+)
 from ams_orchestrator.schedulers.job import Job
-from ams_orchestrator.schedulers.place import Backend, Place, detect_backend
-from ams_orchestrator.schedulers.slurm_mpi import Protocol, choose_plugin
+from ams_orchestrator.schedulers.slurm_mpi import PmiProtocol, choose_plugin
+from ams_orchestrator.schedulers.target import JobTarget, SchedulerKind, detect_scheduler
 from clusters import CORES
 from support import run, script, wait_for
 
@@ -22,7 +28,7 @@ EVERYWHERE = ["local", "flux", "slurm", "sbatch"]
 
 @pytest.fixture(params=EVERYWHERE)
 def place(request, enter):
-    return Place(Backend(enter(request.param)))
+    return JobTarget(SchedulerKind(enter(request.param)))
 
 
 def spec_of(*command, **changes):
@@ -32,7 +38,7 @@ def spec_of(*command, **changes):
 
 
 def finish(job):
-    wait_for(lambda: job.status.state is State.ENDED)
+    wait_for(lambda: job.status.state is JobState.ENDED)
     return job.status.code
 
 
@@ -63,7 +69,7 @@ def test_a_job_has_its_arguments_environment_directory_outputs_and_exit_code(pla
 def test_several_tasks_are_one_mpi_world(place):
     code = "from mpi4py import MPI; w = MPI.COMM_WORLD; open(f'{w.rank} of {w.size}', 'w')"
     job = Job(place.open(), spec_of(sys.executable, "-c", code, resources=Resources(tasks=2)))
-    assert finish(job) == 0, job.last_words()
+    assert finish(job) == 0, job.log_tail()
     assert Path("0 of 2").exists() and Path("1 of 2").exists()
 
 
@@ -77,14 +83,14 @@ def test_a_stopped_job_has_time_to_end_and_tells_of_each_event_once(place):
     job, events = Job(place.open(), spec_of(*script(code))), []
 
     def reached(state):
-        events.extend(event.state for event in [job.event()] if event)
+        events.extend(event.state for event in [job.status_change()] if event)
         return state in events
 
-    wait_for(lambda: reached(State.RUNNING) and Path("up").exists())
+    wait_for(lambda: reached(JobState.RUNNING) and Path("up").exists())
     job.stop()
-    wait_for(lambda: reached(State.ENDED))
-    assert events[-2:] == [State.RUNNING, State.ENDED] and job.event() is None
-    assert job.status.code == 9 and "saved" in job.last_words()
+    wait_for(lambda: reached(JobState.ENDED))
+    assert events[-2:] == [JobState.RUNNING, JobState.ENDED] and job.status_change() is None
+    assert job.status.code == 9 and "saved" in job.log_tail()
 
 
 def test_cancelling_ends_a_job_that_will_not_stop_and_its_children(place):
@@ -102,9 +108,9 @@ def test_a_job_is_found_again_after_its_submitter_is_killed(place):
         import os
         from pathlib import PosixPath
         from ams_orchestrator.schedulers.interface import JobSpec, Resources
-        from ams_orchestrator.schedulers.place import Backend, Place
+        from ams_orchestrator.schedulers.target import SchedulerKind, JobTarget
 
-        Place(Backend("{place.backend}")).open(outlive=True).submit({spec!r})
+        JobTarget(SchedulerKind("{place.backend}")).open(outlive=True).submit({spec!r})
         os.kill(os.getpid(), 9)
     """
     assert place.open().find(spec.folder) is None
@@ -119,7 +125,7 @@ def test_a_job_is_found_again_after_its_submitter_is_killed(place):
 
 def test_a_time_limit_ends_a_job(place):
     job = Job(place.open(), spec_of("sleep", "100", resources=Resources(seconds=0.5)))
-    if place.backend is Backend.SLURM:  # which counts in minutes: too long to wait for
+    if place.backend is SchedulerKind.SLURM:  # which counts in minutes: too long to wait for
         listing = ["squeue", "-h", "-o%j %l", *["--steps"] * ("SLURM_JOB_ID" in os.environ)]
         wait_for(lambda: f"{job.spec.folder.name} 1:00" in run(listing).stdout)
         job.close()
@@ -137,14 +143,14 @@ def test_a_missing_program_or_directory_is_an_error(place):
 
 @pytest.mark.parametrize("where", EVERYWHERE[1:])
 def test_a_job_that_can_never_start_ends(enter, where):
-    scheduler = Place(Backend(enter(where))).open()
+    scheduler = JobTarget(SchedulerKind(enter(where))).open()
     job = Job(scheduler, spec_of("true", resources=Resources(nodes=9, tasks=9)))
-    assert finish(job) and (job.status.reason or job.last_words())
+    assert finish(job) and (job.status.reason or job.log_tail())
 
 
 def test_a_flux_instance_is_detected(enter):
     enter("flux")
-    allocation = Place(detect_backend()).open().allocation()
+    allocation = JobTarget(detect_scheduler()).open().allocation()
     cores = int(run(["flux", "resource", "list", "-sall", "-no{ncores}"]).stdout)
     assert [(n.name, 4 * n.cores, n.here) for n in allocation.nodes] == [
         (rank, cores, True) for rank in "0123"
@@ -153,22 +159,22 @@ def test_a_flux_instance_is_detected(enter):
 
 
 def test_a_slurm_allocation_is_detected(enter):
-    assert detect_backend() is Backend.LOCAL
+    assert detect_scheduler() is SchedulerKind.LOCAL
     enter("slurm")
-    allocation = Place(detect_backend()).open().allocation()
+    allocation = JobTarget(detect_scheduler()).open().allocation()
     assert [(node.cores, node.here) for node in allocation.nodes] == [(4, True)]
     assert 1700 < allocation.seconds_left <= 1800
 
 
 @pytest.mark.parametrize("where", ["flux", "slurm"])
 def test_a_shared_job_starts_though_all_cores_are_taken(enter, where):
-    place = Place(Backend(enter(where)))
+    place = JobTarget(SchedulerKind(enter(where)))
     cores = sum(node.cores for node in place.open().allocation().nodes)
     taker = Job(place.open(), spec_of("sleep", "100", resources=Resources(tasks=cores)))
-    wait_for(lambda: taker.status.state is State.RUNNING)
+    wait_for(lambda: taker.status.state is JobState.RUNNING)
     waiting = Job(place.open(), spec_of("true"))
     assert finish(Job(replace(place, shared=True).open(), spec_of("true"))) == 0
-    assert waiting.status.state is State.QUEUED
+    assert waiting.status.state is JobState.QUEUED
     waiting.stop()
     assert finish(waiting)
     taker.close()
@@ -176,7 +182,7 @@ def test_a_shared_job_starts_though_all_cores_are_taken(enter, where):
 
 def test_a_queued_batch_job_that_is_closed_has_ended(enter):
     enter("sbatch")
-    scheduler, whole = Place(Backend.SLURM).open(), Resources(tasks=CORES)
+    scheduler, whole = JobTarget(SchedulerKind.SLURM).open(), Resources(tasks=CORES)
     jobs = [Job(scheduler, spec_of("sleep", "100", resources=whole)) for _ in range(2)]
     for job in reversed(jobs):
         assert job.status.code is None
@@ -202,15 +208,15 @@ def test_a_batch_job_that_succeeds_is_not_lost_to_a_cache_of_missing_files(enter
     monkeypatch.setattr(Path, "readlink", cached_readlink)
     monkeypatch.setattr(Path, "iterdir", refreshing_iterdir)
     spec = spec_of("sh", "-c", "until [ -e go ]; do sleep 0.05; done")
-    job = Job(Place(Backend.SLURM).open(), spec)
-    wait_for(lambda: job.status.state is State.RUNNING)
+    job = Job(JobTarget(SchedulerKind.SLURM).open(), spec)
+    wait_for(lambda: job.status.state is JobState.RUNNING)
     Path("go").touch()
     assert finish(job) == 0
 
 
 def test_under_flux_a_task_may_end_long_before_the_others(enter):
     enter("flux")
-    job = Job(Place(Backend.FLUX).open(), spec_of("true", resources=Resources(tasks=2)))
+    job = Job(JobTarget(SchedulerKind.FLUX).open(), spec_of("true", resources=Resources(tasks=2)))
     request = json.loads(run(["flux", "job", "info", job.id, "jobspec"]).stdout)
     assert request["attributes"]["system"]["shell"]["options"]["exit-timeout"] == "none"
     assert finish(job) == 0
@@ -220,18 +226,18 @@ def test_under_flux_a_task_may_end_long_before_the_others(enter):
 def test_a_task_that_fails_ends_the_others(enter, where):
     line = '[ "${FLUX_TASK_RANK:-$SLURM_PROCID}" = 0 ] && exit 3; exec sleep 1000'
     spec = spec_of("sh", "-c", line, resources=Resources(tasks=2))
-    assert finish(Job(Place(Backend(enter(where))).open(), spec))
+    assert finish(Job(JobTarget(SchedulerKind(enter(where))).open(), spec))
 
 
 @pytest.mark.parametrize(
     ("needed", "default", "available", "chosen"),
     [
-        (Protocol.PMIX, "none", ["pmi2", "pmix"], "pmix"),
-        (Protocol.PMIX, "pmi2", ["pmi2", "pmix"], "pmix"),
-        (Protocol.PMIX, "pmix_v4", ["pmi2", "pmix"], None),
-        (Protocol.PMIX, "pmi2", ["pmi2"], None),
-        (Protocol.PMI2, "pmix", ["pmi2", "pmix"], "pmi2"),
-        (Protocol.PMI2, "cray_shasta", ["pmi2", "cray_shasta"], None),
+        (PmiProtocol.PMIX, "none", ["pmi2", "pmix"], "pmix"),
+        (PmiProtocol.PMIX, "pmi2", ["pmi2", "pmix"], "pmix"),
+        (PmiProtocol.PMIX, "pmix_v4", ["pmi2", "pmix"], None),
+        (PmiProtocol.PMIX, "pmi2", ["pmi2"], None),
+        (PmiProtocol.PMI2, "pmix", ["pmi2", "pmix"], "pmi2"),
+        (PmiProtocol.PMI2, "cray_shasta", ["pmi2", "cray_shasta"], None),
         (None, "none", ["pmi2", "pmix"], "pmi2"),
         (None, "pmix", ["pmi2", "pmix"], None),
     ],

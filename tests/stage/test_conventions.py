@@ -11,7 +11,7 @@ import scipy.io
 
 import ams
 from ams_stage.readers import arrays
-from ams_stage.readers.columns import Columns
+from ams_stage.readers.columns import ColumnSelection
 from ams_stage.readers.detect import read_rows
 
 with warnings.catch_warnings():
@@ -28,7 +28,7 @@ def small_pieces(monkeypatch):
 
 
 def read(inputs=("T",), outputs=("p",)):
-    pieces = read_rows(Path("file"), Columns(inputs, outputs))
+    pieces = read_rows(Path("file"), ColumnSelection(inputs, outputs))
     return np.vstack([np.hstack(piece[:2]) for piece in pieces])
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import ams
-from ams.store.archive import Archive
 from ams.store.catalog import Entry, Transaction
+from ams.store.writer import StoreWriter
 from ams.views import AMSDataView
-from ams_stage import files
+from ams_stage import importer
 from ams_stage.readers import arrays
 from llnl import assert_stored, hdf5, in_process, physics
 from support import commit, numbered, rows_of, stored_rows
@@ -85,7 +85,7 @@ def test_no_row_of_a_file_is_stored_twice(store):
 
 
 def test_an_import_that_was_cut_short_goes_on(store, monkeypatch):
-    for module in (files, arrays):
+    for module in (importer, arrays):
         monkeypatch.setattr(module, "FLUSH_BYTES", 72)
     add_entry = Transaction.add_entry
 
@@ -110,7 +110,7 @@ def test_a_shard_of_another_store_keeps_its_domain_and_provenance(archive):
 
 
 def test_a_view_and_a_script_get_the_chosen_versions(tmp_path):
-    archive = Archive(tmp_path / "100%b")
+    archive = StoreWriter(tmp_path / "100%b")
     parts = [rows_of(X[:2].astype("f4"), Y[:2]), rows_of(X[2:5], Y[2:5]), rows_of(X[5:], Y[5:])]
     shards = [commit(archive, rows) for rows in parts]
     words = ["store", "view", "--store", archive.root, "--domain", "d", "-o", "views/d.h5"]

@@ -32,7 +32,7 @@ def test_a_run_that_was_staged_before(archive, later, old, new):
         send(archive, run, rtol)
         assert staged_rtol(archive) == wanted
     with archive.catalog.reading() as catalog:
-        assert catalog.arrivals("d", 0)[0] == 3
+        assert catalog.count_candidates("d", 0)[0] == 3
 
 
 @pytest.mark.parametrize(("earlier", "later"), [("a", "b"), ("", "b"), ("", "")])
@@ -47,8 +47,8 @@ def test_a_run_that_is_known_only_by_its_reports(archive, earlier, later):
 
 def test_launched_runs_keep_their_order_when_the_clock_steps_back(archive):
     with archive.catalog.writing() as catalog:
-        catalog.note_launch("a", 2000)
-        catalog.note_launch("b", 1000)
+        catalog.record_launch("a", 2000)
+        catalog.record_launch("b", 1000)
     send(archive, "b", 1e-3, began=1000)
     send(archive, "a", 1e-1, began=2000)
     assert staged_rtol(archive) == 1e-3

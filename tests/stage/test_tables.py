@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ams
-from ams_stage.readers.columns import Columns
+from ams_stage.readers.columns import ColumnSelection
 from ams_stage.readers.detect import read_rows
 
 CLEAN = "rho,T,p\n1.5,300,-0.125\n2.25,1000,4e-07\n"
@@ -17,7 +17,7 @@ ROWS = [[1.5, 300, -0.125], [2.25, 1000, 4e-7]]
 
 def read(text, inputs=("rho,T",), outputs=("p",), decimal="", encoding="utf-8"):
     Path("table").write_bytes(text.encode(encoding))
-    pieces = read_rows(Path("table"), Columns(inputs, outputs, decimal))
+    pieces = read_rows(Path("table"), ColumnSelection(inputs, outputs, decimal))
     return [row for piece in pieces for row in np.hstack(piece[:2]).tolist()]
 
 

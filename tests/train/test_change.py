@@ -3,9 +3,9 @@
 import numpy as np
 
 import ams
-from ams.store.training import Request, round_folder
-from ams_orchestrator.promotion import conclude
-from ams_train.job import Round
+from ams.store.training import TrainingRequest, round_folder
+from ams_orchestrator.promotion import finish_round
+from ams_train.job import TrainingRound
 from support import commit, rows_of
 
 
@@ -16,8 +16,8 @@ def test_rows_from_before_a_change_in_one_region_leave_the_training_set(archive)
     for changed, x in enumerate(np.random.default_rng(0).random((2, 5000, 2))):
         commit(archive, rows_of(x, physics(x, changed), first_call=100 * changed))
         tolerance, folder = archive.domain("d").tolerance, round_folder(archive.root)
-        request = Request(domain="d", tolerance=tolerance, folder=folder, effort=0.5)
-        conclude(archive, request, Round(archive, request).train())
+        request = TrainingRequest(domain="d", tolerance=tolerance, folder=folder, effort=0.5)
+        finish_round(archive, request, TrainingRound(archive, request).train())
     inputs, outputs = ams.Store(archive.root).read("d", "data")
     assert len(inputs) > 4000
     np.testing.assert_allclose(outputs[:, 0], physics(inputs, True))

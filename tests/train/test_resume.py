@@ -11,12 +11,12 @@ import pytest
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 from ams.model.file import read_model
-from ams.store.training import Request
+from ams.store.training import TrainingRequest
 from ams_train import checkpoint as checkpoints
 from ams_train import fitting
 from ams_train.checkpoint import Checkpoint
-from ams_train.division import Task, divide
-from ams_train.job import Round
+from ams_train.data_split import TrainingTask, split_rows
+from ams_train.job import TrainingRound
 from ams_train.selection import order_keys
 from ams_train.surrogate import make_surrogate
 from support import commit, linear_model, rows_of, run, script
@@ -43,13 +43,15 @@ def killed_round(task, when=lambda progress: True, resumed=()):
 
     random = np.random.default_rng(0)
     with pytest.raises(Killed) as caught, np.errstate(all="ignore"):
-        make_surrogate(task, divide(task, smooth(6000), 6000, random), random, dict(resumed), keep)
+        make_surrogate(
+            task, split_rows(task, smooth(6000), 6000, random), random, dict(resumed), keep
+        )
     return caught.value.args[0]
 
 
 @pytest.fixture(scope="module")
 def task():
-    return Task(SCHEMA, TOLERANCE, effort=0.05)
+    return TrainingTask(SCHEMA, TOLERANCE, effort=0.05)
 
 
 @pytest.fixture(scope="module")
@@ -59,26 +61,26 @@ def progress(task):
 
 def test_a_job_goes_on_after_sigkill(archive, store, caplog):
     commit(archive, smooth(6000))
-    request = Request(domain="d", tolerance=TOLERANCE, folder=store / "round")
+    request = TrainingRequest(domain="d", tolerance=TOLERANCE, folder=store / "round")
     program = f"""
         import os, signal
-        from ams.store.archive import Archive
-        from ams.store.training import Request
+        from ams.store.writer import StoreWriter
+        from ams.store.training import TrainingRequest
         from ams_train import checkpoint, job
 
-        def keep_then_die(self, progress, keep=checkpoint.Checkpoint.keep):
+        def keep_then_die(self, progress, keep=checkpoint.Checkpoint.save_if_due):
             if progress.state.step > 1000:
                 keep(self, progress)
                 os.kill(os.getpid(), signal.SIGKILL)
 
-        checkpoint.INTERVAL_SECONDS, checkpoint.Checkpoint.keep = 0, keep_then_die
-        request = Request.model_validate_json({request.model_dump_json()!r})
-        job.Round(Archive({str(store)!r}), request).train()
+        checkpoint.INTERVAL_SECONDS, checkpoint.Checkpoint.save_if_due = 0, keep_then_die
+        request = TrainingRequest.model_validate_json({request.model_dump_json()!r})
+        job.TrainingRound(StoreWriter({str(store)!r}), request).train()
     """
     run(script(program), -signal.SIGKILL)
     (left,) = archive.work_folder("d").iterdir()
     with caplog.at_level(logging.INFO):
-        result = Round(archive, request).train()
+        result = TrainingRound(archive, request).train()
     assert re.search(r"resuming a fit from step 10\d\d ", caplog.text) and not left.exists()
     assert result.candidate.answered > 0.95 * result.candidate.rows
     assert read_model(result.model).layers[0].bias.size == 32 and result.memory > 1 << 28
@@ -95,7 +97,7 @@ def test_a_resumed_round_skips_what_was_done_and_holds_out_none_of_it(task, prog
 
 
 def test_progress_is_dropped_if_its_transforms_no_longer_suit(progress):
-    rows, shown, task = smooth(6000), [], Task(SCHEMA, TOLERANCE, effort=0.01)
+    rows, shown, task = smooth(6000), [], TrainingTask(SCHEMA, TOLERANCE, effort=0.01)
     rows.inputs = rows.inputs + 1000
     random = np.random.default_rng(0)
     fitting.fit(rows, task, random, {0: progress}, shown.append)
@@ -108,10 +110,10 @@ def test_only_a_sound_checkpoint_of_the_same_round_is_used(tmp_path, progress, m
 
     path = tmp_path / "checkpoint"
     monkeypatch.setattr(checkpoints, "INTERVAL_SECONDS", 1e9)
-    opened().keep(progress)
+    opened().save_if_due(progress)
     assert opened().load() is None
     monkeypatch.setattr(checkpoints, "INTERVAL_SECONDS", 0)
-    opened().keep(progress)
+    opened().save_if_due(progress)
     loaded = opened().load()
     assert (loaded.held_from, loaded.state.step) == (progress.held_from, 1)
     np.testing.assert_equal(loaded.state.buffers, progress.state.buffers)

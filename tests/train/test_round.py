@@ -8,7 +8,7 @@ import pytest
 from ams.domain.schema import Field, Schema
 from ams.domain.tolerance import Tolerance
 from ams.inference.backend import evaluate
-from ams_train.division import NoRound
+from ams_train.data_split import UnusableRows
 from rounds import share, train
 
 
@@ -165,5 +165,5 @@ def test_noise_gives_no_model_and_says_so():
 
 
 def test_too_few_rows_give_no_model():
-    with pytest.raises(NoRound, match="too few rows"):
+    with pytest.raises(UnusableRows, match="too few rows"):
         train(uniform(1000), smooth(uniform(1000)))

@@ -1,7 +1,7 @@
 import numpy as np
 
 from ams.domain.rows import Rows
-from ams_train.selection import hold_out, thin
+from ams_train.selection import hold_out, subsample
 from support import rows_of
 
 RNG = np.random.default_rng
@@ -50,12 +50,12 @@ def test_thinning_keeps_the_rare_and_the_new_and_drops_what_is_not_finite():
     inputs[:300] = RNG(1).random((300, 2))
     rows = rows_of(inputs, inputs.sum(axis=1))
     rows.outputs[-1], rows.inputs[-2] = np.nan, np.inf
-    kept = thin(rows, limit=2000, recent=98)
+    kept = subsample(rows, limit=2000, recent=98)
     assert len(kept) == 2000 and np.isfinite(kept.outputs).all() and np.isfinite(kept.inputs).all()
     assert identities(kept[:98]) == identities(rows[-100:-2])
     assert len(identities(kept) & identities(rows[:300])) > 100
 
 
 def test_of_identical_inputs_the_newest_is_kept():
-    kept = thin(rows_of(np.ones((5, 2)), np.arange(5.0), per_call=1), limit=100, recent=10)
+    kept = subsample(rows_of(np.ones((5, 2)), np.arange(5.0), per_call=1), limit=100, recent=10)
     assert kept.outputs.tolist() == [[4]]

@@ -9,11 +9,11 @@ from ams.domain.schema import Schema
 from ams.model.card import Card, TrainingRecord
 from ams_train.sizing import (
     MAX_TRAINING_VALUES,
-    Budget,
-    Design,
+    Architecture,
+    TrainingBudget,
     affordable_steps,
-    choose_design,
-    most_training_rows,
+    choose_architecture,
+    max_training_rows,
     torch_device,
 )
 from models import random_refined
@@ -33,14 +33,16 @@ WIDE = Schema.of_columns(54, 54)
 )
 def test_cheap_physics_and_steady_inputs_keep_a_cheap_model(seconds, inputs, members):
     kind = {"hard": inputs == "hard", "drifting": inputs == "drifting"}
-    design = choose_design(Schema.of_columns(8, 8), None, 5000, Budget(seconds), **kind)
+    design = choose_architecture(
+        Schema.of_columns(8, 8), None, 5000, TrainingBudget(seconds), **kind
+    )
     assert design.members == members and bool(design.neighbours) == (members == 2)
     assert members == 1 or design.row_seconds < 0.1 * seconds
 
 
 def test_rows_follow_the_cost_up_to_a_bound_on_memory():
-    assert most_training_rows(WIDE, 1e-6) == 20_000 < most_training_rows(WIDE, 1e-4)
-    assert 1080 * most_training_rows(Schema.of_columns(540, 540), 10) <= MAX_TRAINING_VALUES
+    assert max_training_rows(WIDE, 1e-6) == 20_000 < max_training_rows(WIDE, 1e-4)
+    assert 1080 * max_training_rows(Schema.of_columns(540, 540), 10) <= MAX_TRAINING_VALUES
 
 
 @pytest.mark.parametrize(
@@ -49,12 +51,20 @@ def test_rows_follow_the_cost_up_to_a_bound_on_memory():
 def test_a_network_that_underfits_grows_if_the_physics_pays_for_it(underfit, seconds, width):
     model = random_refined(np.random.default_rng(0), 54, [128] * 4, 54, ensemble=True)
     parent = replace(model, card=Card(training=TrainingRecord(0, 0, 1.0, underfit)))
-    assert choose_design(WIDE, parent, 100_000, Budget(seconds), hard=True).widths[1] == width
+    assert (
+        choose_architecture(WIDE, parent, 100_000, TrainingBudget(seconds), hard=True).widths[1]
+        == width
+    )
 
 
 def test_cores_and_gpus_buy_more_steps():
-    small, large = (Design((54, *[width] * 4, 54), 2) for width in (64, 512))
-    budgets = [Budget(1e-2), Budget(1e-2, cores=2), Budget(1e-2, cores=16), Budget(1e-2, gpus=1)]
+    small, large = (Architecture((54, *[width] * 4, 54), 2) for width in (64, 512))
+    budgets = [
+        TrainingBudget(1e-2),
+        TrainingBudget(1e-2, cores=2),
+        TrainingBudget(1e-2, cores=16),
+        TrainingBudget(1e-2, gpus=1),
+    ]
     assert [torch_device(small, each) for each in budgets] == [None, None, None, "cuda"]
     assert [torch_device(large, each) for each in budgets] == [None, None, "cpu", "cuda"]
     steps = [affordable_steps(large, 50_000, each) for each in budgets]

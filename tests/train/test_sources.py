@@ -16,14 +16,14 @@ def test_a_round_lists_and_opens_only_a_spread_of_many_shards(archive, monkeypat
     archive.commit_shards([Shard(origin, numbered(n, n + 1)) for n in range(1, 23)])
     monkeypatch.setattr(sources, "_MAX_SHARDS", 6)
     monkeypatch.setattr("ams.store.catalog.Entry", lambda *a: made.append(a) or Entry(*a))
-    found = sources.gather(archive, origin, np.random.default_rng(0))
+    found = sources.read_training_data(archive, origin, np.random.default_rng(0))
     assert found.rows.inputs[:, 0].tolist() == [0, 6, 13, 20, 21, 22]
     assert found.through == {"candidates": 22, "data": 1}
     assert sum(type is EntryType.CANDIDATES for _, type, *_ in made) == 5
 
 
 def held_out(archive, rows):
-    found = sources.gather(archive, origin_of(rows), np.random.default_rng(0))
+    found = sources.read_training_data(archive, origin_of(rows), np.random.default_rng(0))
     return hold_out(found.rows, 100, 0, 0, np.random.default_rng(0)).held_out.inputs[:, 0]
 
 

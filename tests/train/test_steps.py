@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ams.errors import InputError
 from ams.inference.backend import KERNELS
-from ams_train.soap import descend, random_layers, worst_errors
+from ams_train.soap import optimize, random_layers, worst_errors
 from ams_train.steps import Loss, NativeOptimizer, Variables, advance
 from ams_train.torch_steps import TorchOptimizer
 
@@ -87,7 +87,7 @@ def test_a_descent_reaches_a_tolerance_of_a_hundredth(monkeypatch, engine):
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, (1000, 2))
     table = np.column_stack([x, np.sin(2 * x.sum(1)), np.full(1000, 100)]).astype(np.float32)
-    layers = descend(random_layers([2, 16, 16, 1], rng), table, 600, 0.02, rng, device=device)
+    layers = optimize(random_layers([2, 16, 16, 1], rng), table, 600, 0.02, rng, device=device)
     assert np.mean(worst_errors(layers, table) < 1) > 0.95
 
 

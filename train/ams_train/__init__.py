@@ -1,1 +1,1 @@
-"""Selection, fitting, calibration and export. Read round.py first."""
+"""The trainer: splits rows, fits a model and calibrates it. Start reading at job.py."""

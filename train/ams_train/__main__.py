@@ -6,33 +6,43 @@ from pathlib import Path
 
 from ams.errors import AMSError
 from ams.logs import configure_logging
-from ams.store.archive import Archive
-from ams.store.training import REQUEST_FILE, RESULT_FILE, WORKER_IDLE_SECONDS, Request, Step
-from ams_train.job import Round
+from ams.store.training import (
+    REQUEST_FILE,
+    RESULT_FILE,
+    WORKER_IDLE_SECONDS,
+    TrainingRequest,
+    TrainingStep,
+)
+from ams.store.writer import StoreWriter
+from ams_train.job import TrainingRound
 
 _POLL_SECONDS = 0.02
 
 
-def serve(archive: Archive, folder: Path) -> None:
+def serve(store: StoreWriter, folder: Path) -> None:
     """Answer the requests that appear in `folder`, until none has come for a while.
 
     Starting Python and its libraries takes longer than a round, so one job serves many.
     """
     served, deadline = None, time.monotonic() + WORKER_IDLE_SECONDS
     while time.monotonic() < deadline:
-        if (request := Request.read(folder / REQUEST_FILE)) and request != served:
-            Round(archive, request).train().write(request.folder / RESULT_FILE)
+        if (request := TrainingRequest.read(folder / REQUEST_FILE)) and request != served:
+            TrainingRound(store, request).train().write(request.folder / RESULT_FILE)
             served, deadline = request, time.monotonic() + WORKER_IDLE_SECONDS
         time.sleep(_POLL_SECONDS)
 
 
 def main(step: str, store: str, folder: str) -> None:
     configure_logging()
-    if step == Step.FIT:
-        serve(Archive(store), Path(folder))
-    elif request := Request.read(Path(folder, REQUEST_FILE)):
-        round = Round(Archive(store), request)
-        if result := round.hand_over() if step == Step.DIVIDE else round.take_over():
+    if step == TrainingStep.FIT:
+        serve(StoreWriter(store), Path(folder))
+    elif request := TrainingRequest.read(Path(folder, REQUEST_FILE)):
+        round = TrainingRound(StoreWriter(store), request)
+        if (
+            result := round.export_split()
+            if step == TrainingStep.DIVIDE
+            else round.validate_user_model()
+        ):
             result.write(request.folder / RESULT_FILE)
 
 

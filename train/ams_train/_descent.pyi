@@ -1,6 +1,6 @@
 from ams.arrays import Array
 
-# As `ams_train.steps.advance`. The buffers are the arena's; all but `order` are float32.
+# The C form of `ams_train.steps.advance`. Every array but `order` is float32.
 def advance(
     instruction_set: str,
     widths: list[int],
@@ -16,8 +16,8 @@ def advance(
     order: Array,
     rates: Array,
     first_step: int,
-    momentum: float,
-    memory: float,
+    beta1: float,
+    beta2: float,
     knee: float,
     quantile: float,
     /,

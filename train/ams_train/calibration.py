@@ -1,4 +1,4 @@
-"""Learn-then-Test: the threshold that keeps the promise, and a model's merit at its threshold."""
+"""Chooses a model's threshold by Learn-then-Test (Angelopoulos et al., 2021), and measures it."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from ams.domain.rows import Reason, Rows
 from ams.domain.tolerance import Tolerance
 from ams.inference.backend import evaluate
 from ams.model.network import Model
-from ams.store.training import Merit
+from ams.store.training import Metrics
 
 # A score is the log of the error to expect, in tolerances, so one grid serves every model.
 THRESHOLDS = np.log([0.06, 0.12, 0.2, 0.3, 0.42, 0.56, 0.75, 1.0])
@@ -19,6 +19,8 @@ THRESHOLDS = np.log([0.06, 0.12, 0.2, 0.3, 0.42, 0.56, 0.75, 1.0])
 
 @dataclass(frozen=True)
 class Calibration:
+    """A threshold, with the rows that it accepted, their violations, and the rate's bound."""
+
     threshold: float
     accepted: int
     violations: int
@@ -26,7 +28,10 @@ class Calibration:
 
 
 def upper_bound(violations: float, trials: int, confidence: float) -> float:
-    """The one-sided Clopper-Pearson bound on a rate."""
+    """The one-sided Clopper-Pearson bound on a rate: the `confidence` quantile of a beta.
+
+    For k violations in n trials, that is the distribution Beta(k + 1, n - k).
+    """
     if violations >= trials:
         return 1.0
     return float(betaincinv(violations + 1, trials - violations, confidence))
@@ -40,13 +45,19 @@ def calibrate(
     repeated: Array | None = None,
     weights: Array | None = None,
 ) -> Calibration | None:
-    """The loosest threshold whose bound is within `risk` and whose rate is within half of it.
+    """The loosest threshold whose violation rate is within `risk / 2` and bounded by `risk`.
 
-    `scores` are infinite for rows that the guard refuses. Each threshold is tested at a
-    Bonferroni share of the confidence, so the choice among them is free. The rate must hold among
-    the `repeated` rows and among the others, and the bound among the others if there are enough.
-    A violation counts in proportion to its row's weight, so that ranks which draw more of their
-    rows do not count for more. The bound is exact only if the `weights` are equal.
+    Each threshold is tested at the level (1 - CONFIDENCE) / len(thresholds), a Bonferroni
+    correction, so any that passes may be chosen. Returns None if none does.
+
+    Args:
+        scores: Each row's score; infinite if the guard refuses the row.
+        violated: Whether each row's error exceeds the tolerance.
+        repeated: Whether each row's inputs occur more than once. The rate must hold among those
+            rows and among the others separately. The bound uses only the others, if they are
+            enough.
+        weights: Inverse sampling probabilities, so that ranks which draw more of their rows do not
+            count for more. The bound is exact only if they are equal.
     """
     confidence = 1 - (1 - CONFIDENCE) / len(thresholds)
     repeated = np.zeros(len(scores), bool) if repeated is None else repeated
@@ -67,14 +78,17 @@ def calibrate(
 
 
 @dataclass(frozen=True)
-class Trial:
-    """A model on known rows, through the real kernel. `errors` are in tolerances."""
+class ModelErrors:
+    """A model's scores and errors on rows with known outputs, computed by the ranks' kernel.
+
+    `errors` are in tolerances.
+    """
 
     scores: Array
     errors: Array  # [rows, columns]; infinite where a value is not finite
 
     @classmethod
-    def of(cls, model: Model, rows: Rows, tolerance: Tolerance) -> "Trial":
+    def of(cls, model: Model, rows: Rows, tolerance: Tolerance) -> "ModelErrors":
         answers = evaluate(model, rows.inputs)
         scores = np.where(answers.verdicts == Reason.ACCEPTED, answers.scores, np.inf)
         error = np.abs(answers.predictions - rows.outputs)
@@ -83,14 +97,15 @@ class Trial:
 
     @property
     def worst(self) -> Array:
+        """Each row's largest error."""
         worst: Array = self.errors.max(axis=1)
         return worst
 
-    def merit(self, threshold: float, weights: Array) -> Merit:
-        """The counts are those of a sample of the same size in which all `weights` are equal."""
+    def metrics(self, threshold: float, weights: Array) -> Metrics:
+        """The weighted metrics at a threshold. The `weights` are scaled to a mean of 1."""
         accepted, worst = self.scores < np.float32(threshold), self.worst
         weights = weights / weights.mean()
-        return Merit(
+        return Metrics(
             rows=len(worst),
             answered=round(weights[accepted].sum()),
             violations=round(weights[accepted & (worst > 1)].sum()),

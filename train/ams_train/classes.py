@@ -6,29 +6,29 @@ from ams.arrays import Array
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 
-_MOST_CLASSES = 32
-_SHARE_OF_A_STEP = 0.25  # that each of rtol and atol may allow, so that the next number violates
+_MAX_CLASSES = 32
+_SHARE_OF_A_STEP = 0.25  # the cap on atol and on rtol * value, so that an error of 1 violates
 
 
 def integer_columns(schema: Schema) -> Array:
     """A mask of the output columns whose dtype is an integer or a boolean."""
     fields = schema.outputs
-    whole = [field.dtype.startswith(("int", "uint", "bool")) for field in fields]
-    return np.repeat(whole, [field.width for field in fields])
+    integral = [field.dtype.startswith(("int", "uint", "bool")) for field in fields]
+    return np.repeat(integral, [field.width for field in fields])
 
 
 def find_classes(outputs: Array, schema: Schema) -> Array:
-    """The columns that take a few whole values.
+    """The indices of the output columns that take only a few integer values.
 
-    A column of floats that has been constant so far may yet turn out to be an amount.
+    A constant column of floats does not count, since it may yet turn out to be continuous.
     """
-    whole = np.flatnonzero((outputs == np.rint(outputs)).all(axis=0))
+    integral = np.flatnonzero((outputs == np.rint(outputs)).all(axis=0))
     fewest = 2 - integer_columns(schema)
-    return whole[[fewest[c] <= len(np.unique(outputs[:, c])) <= _MOST_CLASSES for c in whole]]
+    return integral[[fewest[c] <= len(np.unique(outputs[:, c])) <= _MAX_CLASSES for c in integral]]
 
 
 def exact_for_classes(stated: Tolerance, outputs: Array, schema: Schema) -> Tolerance:
-    """`stated`, tightened so that a class is within it only if it is exact."""
+    """Tighten a tolerance, so that any wrong class violates it."""
     rtol, atol = np.array(stated.rtol), np.array(stated.atol)
     classes = find_classes(outputs, schema)
     largest = np.abs(outputs[:, classes]).max(axis=0, initial=1)

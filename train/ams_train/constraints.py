@@ -1,4 +1,4 @@
-"""Finds the bounds and the conservation laws that all rows keep."""
+"""Discovers the sign bounds and the linear conservation laws that all training rows obey."""
 
 import numpy as np
 import scipy.linalg
@@ -12,16 +12,18 @@ from ams.model.network import MAX_LAWS, Constraints, Warp
 
 # Solvers leave values just below zero. This much, in tolerances, still counts as never negative.
 _UNDERSHOOT = 1e-3
-# Singular values, as shares of a column's size. Those of laws are below _NEARLY_EXACT, with the
-# next one _GAP times larger. Smooth data that fill few dimensions show no gap. Then all below
-# _EXACT count as laws: a false one only sends new states to the physics until the next round.
+# Thresholds on singular values, relative to a column's size. Those of laws are below _NEARLY_EXACT,
+# and the next larger one is _GAP times as large. Smooth, low-dimensional data show no such gap;
+# then all below _EXACT count as laws. A false law only sends new states to the physics until the
+# next round.
 _EXACT, _NEARLY_EXACT, _GAP = 1e-8, 1e-4, 30
 # How far off, relative to a value, the physics' arithmetic may be, in each precision.
 _NOISE = {"float32": 4e-6, "float64": 1e-9}
-# In tolerances: the furthest that keeping a law may move any row, and the mean for all laws.
+# In tolerances: how far enforcing one law may move any row, and how far enforcing all of them may
+# move the mean row.
 _BROKEN, _MEAN_MOVE = 0.02, 1e-3
-_RIDGE = 1e-5  # changes of fewer tolerances than this hardly count towards a law's coefficients
-_DISTINCT = 1e-2  # the sine of the angle between a law of the outputs alone and the laws so far
+_RIDGE = 1e-5  # in tolerances; smaller changes hardly affect a law's coefficients
+_DISTINCT = 1e-2  # the least sine of the angle between an outputs-only law and the others
 _SAMPLE_VALUES = 1 << 15
 _LEAST_ROWS_PER_COLUMN = 3
 _CHUNK_VALUES = 1 << 20
@@ -31,10 +33,10 @@ _TERMS_SHOWN, _SHOWN = 12, 1e-4  # how many terms the card names, and from what 
 def find_constraints(
     rows: Rows, schema: Schema, tolerance: Tolerance, columns: Array, feedback: Array
 ) -> Constraints | None:
-    """From finite rows. `columns` are the model's output transforms."""
+    """The bounds and laws of finite rows, if any. `columns` are the output transforms."""
     bounds = _bounds(rows.outputs, tolerance, columns)
     candidates = _laws(rows, schema, tolerance, columns, feedback)
-    if (feedback >= 0).any():  # physics that normalises keeps a sum at 1, whatever the inputs' was
+    if (feedback >= 0).any():  # normalising physics makes a sum 1, whatever the inputs' sum
         of_outputs = _laws(rows, schema, tolerance, columns, np.full_like(feedback, -1))
         candidates = np.vstack([candidates, of_outputs])
     laws = _compatible(candidates, rows, schema, tolerance)
@@ -42,7 +44,10 @@ def find_constraints(
 
 
 def _bounds(outputs: Array, tolerance: Tolerance, columns: Array) -> Array:
-    """Zero, for an output that comes near it from one side. A logarithm keeps the sign itself."""
+    """A bound of zero for each output that approaches zero from one side.
+
+    An output with a log transform needs none, since it cannot change sign.
+    """
     lowest, highest = outputs.min(axis=0), outputs.max(axis=0)
     atol = np.array(tolerance.atol)
     near = (
@@ -64,7 +69,7 @@ def _changes(rows: Rows, feedback: Array) -> Array:
 def _laws(
     rows: Rows, schema: Schema, tolerance: Tolerance, columns: Array, feedback: Array
 ) -> Array:
-    """The null space of the changes, in the form of `Constraints.laws`."""
+    """The linear laws, as the null space of `_changes`, in the form of `Constraints.laws`."""
     n_in, n_out = schema.n_inputs, schema.n_outputs
     # The network cannot change a column that it predicts as a constant, so that needs no law.
     free = np.flatnonzero(np.append((columns["scale"] > 0) & (columns["whole"] == 0), True))
@@ -82,7 +87,8 @@ def _laws(
     dtypes = [field.dtype for field in schema.outputs for _ in range(field.width)]
     sizes = np.abs(rows.outputs).mean(axis=0)
     noise = sizes * [_NOISE.get(dtype, 0) for dtype in dtypes]
-    # So that noise in a large value that hardly changes is well within what a law may leave.
+    # A floor on each scale keeps the rounding noise of a large, nearly constant output from hiding
+    # a law.
     floors = 100 * np.append(noise, 0)[free] / _NEARLY_EXACT
     scales = np.linalg.norm(factor, axis=0) + floors + np.finfo(float).tiny
     if not np.isfinite(scales).all():
@@ -104,9 +110,11 @@ def _laws(
 
 
 def _null_space(matrix: Array, penalties: Array) -> Array:
-    """A basis, as rows. Each has a 1 in a column of its own, and the rest by ridge regression.
+    """A basis of the numerical null space, as rows.
 
-    Without the `penalties`, rounding would give huge coefficients to columns that hardly change.
+    Each vector has a 1 in its own pivot column, and its other entries come from a ridge regression.
+    Without the ridge `penalties`, rounding would give huge coefficients to columns that hardly
+    change.
     """
     _, values, vectors = np.linalg.svd(matrix)
     values = np.maximum(values, 1e-16)
@@ -122,13 +130,17 @@ def _null_space(matrix: Array, penalties: Array) -> Array:
     norms = np.linalg.norm(stacked, axis=0) + np.finfo(float).tiny
     basis: Array = np.eye(len(values))[pivots]
     basis[:, others] = np.linalg.lstsq(stacked / norms, targets)[0].T / norms
-    # A constant that is only noise would create a little in every call, and so add up.
+    # Zero a constant term that is within the noise, or every call would add a little and the error
+    # would accumulate.
     basis[np.abs(basis[:, -1]) < 3 * np.linalg.norm(basis @ matrix.T, axis=1), -1] = 0
     return basis
 
 
 def _without_broken(laws: Array, rows: Rows, tolerance: Tolerance, feedback: Array) -> Array:
-    """Drop a law for each row that breaks one, and mix it into the others so that they hold."""
+    """Restrict the laws to the subspace that every row obeys, by Gaussian elimination.
+
+    Each step drops the law that is most broken, and subtracts it from the others.
+    """
     changes, squares = _changes(rows, feedback), tolerance.allowed(rows.outputs) ** 2
     while len(laws):
         values = changes @ laws.T
@@ -143,9 +155,10 @@ def _without_broken(laws: Array, rows: Rows, tolerance: Tolerance, feedback: Arr
 
 
 def _compatible(candidates: Array, rows: Rows, schema: Schema, tolerance: Tolerance) -> Array:
-    """Each candidate in turn that says something new, and hardly moves the physics' own rows.
+    """Greedily keep the candidates that are independent and hardly move the physics' rows.
 
-    Two laws that each nearly hold may together pin an output that is small beside their terms.
+    Two laws that each nearly hold may together force an output that is small beside their terms, so
+    they are tested jointly.
     """
     sample = rows[:: rows.outputs.size // _SAMPLE_VALUES + 1]
     sizes, unbounded = tolerance.allowed(sample.outputs).mean(axis=0), Constraints.none(schema)

@@ -13,11 +13,11 @@ _CLOSE = 0.5
 
 
 def find_feedback(rows: Rows, schema: Schema, tolerance: Tolerance) -> Array:
-    """For each output column, the input column that it is the new value of, or -1.
+    """For each output column, the input column whose new value it is, or -1.
 
-    An inout says so itself. Any other output shows it by staying close to an input, as the state
-    after a time step does. One that has hardly varied shows nothing, so it follows the other
-    columns of its field.
+    An inout field declares this. Any other output feeds an input if it stays close to it, as the
+    state after a time step does. A nearly constant output gives no evidence, so it is matched with
+    the same offset as the other columns of its field.
     """
     inouts = sum(field.width for field in schema.inouts)
     n_ins, n_outs = schema.n_inputs - inouts, schema.n_outputs - inouts
@@ -36,7 +36,7 @@ def find_feedback(rows: Rows, schema: Schema, tolerance: Tolerance) -> Array:
         if len(votes) and 2 * votes.max() > votes.sum():
             for column in columns:
                 source = column + offsets[votes.argmax()]
-                if 0 <= source < n_ins and _alike(x[:, source], y[:, column], allowed[column]):
+                if 0 <= source < n_ins and _same_range(x[:, source], y[:, column], allowed[column]):
                     feedback[column] = source
     for column in np.flatnonzero((feedback[:n_outs] < 0) & (closest >= 0)):
         if closest[column] not in feedback:
@@ -54,6 +54,6 @@ def _closest_inputs(x: Array, y: Array) -> Array:
     return np.where(squares.min(axis=1) < _CLOSE**2 * y.var(axis=0), squares.argmin(axis=1), -1)
 
 
-def _alike(x: Array, y: Array, allowed: float) -> bool:
+def _same_range(x: Array, y: Array, allowed: float) -> bool:
     """Whether two columns cover about the same range."""
     return bool(np.abs(x - y).mean() <= allowed + 2 * min(np.ptp(x), np.ptp(y)))

@@ -1,4 +1,4 @@
-"""Puts stored rows in order by their shards' sequence, since clocks cannot be trusted."""
+"""Orders stored rows by their shards' versions, since the ranks' clocks cannot be trusted."""
 
 import numpy as np
 
@@ -11,10 +11,10 @@ STAMP_STEP = 1024
 
 
 def call_stamps(shard: Shard, after: int) -> Array:
-    """A `call` for each of the shard's rows, later than `after` and otherwise near its own clock.
+    """New `call` stamps for a shard's rows: later than `after`, and otherwise near its clock.
 
-    The shard's processes count as having worked side by side: each one's calls keep their order,
-    and are spread evenly over the same span. So the newest rows are those of all of them.
+    The shard's processes count as concurrent. Each one's calls keep their order and are spread
+    evenly over the same span, so that the newest rows come from all of them.
     """
     clock = shard.rows.provenance["call"]
     producers = np.zeros(len(clock), int)

@@ -1,4 +1,4 @@
-"""A descent from start to end: its batches, its rates and its bases."""
+"""The training loop around the SOAP optimiser: batches, learning rates and basis updates."""
 
 import itertools
 import math
@@ -11,22 +11,22 @@ from ams.arrays import Array
 from ams.inference.reference import forward
 from ams.model.network import Activation, Layer
 from ams_train.steps import (
+    BETA1,
+    BETA2,
     ELEMENTWISE,
-    LASTING,
-    MEMORY,
-    MOMENTUM,
+    PERSISTENT,
     SQUARE,
     Loss,
     NativeOptimizer,
     Optimizer,
     Variables,
-    plans,
+    buffer_layouts,
 )
 
 _BATCH = 256
 _WARM_UP_STEPS = 30
 # The bases are renewed after this share of the steps so far, but within these limits.
-_REBASE_SHARE, _REBASE_STEPS = 0.2, (4, 32)
+_BASIS_UPDATE_SHARE, _BASIS_UPDATE_STEPS = 0.2, (4, 32)
 _CHUNK_ROWS = 4096
 
 
@@ -43,17 +43,17 @@ def random_layers(widths: Sequence[int], random: np.random.Generator) -> list[La
 
 
 @dataclass(frozen=True)
-class State:
-    """All that a descent needs to go on after `step` steps. The buffers are the arena's own."""
+class OptimizerState:
+    """All that `optimize` needs to resume after `step` steps. The buffers are not copies."""
 
     step: int
     buffers: dict[str, Array]
     error: float  # the median of the last batch, in tolerances
 
 
-def arena_bytes(widths: Sequence[int]) -> int:
-    """What a descent allocates for a network's parameters and its optimiser."""
-    elementwise, square = plans(widths)
+def optimizer_bytes(widths: Sequence[int]) -> int:
+    """The memory that `optimize` allocates for a network's parameters and the optimiser."""
+    elementwise, square = buffer_layouts(widths)
     return elementwise.nbytes * len(ELEMENTWISE) + square.nbytes * len(SQUARE)
 
 
@@ -66,7 +66,7 @@ def worst_errors(layers: Sequence[Layer], table: Array) -> Array:
     return np.concatenate(errors)
 
 
-def descend(
+def optimize(
     layers: Sequence[Layer],
     table: Array,
     steps: int,
@@ -76,23 +76,32 @@ def descend(
     quantile: float = 0.0,
     focus: tuple[Array, float] | None = None,
     batch: int = _BATCH,
-    least_knee: float = 0.7,
+    min_knee: float = 0.7,
     device: str | None = None,
-    resumed: State | None = None,
-    keep: Callable[[State], None] | None = None,
+    resumed: OptimizerState | None = None,
+    on_progress: Callable[[OptimizerState], None] | None = None,
 ) -> list[Layer]:
-    """Train SiLU layers with a linear last one, on a float32 table as `Loss` describes it.
+    """Train a network of SiLU layers with a linear last one, and return the new layers.
 
-    `focus` is the index of some rows, and the share of each batch that is drawn from them alone.
-    The square loss reaches to `least_knee` tolerances, or to the present error if that is larger.
-    With a `device`, torch takes the steps there. `keep` is shown the state every few steps, and a
-    descent with the same shapes and `steps` goes on from it as `resumed`.
+    Args:
+        table: The float32 training rows, as `Loss` describes them.
+        rate: The peak learning rate.
+        quantile: If not 0, regress this quantile of the targets.
+        focus: The indices of rows to oversample, and their share of each batch.
+        min_knee: The loss is quadratic up to this many tolerances, or up to three times the current
+            median error if that is larger.
+        device: If given, torch takes the steps on it.
+        resumed: A state from `on_progress`, of a run with the same shapes and `steps`.
+        on_progress: Called with the state every few steps.
     """
     variables = Variables([layers[0].weight.shape[1], *(layer.bias.size for layer in layers)])
-    lasting, weights = {name: variables.flat[name] for name in LASTING}, variables.parts["weights"]
+    persistent, weights = (
+        {name: variables.flat[name] for name in PERSISTENT},
+        variables.parts["weights"],
+    )
     if resumed:
         step, error = resumed.step, resumed.error
-        for name, buffer in lasting.items():
+        for name, buffer in persistent.items():
             buffer[:] = resumed.buffers[name]
     else:
         sample = table[:: len(table) // batch + 1]
@@ -105,19 +114,19 @@ def descend(
     optimizer = _optimizer(variables, np.ascontiguousarray(table), device)
     rates, seed = _rates(steps, rate), int(random.integers(1 << 63))
     while step < steps:
-        if keep:
+        if on_progress:
             optimizer.synchronize()
-            keep(State(step, lasting, error))
+            on_progress(OptimizerState(step, persistent, error))
         if step:
-            optimizer.rebase()
-        least, most = _REBASE_STEPS
-        count = min(most, max(least, int(_REBASE_SHARE * step)), steps - step) if step else 1
+            optimizer.update_bases()
+        least, most = _BASIS_UPDATE_STEPS
+        count = min(most, max(least, int(_BASIS_UPDATE_SHARE * step)), steps - step) if step else 1
         draws = np.random.default_rng([seed, step])
         order = draws.integers(len(table), size=(count, batch))
         if focus:
             favoured = round(focus[1] * batch)
             order[:, :favoured] = draws.choice(focus[0], (count, favoured))
-        loss = Loss(max(least_knee, 3 * error), quantile)
+        loss = Loss(max(min_knee, 3 * error), quantile)
         worst = optimizer.advance(order, rates[step : step + count], step, loss)
         step, error = step + count, float(np.partition(worst, batch // 2)[batch // 2])
 
@@ -132,7 +141,7 @@ def _rates(steps: int, rate: float) -> Array:
     """A warm-up and a linear decay, with Adam's corrections for moments that start at zero."""
     done = np.arange(1, steps + 1)
     schedule = np.minimum(1, done / _WARM_UP_STEPS) * (1 - (done - 1) / steps)
-    rates: Array = rate * schedule * np.sqrt(1 - MEMORY**done) / (1 - MOMENTUM**done)
+    rates: Array = rate * schedule * np.sqrt(1 - BETA2**done) / (1 - BETA1**done)
     return rates.astype(np.float32)
 
 

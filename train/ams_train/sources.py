@@ -1,4 +1,4 @@
-"""Reads the rows of a round in bounded time and memory, and leaves a selection for the next."""
+"""Reads a round's rows from the store in bounded time and memory, and saves its selection."""
 
 import logging
 from dataclasses import dataclass
@@ -9,10 +9,10 @@ from ams.domain.rows import Rows
 from ams.domain.schema import Schema
 from ams.domain.tolerance import Tolerance
 from ams.errors import FormatError
-from ams.store.archive import Archive
 from ams.store.catalog import Entry, EntryType
 from ams.store.shard import Shard, read_shard
 from ams.store.training import SELECTED_THROUGH, held_out_rows, is_selection
+from ams.store.writer import StoreWriter
 from ams.transport.messages import Origin
 from ams_train.ordering import call_stamps
 from ams_train.selection import RARE, repeats
@@ -25,22 +25,24 @@ _MAX_ROWS_READ = 3_000_000
 
 
 @dataclass(frozen=True)
-class Sources:
-    """The last selection and what has come since."""
+class TrainingData:
+    """The last round's selection, followed by a sample of the rows stored since."""
 
     rows: Rows | None
     new: int  # how many of the rows, at the end, are not from the selection
     through: dict[str, int]  # the highest version read, for each entry type
 
 
-def most_rows(schema: Schema, tolerance: Tolerance) -> int:
-    """About the most new rows that a round reads."""
+def max_new_rows(schema: Schema, tolerance: Tolerance) -> int:
+    """Roughly the largest number of new rows that a round reads."""
     fitting = _MAX_NEW_VALUES // (schema.n_inputs + schema.n_outputs)
     return max(min(_MAX_NEW_ROWS, fitting), 10 * held_out_rows(tolerance.risk))
 
 
-def gather(archive: Archive, origin: Origin, random: np.random.Generator) -> Sources:
-    with archive.catalog.reading() as catalog:
+def read_training_data(
+    store: StoreWriter, origin: Origin, random: np.random.Generator
+) -> TrainingData:
+    with store.catalog.reading() as catalog:
         data = catalog.entries(origin.domain, EntryType.DATA)
     through: dict[str, int] = {EntryType.CANDIDATES: 0, EntryType.DATA: 0}
     selections = [entry for entry in data if is_selection(entry)][-1:]
@@ -48,33 +50,39 @@ def gather(archive: Archive, origin: Origin, random: np.random.Generator) -> Sou
         through = selections[0].metadata[SELECTED_THROUGH]
     added = [e for e in data if e.version > through[EntryType.DATA] and not is_selection(e)]
     sizes = {(entry.type, entry.version): entry.rows for entry in added}
-    with archive.catalog.reading() as catalog:
-        fresh = catalog.sizes(origin.domain, EntryType.CANDIDATES, through[EntryType.CANDIDATES])
+    with store.catalog.reading() as catalog:
+        fresh = catalog.row_counts(
+            origin.domain, EntryType.CANDIDATES, through[EntryType.CANDIDATES]
+        )
         sizes |= {(EntryType.CANDIDATES, version): rows for version, rows in fresh.items()}
-        chosen = _spread(list(sizes), sum(sizes.values()))
+        chosen = _choose_shards(list(sizes), sum(sizes.values()))
         entries = [
             entry
             for type in (EntryType.DATA, EntryType.CANDIDATES)
-            for entry in catalog.chosen(origin.domain, type, [v for t, v in chosen if t is type])
+            for entry in catalog.entries_by_version(
+                origin.domain, type, [v for t, v in chosen if t is type]
+            )
         ]
     through = through | dict(list(sizes))
     if skipped := fresh.keys() - {v for t, v in chosen if t is EntryType.CANDIDATES}:
-        with archive.catalog.writing() as catalog:  # so that retention keeps them
+        with store.catalog.writing() as catalog:  # so that retention keeps them
             catalog.add_skipped(origin.domain, skipped)
 
     assert origin.tolerance
-    budget = most_rows(origin.schema, origin.tolerance)
+    budget = max_new_rows(origin.schema, origin.tolerance)
     share = budget / max(1, sum(entry.rows for entry in entries))
     new = _read(entries, share, random, int(old[0].provenance["call"].max()) if old else 0)
-    return Sources(Rows.concatenate(old + new) if old or new else None, sum(map(len, new)), through)
+    return TrainingData(
+        Rows.concatenate(old + new) if old or new else None, sum(map(len, new)), through
+    )
 
 
-def leave_selection(archive: Archive, origin: Origin, rows: Rows, through: dict[str, int]) -> None:
-    """Replace the trainer's `data` entry."""
-    latest = archive.commit_shard(
+def save_selection(store: StoreWriter, origin: Origin, rows: Rows, through: dict[str, int]) -> None:
+    """Replace the trainer's `data` entry, from which the next round starts."""
+    latest = store.commit_shard(
         Shard(origin, rows, {}, {SELECTED_THROUGH: through}), EntryType.DATA
     )
-    with archive.catalog.writing() as catalog:
+    with store.catalog.writing() as catalog:
         selections = filter(is_selection, catalog.entries(origin.domain, EntryType.DATA))
         stale = [entry for entry in selections if latest and entry.version < latest.version]
         for entry in stale:
@@ -83,8 +91,8 @@ def leave_selection(archive: Archive, origin: Origin, rows: Rows, through: dict[
         entry.path.unlink(missing_ok=True)
 
 
-def _spread(shards: list[tuple[EntryType, int]], rows: int) -> list[tuple[EntryType, int]]:
-    """If there are too many shards: the newest, and others evenly spaced before them."""
+def _choose_shards(shards: list[tuple[EntryType, int]], rows: int) -> list[tuple[EntryType, int]]:
+    """All shards, or if they are too many, the newest and an evenly spaced sample of the rest."""
     count = max(4, min(_MAX_SHARDS, len(shards) * _MAX_ROWS_READ // max(1, rows)))
     if len(shards) <= count:
         return shards
@@ -96,10 +104,10 @@ def _spread(shards: list[tuple[EntryType, int]], rows: int) -> list[tuple[EntryT
 def _read(
     entries: list[Entry], share: float, random: np.random.Generator, after: int | None = None
 ) -> list[Rows]:
-    """Each row with the same chance, so that drawn rows stay a fair sample.
+    """Read a random `share` of the shards' rows, so that drawn rows stay a fair sample.
 
-    Where most rows repeat, the others get a better one, or too few of them would be read.
-    With `after`, their calls are stamped anew: later than that, and in the order of the entries.
+    Where most rows are repeats, unique rows get a higher chance, or too few would be read. With
+    `after`, the calls get new stamps: later than that, and in the order of the entries.
     """
     parts = []
     for entry in entries:

@@ -1,4 +1,4 @@
-"""Steps of SOAP on a small SiLU network, in C or else in NumPy, which is also the oracle.
+"""Steps of the SOAP optimiser on a small SiLU network, in C and, as its oracle, in NumPy.
 
 SOAP is Adam in the eigenbasis of Shampoo's factors (Vyas et al., 2024). The networks are so small
 that the overhead of a framework would exceed their arithmetic.
@@ -13,7 +13,7 @@ import numpy as np
 
 from ams.arrays import Array
 from ams.inference.backend import chosen_kernel
-from ams_train.arena import Arena, Plan
+from ams_train.buffers import BufferLayout, ParameterBuffers
 
 try:
     from ams_train._descent import advance as _advance_in_c
@@ -22,59 +22,64 @@ except ImportError:  # installed without a C compiler
 else:
     _NATIVE = True
 
-MOMENTUM = 0.97
-MEMORY = 0.97  # of the second moments and of the factors
+BETA1 = 0.97
+BETA2 = 0.97  # the decay of the second moments and of Shampoo's factors
 
-# A buffer for each. The gradients and `rotated` are made anew in every step.
+# The names of the buffers. `gradients` and `rotated` are recomputed in every step.
 ELEMENTWISE = ("weights", "first", "second", "gradients", "rotated")
 SQUARE = ("factors", "bases")  # a left and a right matrix for each layer
-LASTING = (*ELEMENTWISE[:3], *SQUARE)  # what a descent needs to go on
+PERSISTENT = (*ELEMENTWISE[:3], *SQUARE)  # what a checkpoint must hold
 
 
 @dataclass(frozen=True)
 class Loss:
-    """The pinball loss, smoothed, if there is a `quantile`: a table is then inputs and targets.
+    """The loss function, which also fixes the columns of the training table.
 
-    Else a table also has each target's scale, and the loss is square up to a scaled error of
-    `knee`. Beyond that the pull of a row fades, so rows at a jump, which no smooth network fits,
-    cannot drag the rest away.
+    With a `quantile` it is a smoothed pinball loss, and the table holds inputs and targets.
+
+    Otherwise the table also holds each target's scale, and the loss is robust. For e = scaled error
+    / `knee`, its gradient is proportional to e / (1 + e**2) ** 0.75. That fades for large errors,
+    so rows at a discontinuity cannot spoil the fit of the rest.
     """
 
     knee: float = 1.0
     quantile: float = 0.0
 
 
-def plans(widths: Sequence[int]) -> tuple[Plan, Plan]:
-    """A layer is one matrix, with a row for each input and a last one for the bias."""
+def buffer_layouts(widths: Sequence[int]) -> tuple[BufferLayout, BufferLayout]:
+    """The layouts of the elementwise buffers and of the square factors and bases.
+
+    A layer is one matrix, with a row for each input and a last row for the bias.
+    """
     shapes = [(n_in + 1, n_out) for n_in, n_out in itertools.pairwise(widths)]
-    return Plan(shapes), Plan((side, side) for shape in shapes for side in shape)
+    return BufferLayout(shapes), BufferLayout((side, side) for shape in shapes for side in shape)
 
 
 class Variables:
-    """The network and its optimiser, whose moments are in the rotated space."""
+    """A network's weights and SOAP's state for them. The moments are in the rotated space."""
 
     def __init__(self, widths: list[int]) -> None:
-        elementwise, square = map(Arena, plans(widths), (ELEMENTWISE, SQUARE))
+        elementwise, square = map(ParameterBuffers, buffer_layouts(widths), (ELEMENTWISE, SQUARE))
         self.widths = widths
         self.flat, self.parts = elementwise.flat | square.flat, elementwise.parts | square.parts
 
 
 class Optimizer(Protocol):
-    """Trains `Variables` on one table."""
+    """The interface of a back end that trains `Variables` on one table."""
 
     def advance(self, order: Array, rates: Array, first_step: int, loss: Loss) -> Array:
         """Take steps, as the function `advance` does."""
 
-    def rebase(self) -> None:
-        """Renew the bases from the factors, and turn the first moments with them."""
+    def update_bases(self) -> None:
+        """Recompute the eigenbases from the factors, and rotate the first moments into them."""
 
     def synchronize(self) -> None:
-        """Bring the variables up to date, if the optimiser works on copies."""
+        """Copy the state back to the `Variables`, if the optimiser works on copies."""
 
 
 @dataclass(frozen=True)
 class NativeOptimizer:
-    """An `Optimizer` on one core."""
+    """The `Optimizer` that runs `advance` on one core."""
 
     variables: Variables
     table: Array
@@ -82,31 +87,32 @@ class NativeOptimizer:
     def advance(self, order: Array, rates: Array, first_step: int, loss: Loss) -> Array:
         return advance(self.variables, self.table, order, rates, first_step, loss)
 
-    def rebase(self) -> None:
-        parts, turns = self.variables.parts, []
+    def update_bases(self) -> None:
+        parts, rotations = self.variables.parts, []
         for factor, basis in zip(parts["factors"], parts["bases"], strict=True):
             # The small eigenvalues matter most, and float32 would lose them.
             new = np.linalg.eigh(factor.astype(np.float64))[1].astype(np.float32)
-            turns.append(new.T @ basis)
+            rotations.append(new.T @ basis)
             basis[:] = new
-        for first, left, right in zip(parts["first"], turns[::2], turns[1::2], strict=True):
+        for first, left, right in zip(parts["first"], rotations[::2], rotations[1::2], strict=True):
             first[:] = left @ first @ right.T
 
     def synchronize(self) -> None:
-        """It works on the variables themselves."""
+        """Nothing to copy: this optimiser works in place."""
 
 
 def advance(
     variables: Variables, table: Array, order: Array, rates: Array, first_step: int, loss: Loss
 ) -> Array:
-    """A step for each row of `order`, which indexes the table, in the bases as they are.
+    """Take one step for each row of `order`, which holds a batch's indices into `table`.
 
-    Return the largest scaled error in each row of the last batch, or zeros for a quantile.
+    The bases stay fixed. Returns the largest scaled error in each row of the last batch, or zeros
+    for a quantile loss.
     """
     worst, kernel = np.zeros(order.shape[1], np.float32), chosen_kernel()
     if _NATIVE and kernel != "numpy":
         buffers = [variables.flat[name] for name in ELEMENTWISE + SQUARE]
-        numbers = first_step, MOMENTUM, MEMORY, loss.knee, loss.quantile
+        numbers = first_step, BETA1, BETA2, loss.knee, loss.quantile
         _advance_in_c(kernel, variables.widths, *buffers, worst, table, order, rates, *numbers)  # type: ignore[arg-type,call-arg]
         return worst
     for step, (rows, rate) in enumerate(zip(order, rates, strict=True), first_step):
@@ -148,12 +154,12 @@ def _update(variables: Variables, step: int, rate: float) -> None:
     factors, us, vs = parts["factors"], parts["bases"][::2], parts["bases"][1::2]
     for i, gradient in enumerate(parts["gradients"]):
         if step % 2 == 0:
-            factors[2 * i][:] = MEMORY * factors[2 * i] + gradient @ gradient.T
-            factors[2 * i + 1][:] = MEMORY * factors[2 * i + 1] + gradient.T @ gradient
+            factors[2 * i][:] = BETA2 * factors[2 * i] + gradient @ gradient.T
+            factors[2 * i + 1][:] = BETA2 * factors[2 * i + 1] + gradient.T @ gradient
         parts["rotated"][i][:] = us[i].T @ gradient @ vs[i]
-    first, second, way = flat["first"], flat["second"], flat["rotated"]
-    first += (1 - MOMENTUM) * (way - first)
-    second[:] = MEMORY * second + (1 - MEMORY) * way * way
-    way[:] = -rate * first / (np.sqrt(second) + 1e-12)
+    first, second, direction = flat["first"], flat["second"], flat["rotated"]
+    first += (1 - BETA1) * (direction - first)
+    second[:] = BETA2 * second + (1 - BETA2) * direction * direction
+    direction[:] = -rate * first / (np.sqrt(second) + 1e-12)
     for matrix, u, rotated, v in zip(parts["weights"], us, parts["rotated"], vs, strict=True):
         matrix += u @ rotated @ v.T

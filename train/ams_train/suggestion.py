@@ -12,27 +12,27 @@ from ams_train.calibration import calibrate
 
 _NEAR_ZERO = 0.1  # of an output's typical size
 _GOOD_SHARE = 0.9  # of the rows; with fewer answered, a wider tolerance is tried
-_WIDENINGS = (1, 2, 4)  # to try, beyond the tolerance that nearly all errors are within
+_WIDENINGS = (1, 2, 4)  # factors to try on the tolerance that covers nearly all errors
 # The shares of the rows that the thresholds to try would accept.
 _SHARES = (0.1, 0.3, 0.5, 0.7, 0.85, 0.93, 0.98, 1)
-_MOST_COLUMNS = 8  # with more, a suggestion has one number for each field
+_MAX_COLUMNS = 8  # with more, a suggestion has one number for each field
 
 
 def suggest_tolerance(
     model: Model, stated: Tolerance, rows: Rows, weights: Array, *, widen: bool
 ) -> list[str]:
-    """One sentence with a whole tolerance, or none if no other would clearly help.
+    """One sentence that proposes a tolerance, or none if no tolerance would halve the misses.
 
-    It gives an `atol` to outputs that pass near zero. With `widen`, and if that is not enough, it
-    also widens the tolerance of the outputs that the model misses. `rows` are held out.
+    The proposal gives an `atol` to outputs that pass near zero. With `widen`, and if that is not
+    enough, it also widens the tolerance of the outputs that the model misses. `rows` are held out.
     """
     answers, schema = evaluate(model, rows.inputs), model.schema
     scores = np.where(answers.verdicts == Reason.ACCEPTED, answers.scores, np.inf)
     usable = np.isfinite(scores) & np.isfinite(rows.outputs).all(axis=1)
     if not usable.any():
         return []
-    marks = np.quantile(scores[usable], _SHARES).astype(np.float32)
-    thresholds = np.unique(np.nextafter(marks, np.float32(np.inf)))
+    quantiles = np.quantile(scores[usable], _SHARES).astype(np.float32)
+    thresholds = np.unique(np.nextafter(quantiles, np.float32(np.inf)))
 
     def errors(tolerance: Tolerance) -> Array:
         return model.exact_for_classes(tolerance).judge(answers.predictions, rows.outputs)[0]
@@ -83,13 +83,13 @@ def _atol_near_zero(model: Model, stated: Tolerance, outputs: Array, errors: Arr
 
 
 def _rounded(schema: Schema, stated: Tolerance, rtol: Array, atol: Array) -> Tolerance:
-    """As a user would write it: what has changed is rounded up to one digit."""
+    """The new tolerance as a user would write it: changed values are rounded up to one digit."""
 
     def rounded(new: Array, old: tuple[float, ...]) -> tuple[float, ...]:
         changed = new > old
         unit = 10 ** np.floor(np.log10(np.where(changed, new, 1)))
         values = np.where(changed, np.ceil(new / unit) * unit, old)
-        if schema.n_outputs > _MOST_COLUMNS:
+        if schema.n_outputs > _MAX_COLUMNS:
             for columns in _fields(schema):
                 if changed[columns].any():
                     values[columns] = values[columns].max()
@@ -105,7 +105,7 @@ def _fields(schema: Schema) -> list[Array]:
 
 
 def _shortest(schema: Schema, values: tuple[float, ...]) -> str:
-    """One number if that will do, or else one for each field, or else one for each column."""
+    """A tolerance's values as text: one number if possible, else one per field or column."""
     by_field = [{values[column] for column in columns} for columns in _fields(schema)]
     if len(set(values)) == 1:
         return f"{values[0]:.12g}"

@@ -1,4 +1,4 @@
-"""The steps of `steps.py` in torch, for a GPU or for several cores."""
+"""The optimiser steps of `steps.py` in torch, for a GPU or for several cores."""
 
 import torch
 from torch import Tensor
@@ -6,11 +6,11 @@ from torch.nn import functional
 
 from ams.arrays import Array
 from ams.errors import InputError
-from ams_train.steps import LASTING, MEMORY, MOMENTUM, Loss, Variables
+from ams_train.steps import BETA1, BETA2, PERSISTENT, Loss, Variables
 
 
 class TorchOptimizer:
-    """An `Optimizer`. On the CPU its tensors are the variables' own memory; elsewhere copies."""
+    """The `Optimizer` in torch. On the CPU it works in place, and on a GPU on copies."""
 
     def __init__(self, variables: Variables, table: Array, device: str) -> None:
         if device == "cuda" and not torch.cuda.is_available():
@@ -21,7 +21,7 @@ class TorchOptimizer:
         self._variables, self._table = variables, torch.from_numpy(table).to(device)
         self._parts = {
             name: [torch.from_numpy(part).to(device) for part in variables.parts[name]]
-            for name in LASTING
+            for name in PERSISTENT
         }
 
     def advance(self, order: Array, rates: Array, first_step: int, loss: Loss) -> Array:
@@ -32,13 +32,13 @@ class TorchOptimizer:
                 self._update(layer, gradient, step, rate)
         return worst.cpu().numpy()
 
-    def rebase(self) -> None:
-        parts, turns = self._parts, []
+    def update_bases(self) -> None:
+        parts, rotations = self._parts, []
         for factor, basis in zip(parts["factors"], parts["bases"], strict=True):
             new = torch.linalg.eigh(factor.double())[1].float()
-            turns.append(new.T @ basis)
+            rotations.append(new.T @ basis)
             basis.copy_(new)
-        for first, left, right in zip(parts["first"], turns[::2], turns[1::2], strict=True):
+        for first, left, right in zip(parts["first"], rotations[::2], rotations[1::2], strict=True):
             first.copy_(left @ first @ right.T)
 
     def synchronize(self) -> None:
@@ -69,9 +69,9 @@ class TorchOptimizer:
         parts, sides = self._parts, slice(2 * layer, 2 * layer + 2)
         (left, right), (u, v) = parts["factors"][sides], parts["bases"][sides]
         if step % 2 == 0:
-            left.addmm_(gradient, gradient.T, beta=MEMORY)
-            right.addmm_(gradient.T, gradient, beta=MEMORY)
+            left.addmm_(gradient, gradient.T, beta=BETA2)
+            right.addmm_(gradient.T, gradient, beta=BETA2)
         rotated = u.T @ gradient @ v
-        first = parts["first"][layer].lerp_(rotated, 1 - MOMENTUM)
-        second = parts["second"][layer].lerp_(rotated * rotated, 1 - MEMORY)
+        first = parts["first"][layer].lerp_(rotated, 1 - BETA1)
+        second = parts["second"][layer].lerp_(rotated * rotated, 1 - BETA2)
         parts["weights"][layer].addmm_(u @ (first / (second.sqrt() + 1e-12)), v.T, alpha=-rate)

@@ -1,4 +1,4 @@
-"""Chooses how each column is bent and scaled, from the data alone."""
+"""Chooses each column's transform (log, asinh, fourth root or none) and its standardisation."""
 
 import itertools
 from collections.abc import Sequence
@@ -24,26 +24,26 @@ _SAMPLE_VALUES = 1 << 21  # enough to judge a scale by
 _ROOT_FLOOR, _LEAST_SCALE = 0.1, 4
 # Where values reach this many times `atol / rtol`, a fourth root compresses them too little.
 _ROOT_RANGE = 1e5
-# A fed column gets a new scale once it has spread by this factor. Far beyond the range that it was
-# trained on, a network is a worse start than random weights.
-_GROWTH, _MOST_INPUT_GROWTH = 1.5, 10
+# A feedback column is rescaled once its spread has grown by the first factor. Beyond the second,
+# the old network is a worse start than random weights.
+_GROWTH, _MAX_INPUT_GROWTH = 1.5, 10
 
 
 @dataclass(frozen=True)
 class Transforms:
-    """Tables of `INPUT_COLUMN` and `OUTPUT_COLUMN`."""
+    """The transforms of a model's columns, as arrays of `INPUT_COLUMN` and `OUTPUT_COLUMN`."""
 
     inputs: Array
     outputs: Array
 
     def targets(self, rows: Rows) -> Array:
-        """What the last layer should give."""
+        """The rows' outputs, transformed and standardised: what the last layer should give."""
         centred = _increments(self.outputs, rows) - self.outputs["shift"]
         targets: Array = centred / np.where(self.outputs["scale"] > 0, self.outputs["scale"], 1)
         return targets
 
-    def suit(self, rows: Rows) -> bool:
-        """Whether rows still come out finite and of moderate size."""
+    def are_valid_for(self, rows: Rows) -> bool:
+        """Whether the rows, once transformed, are still finite and of moderate size."""
         roots = self.outputs["warp"] == Warp.ROOT
         if (rows.outputs.min(axis=0) < -self.outputs["unit"])[roots].any():
             return False
@@ -67,15 +67,15 @@ class Transforms:
         )
 
     def rescaled(self, rows: Rows, feedback: Array) -> "Transforms":
-        """The same, with new scales for those fed columns that have outgrown theirs.
+        """A copy with new scales for the feedback columns that have outgrown theirs.
 
-        An amount that was negligible so far may come to life, and that is no reason to start anew.
-        An input that has grown very far keeps its scale, so that the transforms no longer `suit`.
+        A quantity that was negligible so far may grow, which should not force training from
+        scratch. An input that has grown very far keeps its scale, so that `are_valid_for` fails.
         """
         rows, inputs, outputs = _sample(rows), self.inputs.copy(), self.outputs.copy()
         fed = np.isin(np.arange(len(inputs)), feedback)
         for table, values, chosen, most in (
-            (inputs, warp(inputs, rows.inputs), fed, _MOST_INPUT_GROWTH),
+            (inputs, warp(inputs, rows.inputs), fed, _MAX_INPUT_GROWTH),
             (outputs, _increments(outputs, rows), feedback >= 0, np.inf),
         ):
             shift, scale = _centre(values)
@@ -96,10 +96,10 @@ class Transforms:
         bias = last.bias * gain + (old.outputs["shift"] - self.outputs["shift"]) / scale
         return [first, *hidden, _in_float32(last, last.weight * gain[:, None], bias)]
 
-    def bounded(self, inputs: Array, reach: float, slack: Array) -> "Transforms":
-        """The same transforms, with a box that reaches some scales beyond these inputs.
+    def bounded(self, inputs: Array, box_margin: float, slack: Array) -> "Transforms":
+        """A copy whose guard box extends `box_margin` scales beyond the range of `inputs`.
 
-        It reaches at least `slack` beyond them, which is in each input's own unit.
+        The box extends by at least `slack`, which is in each input's own unit.
         """
         table = self.inputs.copy()
         usable = np.isfinite(inputs) & ((table["warp"] != Warp.LOG) | (inputs * table["unit"] > 0))
@@ -107,7 +107,7 @@ class Transforms:
         lowest = inputs.min(axis=0, where=usable, initial=np.inf)
         highest = inputs.max(axis=0, where=usable, initial=-np.inf)
         low, high = np.sort(warp(table, np.stack([lowest, highest])), axis=0)
-        margin = np.where((high > low) | (slack > 0), reach * table["scale"], 0)
+        margin = np.where((high > low) | (slack > 0), box_margin * table["scale"], 0)
         corners = np.sort(unwarp(table, np.stack([low - margin, high + margin])), axis=0)
         # The root reads every negative input as zero, so it must not see those beyond the slack.
         corners[0] = np.where(table["warp"] == Warp.ROOT, corners[0].clip(0), corners[0])
@@ -127,13 +127,13 @@ def input_errors(inputs: Array, tolerance: Tolerance, feedback: Array) -> Array:
 
 
 def sensitivity(columns: Array, outputs: Array, tolerance: Tolerance) -> Array:
-    """The error in tolerances that a unit error of each scaled output makes, in float32."""
+    """The error, in tolerances, that an error of 1 in each standardised output causes."""
     result = np.empty(outputs.shape, np.float32)
     for index, column in enumerate(columns):
         values, unit = np.array(outputs[:, index]), column["unit"]
         allowed = tolerance.atol[index] + tolerance.rtol[index] * np.abs(values)
         allowed = np.maximum(allowed, 0.4 * column["whole"])
-        if column["warp"] == Warp.ROOT:  # which bends too much within one tolerance for a slope
+        if column["warp"] == Warp.ROOT:  # too curved within one tolerance to linearise
             values = values.clip(0) + unit
             result[:, index] = column["scale"] / ((values + allowed) ** 0.25 - values**0.25)
             continue
@@ -148,7 +148,7 @@ def sensitivity(columns: Array, outputs: Array, tolerance: Tolerance) -> Array:
 def choose_transforms(
     rows: Rows, schema: Schema, tolerance: Tolerance, feedback: Array
 ) -> Transforms:
-    """Take a warp where it makes a low polynomial fit better, then centre and scale.
+    """Give a column a transform if that improves a cubic fit, and then standardise it.
 
     For an output and the input that it feeds, the tolerance decides instead where it can.
     """
@@ -159,9 +159,9 @@ def choose_transforms(
     for index, values in enumerate(rows.outputs.T):
         if not outputs["whole"][index]:
             rtol, atol = tolerance.rtol[index], tolerance.atol[index]
-            outputs[["warp", "unit"]][index] = _output_warp(values, rtol, atol)
+            outputs[["warp", "unit"]][index] = _output_transform(values, rtol, atol)
 
-    invited = [_wide_warp(values) for values in rows.inputs.T]
+    proposed = [_transform_for_range(values) for values in rows.inputs.T]
     for index in np.flatnonzero((feedback >= 0) & (outputs["whole"] == 0)).tolist():
         source, rtol, atol = feedback[index], tolerance.rtol[index], tolerance.atol[index]
         x, y, root = rows.inputs[:, source], rows.outputs[:, index], (Warp.ROOT, _ROOT_FLOOR * atol)
@@ -174,12 +174,12 @@ def choose_transforms(
             inputs[["warp", "unit"]][source] = root
             if rtol:
                 outputs[["warp", "unit"]][index] = root
-        elif atol and invited[source][0] is not Warp.NONE and np.abs(x).min() < 10 * atol:
-            invited[source] = Warp.ASINH, max(10 * atol, invited[source][1] * (x.min() <= 0))
+        elif atol and proposed[source][0] is not Warp.NONE and np.abs(x).min() < 10 * atol:
+            proposed[source] = Warp.ASINH, max(10 * atol, proposed[source][1] * (x.min() <= 0))
 
     trial = rows[:: max(1, len(rows) // _TRIAL_ROWS)]
-    _choose_input_warps(inputs, outputs, invited, trial, tolerance)
-    _drop_needless_warps(inputs, outputs, trial, tolerance)
+    _choose_input_transforms(inputs, outputs, proposed, trial, tolerance)
+    _drop_needless_transforms(inputs, outputs, trial, tolerance)
     _choose_bases(outputs, rows, trial, tolerance, feedback)
 
     rows = _sample(rows)
@@ -216,8 +216,8 @@ def _centre(values: Array) -> tuple[Array, Array]:
     return values[0] + size * scaled.mean(axis=0), size * scaled.std(axis=0)
 
 
-def _wide_warp(values: Array) -> tuple[Warp, float]:
-    """The warp that a column's range invites."""
+def _transform_for_range(values: Array) -> tuple[Warp, float]:
+    """The transform that a column's range suggests, with its unit."""
     sizes = np.abs(values)
     if (values > 0).all() or (values < 0).all():
         return (Warp.LOG, np.sign(values[0])) if sizes.max() > 2 * sizes.min() else (Warp.NONE, 1)
@@ -228,13 +228,13 @@ def _wide_warp(values: Array) -> tuple[Warp, float]:
     return Warp.NONE, 1
 
 
-def _output_warp(values: Array, rtol: float, atol: float) -> tuple[Warp, float]:
-    """A warp under which the tolerance is about the same for every value."""
+def _output_transform(values: Array, rtol: float, atol: float) -> tuple[Warp, float]:
+    """A transform under which the tolerance is about the same for every value."""
     knee = atol / rtol if rtol else np.inf
     sizes = np.abs(values)
     if sizes.max() < 3 * knee or values.min() == values.max():
         return Warp.NONE, 1
-    kind, unit = _wide_warp(values)
+    kind, unit = _transform_for_range(values)
     if kind is Warp.LOG and sizes.min() < knee:
         return Warp.ASINH, knee
     return kind, max(unit, knee) if kind is Warp.ASINH else unit
@@ -257,24 +257,24 @@ def _misfit(inputs: Array, outputs: Array, rows: Rows, tolerance: Tolerance) -> 
     return misfit
 
 
-def _choose_input_warps(
+def _choose_input_transforms(
     inputs: Array,
     outputs: Array,
-    invited: list[tuple[Warp, float]],
+    proposed: list[tuple[Warp, float]],
     trial: Rows,
     tolerance: Tolerance,
 ) -> None:
-    """For each input that has no warp yet, decide whether it gets the one that it invites."""
+    """For each input without a transform, decide by trial fits whether it gets the proposed one."""
     open_ = inputs["warp"] == Warp.NONE
-    # Start from the warps that even out skewed columns, since a fit cannot judge one warp
-    # while another column is still bunched up.
+    # Start with the transforms of all skewed columns, since a fit cannot judge one column's
+    # transform while another column is still skewed.
     for index, values in enumerate(np.abs(trial.inputs.T)):
         if open_[index] and np.median(values) < 0.15 * values.max():
-            inputs[["warp", "unit"]][index] = invited[index]
+            inputs[["warp", "unit"]][index] = proposed[index]
     if len(inputs) > _MAX_TRIAL_INPUTS:
         return
     best = _misfit(inputs, outputs, trial, tolerance).mean()
-    for index, warped in enumerate(invited):
+    for index, warped in enumerate(proposed):
         if open_[index] and warped[0] is not Warp.NONE:
             other = inputs.copy()
             other[["warp", "unit"]][index] = (Warp.NONE, 1) if inputs["warp"][index] else warped
@@ -283,23 +283,27 @@ def _choose_input_warps(
                 best, inputs[:] = misfit, other
 
 
-def _drop_needless_warps(inputs: Array, outputs: Array, trial: Rows, tolerance: Tolerance) -> None:
+def _drop_needless_transforms(
+    inputs: Array, outputs: Array, trial: Rows, tolerance: Tolerance
+) -> None:
+    """Remove an output's transform if a cubic fit is clearly better without it."""
     if len(inputs) <= _MAX_TRIAL_INPUTS:
         plain = outputs.copy()
         plain[["warp", "unit"]] = (Warp.NONE, 1)
-        with_warp, without = (
+        with_transform, without = (
             _misfit(inputs, table, trial, tolerance) for table in (outputs, plain)
         )
-        needless = (without < with_warp - 0.3) & (outputs["warp"] != Warp.ROOT)
+        needless = (without < with_transform - 0.3) & (outputs["warp"] != Warp.ROOT)
         outputs[needless] = plain[needless]
 
 
 def _choose_bases(
     outputs: Array, rows: Rows, trial: Rows, tolerance: Tolerance, feedback: Array
 ) -> None:
-    """Predict the change of an output that stays close to an input.
+    """Choose the outputs that are predicted as a change from an input, their `base`.
 
-    One that feeds an input builds on it, unless it has varied enough to show that this harms.
+    Those are the outputs that stay close to an input, and any that feeds an input, unless it has
+    varied enough to show that this harms the fit.
     """
     varied = np.ptp(trial.outputs, axis=0) > tolerance.allowed(trial.outputs).max(axis=0)
     for index in np.flatnonzero(outputs["whole"] == 0):

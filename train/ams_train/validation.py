@@ -10,11 +10,11 @@ from ams.domain.tolerance import Tolerance
 from ams.model.card import CalibrationRecord
 from ams.model.file import decode_model, encode_model
 from ams.model.network import Model
-from ams.store.training import Merit
+from ams.store.training import Metrics
 from ams.uq.threshold import ACCEPT_NOTHING
-from ams_train.advice import explain_failure
-from ams_train.calibration import THRESHOLDS, Trial, calibrate
-from ams_train.division import Division, Task
+from ams_train.calibration import THRESHOLDS, ModelErrors, calibrate
+from ams_train.data_split import DataSplit, TrainingTask
+from ams_train.diagnosis import explain_failure
 from ams_train.selection import draw_weights
 from ams_train.suggestion import suggest_tolerance
 
@@ -24,31 +24,39 @@ _PROMISING = 0.25
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """`problem` says why calibration failed. Without a `candidate`, `model` has no threshold."""
+class ValidationResult:
+    """A calibrated model, with its metrics and those of the model in use.
+
+    `problem` says why calibration failed. Without a `candidate`, `model` has no threshold.
+    """
 
     model: Model
-    candidate: Merit | None = None
-    incumbent: Merit | None = None
+    candidate: Metrics | None = None
+    incumbent: Metrics | None = None
     problem: str = ""
     advice: list[str] = field(default_factory=list)
 
 
 def validate(
-    task: Task, model: Model, division: Division, thresholds: Array = THRESHOLDS
-) -> Outcome:
-    """Three quarters of the rows set the threshold, and the others compare the two models."""
+    task: TrainingTask, model: Model, split: DataSplit, thresholds: Array = THRESHOLDS
+) -> ValidationResult:
+    """Calibrate on three quarters of the held-out rows, and compare both models on the rest."""
     model = decode_model(encode_model(model))  # what is measured is what a rank would load
-    held_out = division.held_out
+    held_out = split.held_out
     tolerance, index = model.exact_for_classes(task.tolerance), np.arange(len(held_out))
-    compared = (index % 2 == 0) & (2 * index >= len(held_out))  # the later, the more it matters
+    compared = (index % 2 == 0) & (2 * index >= len(held_out))  # from the later half
     comparing, calibrating = held_out[compared], held_out[~compared]
-    trial = Trial.of(model, calibrating, tolerance)
-    repeated, weights = division.repeated[~compared], draw_weights(held_out)
+    measured = ModelErrors.of(model, calibrating, tolerance)
+    repeated, weights = split.repeated[~compared], draw_weights(held_out)
     found = calibrate(
-        trial.scores, trial.worst > 1, tolerance.risk, thresholds, repeated, weights[~compared]
+        measured.scores,
+        measured.worst > 1,
+        tolerance.risk,
+        thresholds,
+        repeated,
+        weights[~compared],
     )
-    published = bool(found) or _is_promising(model, trial, division.training, tolerance)
+    published = bool(found) or _is_promising(model, measured, split.training, tolerance)
     # A rank's neighbours let an ensemble answer more rows than the held-out ones show.
     widen = not (published and model.ensemble)
     advice = suggest_tolerance(model, task.tolerance, calibrating, weights[~compared], widen=widen)
@@ -60,34 +68,43 @@ def validate(
     else:
         problem = (
             f"no threshold keeps risk={tolerance.risk:g}: the last model was within the "
-            f"tolerance on {np.mean(trial.worst <= 1):.1%} of {len(calibrating)} held-out rows. "
-            + explain_failure(calibrating, model, trial.errors)
+            f"tolerance on {np.mean(measured.worst <= 1):.1%} of {len(calibrating)} held-out rows. "
+            + explain_failure(calibrating, model, measured.errors)
         )
         if not published:
-            return Outcome(model, problem=problem, advice=advice)
+            return ValidationResult(model, problem=problem, advice=advice)
         model = replace(model, threshold=ACCEPT_NOTHING)
     candidate, incumbent = (
-        _merit(each, comparing, weights[compared], task.tolerance)
+        _metrics(each, comparing, weights[compared], task.tolerance)
         for each in (model, task.incumbent)
     )
-    return Outcome(model, candidate, incumbent, problem, advice)
+    return ValidationResult(model, candidate, incumbent, problem, advice)
 
 
-def _is_promising(model: Model, held_out: Trial, training: Rows, tolerance: Tolerance) -> bool:
-    """Where answers feed back, states move on little from call to call, and a rank's neighbours
-    can carry a model that fits only its training rows."""
+def _is_promising(
+    model: Model, held_out: ModelErrors, training: Rows, tolerance: Tolerance
+) -> bool:
+    """Whether an ensemble that failed calibration should still be published.
+
+    Where answers feed back, states change little from call to call. The rank's neighbours can then
+    make up for a model that fits only its training rows, so those count too.
+    """
     if not model.ensemble:
         return False
     feeds_back = model.card.training and max(model.card.training.feedback) >= 0
-    trials = [held_out, Trial.of(model, training[:1000], tolerance)] if feeds_back else [held_out]
-    return any(np.mean(trial.worst <= 1) >= _PROMISING for trial in trials)
+    measurements = (
+        [held_out, ModelErrors.of(model, training[:1000], tolerance)] if feeds_back else [held_out]
+    )
+    return any(np.mean(measured.worst <= 1) >= _PROMISING for measured in measurements)
 
 
-def _merit(model: Model | None, rows: Rows, weights: Array, tolerance: Tolerance) -> Merit | None:
-    """None for a model that no rank with this tolerance would use."""
+def _metrics(
+    model: Model | None, rows: Rows, weights: Array, tolerance: Tolerance
+) -> Metrics | None:
+    """A model's metrics on the rows. None if no rank with this tolerance would use the model."""
     if not (model and model.tolerance and model.tolerance.covers(tolerance)):
         return None
     assert model.threshold is not None
-    trial = Trial.of(model, rows, model.exact_for_classes(tolerance))
-    merit = trial.merit(model.threshold, weights)
-    return merit.model_copy(update={"adaptive": bool(model.ensemble)})
+    measured = ModelErrors.of(model, rows, model.exact_for_classes(tolerance))
+    metrics = measured.metrics(model.threshold, weights)
+    return metrics.model_copy(update={"adaptive": bool(model.ensemble)})

@@ -1,1 +1,1 @@
-"""The credentials and the control messages of LLNL AMS."""
+"""Adapters for the credentials files and the control messages of LLNL AMS."""

@@ -1,4 +1,4 @@
-"""A broker as LLNL AMS describes it: in a credentials file, or as `rmq_config`."""
+"""Reads a broker's settings from an LLNL AMS credentials file or `rmq_config` section."""
 
 import re
 from dataclasses import dataclass, field
@@ -11,14 +11,15 @@ from ams.errors import InputError
 from ams.settings import DEFAULT_NAMESPACE
 
 
-def is_theirs(data: Any) -> bool:
+def is_llnl_config(data: Any) -> bool:
+    """Whether parsed JSON has the keys with which LLNL AMS describes a broker."""
     return isinstance(data, dict) and any(
         re.match("(service|rabbitmq)[-_]", str(key)) for key in data
     )
 
 
 def namespace_of(queue: str) -> str:
-    """The name of the data queue is what keeps their runs apart."""
+    """The namespace for a data queue. LLNL AMS separates its runs by that queue's name."""
     try:
         return check_namespace(queue or DEFAULT_NAMESPACE)
     except InputError:
@@ -27,7 +28,10 @@ def namespace_of(queue: str) -> str:
 
 @dataclass(frozen=True)
 class BrokerConfig:
-    """A name that the file does not give is ""."""
+    """A broker's URL, with the queues and the exchange that LLNL AMS uses on it.
+
+    A name that the file does not give is "".
+    """
 
     url: str = field(repr=False)
     data_queue: str
@@ -38,7 +42,7 @@ class BrokerConfig:
 
     @classmethod
     def of(cls, data: Any, folder: Path) -> "BrokerConfig":
-        """From the keys of either generation. A certificate's path is relative to `folder`."""
+        """Parse the keys of the 2024 or the 2025 library. Paths are relative to `folder`."""
         if not isinstance(data, dict):
             raise InputError("a broker's description must be a JSON object")
         keys = {key.replace("_", "-"): value for key, value in data.items()}
@@ -63,7 +67,7 @@ class BrokerConfig:
             raise InputError("'service-host' must be a host's name or address")
         url = f"://{user}:{password}@{f'[{host}]' if ':' in host else host}:{port}/{vhost}"
         if certificate := text("rabbitmq-cert"):
-            # Their brokers' certificates seldom name the host, and their tools do not check it.
+            # LLNL AMS does not check the host name, and its certificates seldom have it.
             found = next((p for p in (folder, Path.cwd()) if (p / certificate).exists()), folder)
             options = {"cacertfile": str(found / certificate), "verify": "verify_chain"}
             url = f"s{url}?{urlencode(options)}"

@@ -1,1 +1,1 @@
-"""What the training scripts of LLNL AMS use of a store."""
+"""The adapter through which training scripts for LLNL AMS read a store."""

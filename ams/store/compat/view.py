@@ -1,4 +1,4 @@
-"""`AMSDataView`."""
+"""`AMSDataView`: a store's rows, with the interface of the class of that name in LLNL AMS."""
 
 import os
 from collections.abc import Collection
@@ -12,8 +12,14 @@ from ams.store.store import Store
 class AMSDataView:
     """The rows of a domain, for a training script in the style of LLNL AMS.
 
-    `store` is an `ams.Store` or its path. `versions` is a list, one version, "latest", or None for
-    all. The files are chosen when the view is made, and a missing one is an error.
+    The files are chosen when the view is made, and read on first use. It is a context manager.
+
+    Args:
+        store: An `ams.Store`, or the path of its folder.
+        domain: The domain's name.
+        entry: "data" for the rows selected for training, or "candidates" for all staged rows.
+        versions: A list of versions, one version, "latest", or None for all. A version that does
+            not exist is an error.
     """
 
     def __init__(
@@ -34,6 +40,7 @@ class AMSDataView:
         self._data: tuple[Array, Array] | None = None
 
     def get_files(self) -> list[str]:
+        """The paths of the view's HDF5 files."""
         return [str(shard.path) for shard in self._shards]
 
     def get_data(self) -> tuple[Array, Array]:
@@ -44,16 +51,20 @@ class AMSDataView:
         return self._data
 
     def get_input_data(self) -> Array:
+        """The inputs, as a `[rows, columns]` array."""
         return self.get_data()[0]
 
     def get_output_data(self) -> Array:
+        """The outputs, as a `[rows, columns]` array."""
         return self.get_data()[1]
 
     def open(self) -> Self:
+        """Read the rows into memory, and return the view."""
         self.get_data()
         return self
 
     def close(self) -> None:
+        """Release the rows. A later call reads them again."""
         self._data = None
 
     def __enter__(self) -> Self:

@@ -1,1 +1,1 @@
-"""A private RabbitMQ, and watching the messages of any broker."""
+"""Runs a private RabbitMQ, and describes the messages of any broker."""

@@ -16,7 +16,7 @@ from ams_deploy.broker.setup import DATA_FOLDER
 
 
 def move_to_node(folder: Path) -> None:
-    """Each step leaves one whole copy under a name that the next call finds."""
+    """Move the broker's data to this node's disk. A kill at any step leaves one whole copy."""
     link, local = folder / DATA_FOLDER, _local_path(folder)
     if link.is_symlink() and link.exists():
         return
@@ -31,7 +31,7 @@ def move_to_node(folder: Path) -> None:
 
 
 def move_back(folder: Path) -> None:
-    """Only while the broker is stopped."""
+    """Move the data back into the broker's folder. The broker must be stopped."""
     link, draft = folder / DATA_FOLDER, folder / f".{DATA_FOLDER}.part"
     if link.is_symlink() and link.exists():
         local = link.readlink()

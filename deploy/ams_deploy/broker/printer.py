@@ -1,4 +1,4 @@
-"""Describes the messages that pass through a broker."""
+"""Describes the messages that pass through a broker, for `ams messages`."""
 
 import json
 from collections import Counter
@@ -38,9 +38,18 @@ def _contents(key: str, body: bytes) -> dict[str, Any]:
         about = {"domain": control["domain"]} if isinstance(control.get("domain"), str) else {}
         return {"kind": "control", **about, "message": control}
     if key != DATA:
-        news = decode_announcement(body)
-        part = {"part": news.index + 1, "parts": news.count} if isinstance(news, Part) else {}
-        return {"kind": "model", "domain": news.domain, "version": news.version, **part}
+        announcement = decode_announcement(body)
+        part = (
+            {"part": announcement.index + 1, "parts": announcement.count}
+            if isinstance(announcement, Part)
+            else {}
+        )
+        return {
+            "kind": "model",
+            "domain": announcement.domain,
+            "version": announcement.version,
+            **part,
+        }
     message = decode_from_rank(body)
     if isinstance(message, Readings):
         tags = [*message.meter.timers, *message.meter.counts]
@@ -61,7 +70,7 @@ def _contents(key: str, body: bytes) -> dict[str, Any]:
 
 
 def as_text(record: dict[str, Any]) -> str:
-    """One line, in which no character can steer a terminal."""
+    """A record as one line, with control characters escaped."""
     words = [
         f"{name}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
         for name, value in record.items()
@@ -72,7 +81,7 @@ def as_text(record: dict[str, Any]) -> str:
 
 @dataclass
 class Rates:
-    """Totals of the messages shown."""
+    """Counts messages, rows and bytes, and gives their rates."""
 
     totals: Counter[str] = field(default_factory=Counter)
 

@@ -23,7 +23,7 @@ from ams_deploy.broker.setup import (
     CREDENTIALS_FILE,
     DATA_FOLDER,
     LOOPBACK,
-    Wishes,
+    BrokerOptions,
     free_ports,
     prepare,
 )
@@ -49,7 +49,7 @@ def check(address: Address) -> None:
 
 
 def find_server() -> Path:
-    """The command as it stands on the PATH."""
+    """The path of `rabbitmq-server`, with links not resolved."""
     found = shutil.which("rabbitmq-server", path=f"{os.environ.get('PATH', '')}:/usr/sbin")
     if not found:
         raise InputError("rabbitmq-server is not installed; get it from your system or conda-forge")
@@ -57,7 +57,10 @@ def find_server() -> Path:
 
 
 class PrivateBroker:
-    """With `outlive`, the broker goes on after this process."""
+    """A RabbitMQ server that keeps its files in `folder`.
+
+    With `outlive`, the server keeps running after this process exits.
+    """
 
     def __init__(self, folder: Path, *, outlive: bool = False) -> None:
         self.folder = folder.absolute()
@@ -74,11 +77,11 @@ class PrivateBroker:
         if self.running:
             raise AMSError(f"a broker is running in {self.folder}; `ams broker stop` ends it")
 
-    def start(self, wishes: Wishes) -> Address:
-        """Return once the broker takes logins."""
+    def start(self, options: BrokerOptions) -> Address:
+        """Write the broker's files, start it, and return its address once it accepts logins."""
         find_server()
         self.refuse_if_running()
-        prepare(self.folder, wishes)
+        prepare(self.folder, options)
         address, deadline = Address.of(str(self.credentials)), time.monotonic() + _START_SECONDS
         try:
             self.launch()
@@ -87,14 +90,14 @@ class PrivateBroker:
                     check(address)
                     return address
                 time.sleep(0.1)
-            said = self._output.read_text(errors="replace")
-            if _OTHER_VERSION.search(said):
+            output = self._output.read_text(errors="replace")
+            if _OTHER_VERSION.search(output):
                 raise AMSError(
                     f"the broker did not start: {self.folder / DATA_FOLDER} is from another "
                     "version of RabbitMQ. If rows wait in it, start that version and run `ams "
                     "stage --until-idle`. Then delete that folder; it holds nothing else of value"
                 )
-            why = re.search(r"(?:\[error\] <[\d.]+> |ERROR: )(.+)", said)
+            why = re.search(r"(?:\[error\] <[\d.]+> |ERROR: )(.+)", output)
             reason = why[1].replace(address.password, "***") if why else "it gave no reason"
             raise AMSError(f"the broker did not start: {reason}; see {self._output}")
         except BaseException:
@@ -111,18 +114,16 @@ class PrivateBroker:
         environment = self._environment(found.parent)
         epmd = shutil.which("epmd", path=environment["PATH"]) or "epmd"
         processes = {}
-        for role, command in (("epmd", [epmd]), ("server", _with_more_files(server))):
-            outputs, whole = (self._output, self._output), os.environ | environment
-            self._children.append(
-                spawn(command, outputs, whole, self.folder, outlive=self._outlive)
-            )
+        for role, command in (("epmd", [epmd]), ("server", _with_higher_file_limit(server))):
+            outputs, full = (self._output, self._output), os.environ | environment
+            self._children.append(spawn(command, outputs, full, self.folder, outlive=self._outlive))
             process = psutil.Process(self._children[-1].pid)
             processes[role] = (process.pid, process.create_time())
             state = {"processes": processes, "environment": environment}
             write_private(self._state, json.dumps(state))
 
     def stop(self) -> None:
-        """Its queues stay in the folder."""
+        """Stop the server. Its queues stay in the folder."""
         processes = self.processes()
         for process in filter(None, map(processes.get, ("server", "epmd"))):
             deadline = time.monotonic() + _STOP_SECONDS
@@ -137,7 +138,7 @@ class PrivateBroker:
         self._state.unlink(missing_ok=True)
 
     def processes(self) -> dict[str, psutil.Process]:
-        """The live ones, by role. A process id that another program has taken does not count."""
+        """The broker's live processes, by role. A pid that has been reused is ignored."""
         found = {}
         try:
             for role, (pid, born) in json.loads(self._state.read_text())["processes"].items():
@@ -148,8 +149,8 @@ class PrivateBroker:
         except FileNotFoundError:
             pass
         except (ValueError, LookupError, TypeError, AttributeError):
-            way = "end the process in server.pid beside it, if any, and delete the file"
-            raise AMSError(f"{self._state} is damaged; {way}") from None
+            advice = "end the process in server.pid beside it, if any, and delete the file"
+            raise AMSError(f"{self._state} is damaged; {advice}") from None
         return found
 
     def _environment(self, programs: Path) -> dict[str, str]:
@@ -178,8 +179,11 @@ class PrivateBroker:
         }
 
 
-def _with_more_files(program: Path) -> list[str]:
-    """A node's relay takes three of the broker's files, and the usual soft limit is only 1,024."""
+def _with_higher_file_limit(program: Path) -> list[str]:
+    """The server's command, with a higher limit on open files.
+
+    Each node's relay takes three descriptors, and the usual soft limit is only 1,024.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     limit = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
     if not 0 <= soft < limit:

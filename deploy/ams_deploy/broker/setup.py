@@ -26,8 +26,12 @@ _MEMORY_KEY = "vm_memory_high_watermark"
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """What is left unsaid stays as it was in the folder, or is loopback, any port and no TLS."""
+class BrokerOptions:
+    """The user's choices for a private broker.
+
+    One that is None keeps its value from the last start. The defaults are loopback, a free port and
+    no TLS.
+    """
 
     host: str | None = None
     port: int | None = None
@@ -53,24 +57,24 @@ def is_loopback(host: str) -> bool:
 
 
 def _interface(host: str) -> str:
-    """One that other hosts reach, if the name has any: Debian also maps it to 127.0.1.1."""
+    """The address to listen on. It avoids loopback, where Debian also maps a host's own name."""
     found = sorted(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))
     addresses = [str(each[4][0]) for each in found]
     return min(addresses, key=lambda each: (":" in each, ipaddress.ip_address(each).is_loopback))
 
 
-def prepare(folder: Path, wishes: Wishes) -> None:
-    """Write the files. The password and the port last, so that ranks find a restarted broker."""
+def prepare(folder: Path, options: BrokerOptions) -> None:
+    """Write the broker's files. The password and port are reused, so ranks can reconnect."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     credentials = folder / CREDENTIALS_FILE
     old = Address.of(str(credentials)) if credentials.exists() else None
-    host = wishes.host or (old.host if old else LOOPBACK)
-    tls = bool(old and old.tls) if wishes.tls is None else wishes.tls
+    host = options.host or (old.host if old else LOOPBACK)
+    tls = bool(old and old.tls) if options.tls is None else options.tls
     try:
         interface = _interface(host)
         if ipaddress.ip_address(interface).is_unspecified:
             raise InputError("the host must be a name or address by which ranks reach this machine")
-        port = wishes.port or (old.port if old else free_ports(1, interface)[0])
+        port = options.port or (old.port if old else free_ports(1, interface)[0])
     except (OSError, UnicodeError) as error:
         raise InputError(f"cannot listen on {host!r}: {error}") from None
     password = old.password if old else secrets.token_hex(24)
@@ -93,8 +97,8 @@ def prepare(folder: Path, wishes: Wishes) -> None:
             "ssl_options.keyfile = key.pem",
             "ssl_options.verify = verify_none",
         ]
-    if wishes.config:
-        lines += wishes.config.read_text(encoding="utf-8-sig").splitlines()
+    if options.config:
+        lines += options.config.read_text(encoding="utf-8-sig").splitlines()
     if not any(line.lstrip().startswith(f"{_MEMORY_KEY}.") for line in lines):
         limit = min(_MEMORY_BYTES, int(0.4 * psutil.virtual_memory().total))
         lines.append(f"{_MEMORY_KEY}.absolute = {limit}")

@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from ams.errors import StoreError
-from ams.store.locks import holding
+from ams.store.locks import file_lock
 from ams_deploy.broker.local_data import stranded_on
 from ams_deploy.broker.setup import DATA_FOLDER
 
@@ -19,8 +19,10 @@ _SILENT_SECONDS = 10 * _HEARTBEAT_SECONDS
 
 
 class BrokerSlot:
-    """A lock keeps out runs on this host. It may not reach other hosts, so there is also a claim:
-    a link that holds the owner's host name, and whose modification time is its heartbeat.
+    """Exclusive use of the first free broker folder of a store.
+
+    A file lock keeps out runs on this host. Locks may not span hosts, so there is also a claim: a
+    symbolic link to the owner's host name, whose modification time is its heartbeat.
     """
 
     def __init__(self, store: Path, say: Callable[[str], None]) -> None:
@@ -29,7 +31,7 @@ class BrokerSlot:
             self.folder = store / (FIRST_FOLDER if number == 1 else f"{FIRST_FOLDER}-{number}")
             self._claim = self.folder / "claim"
             with ExitStack() as stack, suppress(StoreError, FileExistsError):
-                stack.enter_context(holding(store, self.folder.name, "another run has it"))
+                stack.enter_context(file_lock(store, self.folder.name, "another run has it"))
                 self._take_claim()
                 stack.callback(self._claim.unlink, missing_ok=True)
                 if not (host := stranded_on(self.folder)):

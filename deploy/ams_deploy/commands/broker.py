@@ -45,10 +45,10 @@ def start(
     Example: export AMS_BROKER=$(ams broker start --tls)
     """
     from ams_deploy.broker.private import PrivateBroker
-    from ams_deploy.broker.setup import Wishes
+    from ams_deploy.broker.setup import BrokerOptions
 
     broker = PrivateBroker(folder, outlive=True)
-    broker.start(Wishes(host, port, tls, config))
+    broker.start(BrokerOptions(host, port, tls, config))
     print_for_shell(str(broker.credentials))
 
 

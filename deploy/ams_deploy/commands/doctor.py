@@ -24,10 +24,10 @@ def doctor(
 
     Example: ams doctor --store ams-store
     """
-    from ams_deploy.doctor.finding import Level
+    from ams_deploy.doctor.environment import check_broker, check_scheduler, check_settings
     from ams_deploy.doctor.installation import check_c_library, check_kernel, check_mpi
+    from ams_deploy.doctor.result import Severity
     from ams_deploy.doctor.storage import check_store
-    from ams_deploy.doctor.surroundings import check_broker, check_scheduler, check_settings
 
     checks = {
         "settings": check_settings(),
@@ -39,10 +39,10 @@ def doctor(
         "C library": check_c_library(),
     }
     failed = False
-    for topic, findings in checks.items():
-        for finding in findings:
-            print(f"{finding.level:<9}{topic:<11}{printable(finding.text)}", flush=True)
-            if finding.mend:
-                print(f"{'':<20}to mend: {printable(finding.mend)}")
-            failed |= finding.level is Level.ERROR
+    for topic, results in checks.items():
+        for result in results:
+            print(f"{result.level:<9}{topic:<11}{printable(result.text)}", flush=True)
+            if result.fix:
+                print(f"{'':<20}to mend: {printable(result.fix)}")
+            failed |= result.level is Severity.ERROR
     raise typer.Exit(int(failed))

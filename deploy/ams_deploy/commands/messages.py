@@ -15,7 +15,7 @@ import typer
 from ams.domain.names import check_namespace
 from ams.errors import InputError
 from ams.settings import DEFAULT_NAMESPACE
-from ams_deploy.commands.options import DEFAULT_STORE, BrokerOption, existing, set_by
+from ams_deploy.commands.options import DEFAULT_STORE, BrokerOption, existing_store, signal_event
 from ams_deploy.streams import note
 
 
@@ -45,7 +45,7 @@ def messages(
 
     Example: ams messages --broker ams-broker/credentials.json --domain eos
     """
-    stop = set_by(signal.SIGTERM, signal.SIGINT)
+    stop = signal_event(signal.SIGTERM, signal.SIGINT)
     from ams.rabbit.address import Address
     from ams.rabbit.control import Listener
     from ams.rabbit.topology import Topology
@@ -57,7 +57,7 @@ def messages(
     filters: dict[str, list[Any] | None] = {"domain": domain, "rank": rank, "kind": kind}
     records: Queue[dict[str, Any]] = Queue(10_000)
 
-    def hear(key: str, body: bytes) -> None:
+    def on_message(key: str, body: bytes) -> None:
         with suppress(Full):
             for record in describe(key, body):
                 if all(record.get(name) in wanted for name, wanted in filters.items() if wanted):
@@ -66,7 +66,7 @@ def messages(
     def show(record: dict[str, Any]) -> None:
         print(json.dumps(record) if as_json else as_text(record), flush=True)
 
-    with closing(Listener(Address.of(broker), Topology(namespace), "#", hear)) as listener:
+    with closing(Listener(Address.of(broker), Topology(namespace), "#", on_message)) as listener:
         listener.wait_until_ready(20)
         note(f"listening to the namespace {namespace} on {listener.address}")
         total, recent = Rates(), Rates()
@@ -88,18 +88,18 @@ def messages(
 def _where_to_listen(
     named: Path | None, broker: str | None, namespace: str | None
 ) -> tuple[str, str]:
-    """The broker and the namespace. The store supplies what the user has not given."""
+    """The broker and the namespace: as the user gave them, or else those of the store's run."""
     from ams_deploy.broker.private import PrivateBroker
     from ams_deploy.broker.slots import FIRST_FOLDER
     from ams_deploy.namespaces import derived_namespace, recorded_namespace
 
-    store = existing(named) if named else Path(os.environ.get("AMS_STORE") or DEFAULT_STORE)
+    store = existing_store(named) if named else Path(os.environ.get("AMS_STORE") or DEFAULT_STORE)
     if not broker or broker == "private":
         credentials = PrivateBroker(store / FIRST_FOLDER).credentials
         if not credentials.exists():
             raise InputError(f"the store {store} has no private broker; name one with --broker")
         broker = str(credentials)
     namespace = namespace or recorded_namespace(store)
-    if not namespace:  # a store that is named awaits its first run
+    if not namespace:  # a named store has had no run yet, so use the one it will get
         namespace = derived_namespace(store) if named else DEFAULT_NAMESPACE
     return broker, check_namespace(namespace)

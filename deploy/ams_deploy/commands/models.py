@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from ams.errors import InputError
-from ams_deploy.commands.options import DEFAULT_STORE, DomainOption, StoreOption, existing
+from ams_deploy.commands.options import DEFAULT_STORE, DomainOption, StoreOption, existing_store
 from ams_deploy.streams import note
 
 
@@ -19,19 +19,19 @@ def pin(
 
     Example: ams store pin --domain eos --version 3
     """
-    from ams.store.archive import Archive
+    from ams.store.writer import StoreWriter
     from ams_deploy.models import PROVISIONAL, is_provisional, put_into_use, version_in_use
 
     if release and version is not None:
         raise InputError("give either --version or --release")
-    archive = Archive(existing(store))
-    archive.domain(domain)
+    store_writer = StoreWriter(existing_store(store))
+    store_writer.domain(domain)
     if release:
-        archive.pin(domain, None)
+        store_writer.pin(domain, None)
         print(f"{domain}: training may replace the model again")
         return
-    version = version_in_use(archive, domain) if version is None else version
-    model = put_into_use(archive, domain, version, pinned=True)
+    version = version_in_use(store_writer, domain) if version is None else version
+    model = put_into_use(store_writer, domain, version, pinned=True)
     print(f"{domain}: model {version} is pinned; --release ends that")
     if is_provisional(model):
         note(f"model {version} is {PROVISIONAL}")
@@ -46,12 +46,12 @@ def rollback(
 
     Example: ams store rollback --domain eos
     """
-    from ams.store.archive import Archive
+    from ams.store.writer import StoreWriter
     from ams_deploy.models import PROVISIONAL, is_provisional, put_into_use, version_before
 
-    archive = Archive(existing(store))
-    version = version_before(archive, domain) if version is None else version
-    model = put_into_use(archive, domain, version, pinned=domain in archive.pins())
+    store_writer = StoreWriter(existing_store(store))
+    version = version_before(store_writer, domain) if version is None else version
+    model = put_into_use(store_writer, domain, version, pinned=domain in store_writer.pins())
     print(f"{domain}: model {version} is in use")
     if is_provisional(model):
         note(f"model {version} is {PROVISIONAL}")

@@ -11,7 +11,7 @@ import typer
 
 from ams.domain.names import check_namespace
 from ams.errors import InputError, StoreError
-from ams_orchestrator.schedulers.place import Backend
+from ams_orchestrator.schedulers.target import SchedulerKind
 
 DEFAULT_STORE = Path("ams-store")
 
@@ -39,17 +39,20 @@ DomainOption = Annotated[str, typer.Option("--domain", metavar="NAME")]
 
 OutputOption = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", dir_okay=False)]
 SchedulerOption = Annotated[
-    Backend | None, typer.Option("--scheduler", case_sensitive=False, help="Default: detected.")
+    SchedulerKind | None,
+    typer.Option("--scheduler", case_sensitive=False, help="Default: detected."),
 ]
 
 
-def existing(store: Path) -> Path:
+def existing_store(store: Path) -> Path:
+    """The store's path, or `StoreError` if there is no such folder."""
     if not store.is_dir():
         raise StoreError(f"there is no store at {store.absolute()}; name one with --store")
     return store
 
 
 def outside_store(store: Path, output: Path) -> Path:
+    """The path `output`, or `InputError` if it lies among the store's shards or models."""
     kept = (store.resolve() / folder for folder in ("candidates", "data", "models"))
     if any(map(Path(os.path.realpath(output)).is_relative_to, kept)):
         raise InputError(f"{output} is among the store's own files; write it elsewhere")
@@ -57,6 +60,7 @@ def outside_store(store: Path, output: Path) -> Path:
 
 
 def json_object(text: str) -> dict[str, Any]:
+    """Parse the value of `--metadata`."""
     try:
         value = json.loads(text)
     except ValueError as error:
@@ -66,8 +70,8 @@ def json_object(text: str) -> dict[str, Any]:
     return value
 
 
-def set_by(*signals: signal.Signals) -> threading.Event:
-    """An event that any of the signals sets."""
+def signal_event(*signals: signal.Signals) -> threading.Event:
+    """Install handlers for the signals, and return the event that they set."""
     event = threading.Event()
     for number in signals:
         signal.signal(number, lambda *_: event.set())

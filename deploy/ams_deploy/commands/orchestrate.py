@@ -17,9 +17,9 @@ from ams_deploy.commands.options import (
     NamespaceOption,
     SchedulerOption,
     StoreOption,
-    set_by,
+    signal_event,
 )
-from ams_orchestrator.schedulers.place import Place, detect_backend
+from ams_orchestrator.schedulers.target import JobTarget, detect_scheduler
 
 
 def orchestrate(
@@ -66,19 +66,22 @@ def orchestrate(
 
     Example: ams orchestrate --store ams-store --domains workflow.toml
     """
-    # A caller that has more to do at these signals brings its own events.
-    stop, finish = context.obj or (set_by(signal.SIGTERM, signal.SIGINT), set_by(signal.SIGUSR1))
+    # A caller that also reacts to these signals passes its own events in the context.
+    stop, finish = context.obj or (
+        signal_event(signal.SIGTERM, signal.SIGINT),
+        signal_event(signal.SIGUSR1),
+    )
     if until_trained:
         finish.set()
-    from ams.store.archive import Archive
-    from ams_orchestrator.lease import sole_orchestrator
-    from ams_orchestrator.orchestrator import Orchestrator, Prompts
-    from ams_orchestrator.recipes import Orders
+    from ams.store.writer import StoreWriter
+    from ams_orchestrator.config import OrchestratorConfig
+    from ams_orchestrator.lease import orchestrator_lease
+    from ams_orchestrator.orchestrator import ControlEvents, Orchestrator
     from ams_orchestrator.standby import stand_by
-    from ams_orchestrator.steps import Budget
+    from ams_orchestrator.steps import ResourceBudget
 
-    backend = scheduler or detect_backend(uri)
-    engine = Place(backend, uri, tuple(node or ()), shared).open(outlive=True)
+    backend = scheduler or detect_scheduler(uri)
+    engine = JobTarget(backend, uri, tuple(node or ()), shared).open(outlive=True)
     cores = cores or max(1, max((n.cores for n in engine.allocation().nodes), default=0) // 4)
     recipes = {}
     if domains:
@@ -91,26 +94,26 @@ def orchestrate(
         except InputError as error:
             raise InputError(f"{domains}: {error}") from None
         recipes = tables.domains
-    orders = Orders(Budget(cores, gpus), recipes, allow_remote_jobs)
-    prompts, control = Prompts(stop, finish, threading.Event(), SimpleQueue()), None
-    archive, audience = Archive(store), ""
+    config = OrchestratorConfig(ResourceBudget(cores, gpus), recipes, allow_remote_jobs)
+    events, control = ControlEvents(stop, finish, threading.Event(), SimpleQueue()), None
+    store_writer, audience = StoreWriter(store), ""
     with ExitStack() as stack:
         if broker:
             from ams.rabbit.address import Address
             from ams.rabbit.control import NEW_DATA, TERMINATE, RabbitControl
             from ams.rabbit.topology import Topology
 
-            reactions = {TERMINATE: stop.set, NEW_DATA: prompts.new_data.set}
-            place = Address.of(broker), Topology(namespace)
-            control = RabbitControl(*place, reactions, prompts.job_messages.put)
+            handlers = {TERMINATE: stop.set, NEW_DATA: events.new_data.set}
+            connection = Address.of(broker), Topology(namespace)
+            control = RabbitControl(*connection, handlers, events.job_messages.put)
             stack.callback(control.close)
             control.connect(must=False)
-            audience = f"{place[0]} {namespace}"
+            audience = f"{connection[0]} {namespace}"
         if not standby:
-            stack.enter_context(sole_orchestrator(archive, audience))
-        elif not stand_by(stack, archive, control, audience, prompts):
+            stack.enter_context(orchestrator_lease(store_writer, audience))
+        elif not stand_by(stack, store_writer, control, audience, events):
             return
         stated = {name: each for name, table in recipes.items() if (each := table.tolerance())}
-        with archive.catalog.writing() as catalog:
+        with store_writer.catalog.writing() as catalog:
             catalog.configure_tolerances(stated)
-        Orchestrator(archive, engine, control, orders).run(prompts)
+        Orchestrator(store_writer, engine, control, config).run(events)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ams.settings import DEFAULT_NAMESPACE, spool_folder
-from ams_deploy.commands.options import NamespaceOption, RequiredBroker, set_by
+from ams_deploy.commands.options import NamespaceOption, RequiredBroker, signal_event
 
 
 def relay(
@@ -30,7 +30,7 @@ def relay(
     from ams.relay.config import RelayConfig
     from ams.relay.server import Lifetime, serve
 
-    stop = set_by(signal.SIGINT, signal.SIGTERM)
+    stop = signal_event(signal.SIGINT, signal.SIGTERM)
     configure_logging()
     config = RelayConfig(Address.of(broker), namespace, spool_folder(store) / namespace)
     config.address.check()

@@ -45,21 +45,21 @@ def run(
         raise typer.Exit(127 if problem == NOT_FOUND else 126)  # as a shell would
     try:
         from ams_deploy.launcher import launch
-        from ams_deploy.plan import Setting, plan_command
+        from ams_deploy.plan import RunSettings, plan_command
         from ams_deploy.simulation import NotExecutable
     except Exception as error:
         display.say(f"the command runs without the services, which do not load: {error}")
-        _become(command, {"AMS_STORE": str(store.absolute()), "AMS_MODE": mode, "AMS_BROKER": ""})
-    setting = Setting(store.absolute(), mode, broker, namespace and check_namespace(namespace))
+        _exec(command, {"AMS_STORE": str(store.absolute()), "AMS_MODE": mode, "AMS_BROKER": ""})
+    settings = RunSettings(store.absolute(), mode, broker, namespace and check_namespace(namespace))
     try:
-        code = launch(plan_command(command, setting, scheduler, display.say), display)
+        code = launch(plan_command(command, settings, scheduler, display.say), display)
     except NotExecutable as error:
         display.say(f"cannot run {command[0]}: {error}; a script needs a valid `#!` line")
         code = 126
     raise typer.Exit(code)
 
 
-def _become(command: list[str], environment: dict[str, str]) -> NoReturn:
+def _exec(command: list[str], environment: dict[str, str]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
         signal.signal(number, signal.SIG_DFL)
     os.execvpe(command[0], command, os.environ | environment)

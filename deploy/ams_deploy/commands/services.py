@@ -15,11 +15,13 @@ from ams_deploy.commands.options import (
     BrokerOption,
     NamespaceOption,
     StoreOption,
-    set_by,
+    signal_event,
 )
 
 
-class Policy(StrEnum):
+class WriterPolicy(StrEnum):
+    """The values of `--policy`."""
+
     SEQUENTIAL = "sequential"
     THREAD = "thread"
     PROCESS = "process"
@@ -39,7 +41,9 @@ def stage(
         Path | None, typer.Option(metavar="FILE", help="The Python file of a user action.")
     ] = None,
     name: Annotated[str | None, typer.Option("--class", metavar="NAME", help="Its class.")] = None,
-    policy: Annotated[Policy, typer.Option(help="Where rows are written.")] = Policy.THREAD,
+    policy: Annotated[
+        WriterPolicy, typer.Option(help="Where rows are written.")
+    ] = WriterPolicy.THREAD,
 ) -> None:
     """Commit the ranks' frames to shards.
 
@@ -47,24 +51,26 @@ def stage(
 
     Example: ams stage --store ams-store --broker credentials.json --until-idle
     """
-    stop = set_by(signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
+    stop = signal_event(signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)
     if bool(load) != bool(name):
         raise InputError("--load and --class go together")
     if queue and not broker:
         raise InputError("--queue needs --broker")
     from ams.rabbit.address import Address
-    from ams_deploy.staging import Tap, run_stager
+    from ams_deploy.staging import BrokerSource, run_stager
     from ams_stage.action import ActionSource
-    from ams_stage.writer import Handling
+    from ams_stage.writer import WriterConfig
 
     action = ActionSource(load.absolute(), name) if load and name else None
-    handling = Handling(action, adapters.frame_decoder())
+    config = WriterConfig(action, adapters.frame_decoder())
     also_read = frozenset([adapters.namespace_of_queue(queue)] if queue else [])
-    tap = Tap(Address.of(broker), namespace, queue, also_read) if broker else None
-    print(run_stager(store, tap, handling, policy, stop, until_idle=until_idle))
+    source = BrokerSource(Address.of(broker), namespace, queue, also_read) if broker else None
+    print(run_stager(store, source, config, policy, stop, until_idle=until_idle))
 
 
 class Decimal(StrEnum):
+    """The values of `--decimal`."""
+
     POINT = "point"
     COMMA = "comma"
 
@@ -98,16 +104,16 @@ def import_(
     Example: ams import --domain eos --inputs rho,T --outputs p table.csv
     """
     from ams.domain.names import check_name
-    from ams.store.archive import Archive
-    from ams_deploy.importing import Import
-    from ams_stage.files import Importer
-    from ams_stage.readers.columns import Columns
+    from ams.store.writer import StoreWriter
+    from ams_deploy.importing import BulkImport
+    from ams_stage.importer import Importer
+    from ams_stage.readers.columns import ColumnSelection
 
     domain = None if domain is None else check_name(domain)
     mark = {None: "", Decimal.POINT: ".", Decimal.COMMA: ","}[decimal]
-    columns = Columns(tuple(inputs or ()), tuple(outputs or ()), mark)
-    importer = Importer(Archive(store), domain, columns, adapters.file_reader())
-    work = Import(importer, adapters.foreign_sources(application))
-    work.run(files)
-    print(work.staged)
-    raise typer.Exit(1 if work.staged.quarantined or work.failures else 0)
+    columns = ColumnSelection(tuple(inputs or ()), tuple(outputs or ()), mark)
+    importer = Importer(StoreWriter(store), domain, columns, adapters.file_reader())
+    job = BulkImport(importer, adapters.foreign_sources(application))
+    job.run(files)
+    print(job.staged)
+    raise typer.Exit(1 if job.staged.quarantined or job.failures else 0)

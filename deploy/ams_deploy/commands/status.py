@@ -8,7 +8,7 @@ import typer
 
 from ams.errors import InputError
 from ams.files import write_whole
-from ams_deploy.commands.options import DEFAULT_STORE, StoreOption, existing
+from ams_deploy.commands.options import DEFAULT_STORE, StoreOption, existing_store
 
 RunOption = Annotated[
     str | None, typer.Option("--run", metavar="ID", help="Or its start. Default: the newest run.")
@@ -29,17 +29,17 @@ def status(
 
     Example: ams status --store ams-store --watch
     """
-    existing(store)
-    from ams_deploy.status import document, watching, wording
+    existing_store(store)
+    from ams_deploy.status import formatting, json_output, watching
     from ams_deploy.status.reading import open_to_inspect, read_status
 
-    archive = open_to_inspect(store)
+    store_writer = open_to_inspect(store)
     if watch:
-        watching.watch(archive, run, as_lines=as_json)
+        watching.watch(store_writer, run, as_lines=as_json)
     elif as_json:
-        print(json.dumps(document.as_json(read_status(archive, run)), indent=2))
+        print(json.dumps(json_output.as_json(read_status(store_writer, run)), indent=2))
     else:
-        print(wording.as_text(read_status(archive, run), watching.width()))
+        print(formatting.as_text(read_status(store_writer, run), watching.width()))
 
 
 def report(
@@ -55,7 +55,7 @@ def report(
 
     Example: ams report --store ams-store -o report.html
     """
-    existing(store)
+    existing_store(store)
     if output.exists() and not output.is_file():
         raise InputError(f"cannot write the report to {output}: it is not a regular file")
     from ams_deploy.report.page import render

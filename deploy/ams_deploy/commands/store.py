@@ -16,7 +16,7 @@ from ams_deploy.commands.options import (
     DEFAULT_STORE,
     DomainOption,
     StoreOption,
-    existing,
+    existing_store,
     json_object,
 )
 from ams_deploy.commands.view import view
@@ -47,7 +47,7 @@ def list_entries(
     """
     from ams.store.store import Store
 
-    entries = Store(existing(store)).entries(domain and check_name(domain), entry)
+    entries = Store(existing_store(store)).entries(domain and check_name(domain), entry)
     if entry in (None, "models"):
         entries += adapters.foreign_models(store.absolute(), domain)
     if as_json:
@@ -78,14 +78,14 @@ def add(
 
     Example: ams store add --domain eos --metadata '{"run": 7}' rows.h5
     """
-    from ams.store.archive import Archive
     from ams.store.catalog import entry_type
-    from ams_stage.files import Importer
+    from ams.store.writer import StoreWriter
+    from ams_stage.importer import Importer
 
-    type, notes = entry_type(entry), json_object(metadata)
-    importer = Importer(Archive(store), domain, once=False)
+    type, extra = entry_type(entry), json_object(metadata)
+    importer = Importer(StoreWriter(store), domain, once=False)
     for path in files:
-        entries = importer.add(path, type, notes).entries
+        entries = importer.add(path, type, extra).entries
         if not entries:
             raise InputError(f"{path} holds no rows")
         for added in entries:
@@ -106,25 +106,27 @@ def remove(
 
     Example: ams store remove --domain eos --entry models --version 3
     """
-    from ams.store.archive import Archive
     from ams.store.catalog import entry_type
-    from ams.store.upkeep import remove_domain, remove_entries
+    from ams.store.maintenance import remove_domain, remove_entries
+    from ams.store.writer import StoreWriter
 
     if everything == bool(entry) or (everything and version):
         raise InputError("give either --entry, with or without --version, or --all")
-    archive = Archive(existing(store))
-    scripts = adapters.foreign_models(archive.root, domain) if entry in (None, "models") else []
+    store_writer = StoreWriter(existing_store(store))
+    scripts = (
+        adapters.foreign_models(store_writer.root, domain) if entry in (None, "models") else []
+    )
     if not scripts:
-        archive.domain(domain)
-    with archive.catalog.reading() as catalog:
+        store_writer.domain(domain)
+    with store_writer.catalog.reading() as catalog:
         entries = catalog.entries(domain, entry_type(entry) if entry else None) + scripts
     if missing := set(version or ()) - {item.version for item in entries}:
         raise StoreError(f"{domain}: there are no {entry} of version {min(missing)}")
     entries = [item for item in entries if not version or item.version in version]
     if everything:
-        remove_domain(archive, domain)
+        remove_domain(store_writer, domain)
     else:
-        remove_entries(archive, domain, [item for item in entries if item not in scripts])
+        remove_entries(store_writer, domain, [item for item in entries if item not in scripts])
     for item in scripts:
         if item in entries:
             adapters.remove_foreign_model(item)
@@ -148,13 +150,13 @@ def rebuild(
 
     Example: ams store rebuild --store ams-store
     """
-    from ams.store import upkeep
+    from ams.store import maintenance
 
     if catalog:
-        outcome = upkeep.move_to_postgres(store.absolute(), catalog)
+        report = maintenance.move_to_postgres(store.absolute(), catalog)
     else:
-        outcome = upkeep.rebuild(existing(store).absolute())
-    for line in outcome.problems:
+        report = maintenance.rebuild(existing_store(store).absolute())
+    for line in report.problems:
         note(line)
-    print(f"added {outcome.added} entries and dropped {outcome.dropped}")
-    raise typer.Exit(1 if outcome.problems else 0)
+    print(f"added {report.added} entries and dropped {report.dropped}")
+    raise typer.Exit(1 if report.problems else 0)

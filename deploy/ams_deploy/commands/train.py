@@ -11,7 +11,7 @@ from ams_deploy.commands.options import DEFAULT_STORE, StoreOption
 
 if TYPE_CHECKING:
     from ams.domain.tolerance import Tolerance
-    from ams.store.archive import Archive
+    from ams.store.writer import StoreWriter
 
 _GOOD_SHARE = 0.98
 
@@ -33,47 +33,50 @@ def train(
 
     Example: ams train --store ams-store --domain eos
     """
-    from ams.store.archive import Archive
+    from ams.store.writer import StoreWriter
     from ams_deploy.staging import stage_waiting
-    from ams_orchestrator.lease import sole_orchestrator
+    from ams_orchestrator.lease import orchestrator_lease
 
-    archive = Archive(store)
-    if staged := stage_waiting(archive, adapters.frame_decoder()):
+    store_writer = StoreWriter(store)
+    if staged := stage_waiting(store_writer, adapters.frame_decoder()):
         print(staged)
-    with archive.catalog.reading() as catalog:
+    with store_writer.catalog.reading() as catalog:
         names = list(catalog.domains()) if domain is None else [domain]
     if not names:
-        raise StoreError(f"the store {archive.root} {_why_no_rows(archive)}")
-    with sole_orchestrator(archive):
-        tolerances = [_state_tolerance(archive, name, rtol, atol, risk) for name in names]
-        served = [_train(archive, *each, rounds) for each in zip(names, tolerances, strict=True)]
+        raise StoreError(f"the store {store_writer.root} {_why_no_rows(store_writer)}")
+    with orchestrator_lease(store_writer):
+        tolerances = [_resolve_tolerance(store_writer, name, rtol, atol, risk) for name in names]
+        served = [
+            _train(store_writer, *each, rounds) for each in zip(names, tolerances, strict=True)
+        ]
     raise typer.Exit(0 if all(served) else 1)
 
 
-def _why_no_rows(archive: "Archive") -> str:
+def _why_no_rows(store: "StoreWriter") -> str:
     from ams_deploy.summary import spooled_frames
 
-    if spooled_frames(archive.root):
-        return f"has only spooled frames; `ams import {archive.root / 'spool'}` stores them"
-    if any(archive.root.glob("quarantine/*.frame")):
-        return f"has only frames in {archive.root / 'quarantine'}, with the reasons"
-    if archive.directory.waiting():
+    if spooled_frames(store.root):
+        return f"has only spooled frames; `ams import {store.root / 'spool'}` stores them"
+    if any(store.root.glob("quarantine/*.frame")):
+        return f"has only frames in {store.root / 'quarantine'}, with the reasons"
+    if store.directory.waiting():
         return "has only frames that a stager is still to commit; try again"
     return "is empty; fill it with `ams run`"
 
 
-def _state_tolerance(
-    archive: "Archive",
+def _resolve_tolerance(
+    store: "StoreWriter",
     name: str,
     rtol: list[float] | None,
     atol: list[float] | None,
     risk: float | None,
 ) -> "Tolerance":
+    """The domain's tolerance with the command line's overrides, which are then recorded."""
     from ams.domain.tolerance import DEFAULT_RISK, Tolerance
     from ams.transport.messages import Origin
 
-    domain = archive.domain(name)
-    with archive.catalog.reading() as catalog:
+    domain = store.domain(name)
+    with store.catalog.reading() as catalog:
         known = catalog.tolerance(domain)
     if not (known or rtol or atol):
         raise InputError(f"{name}: no tolerance is known; state one with --rtol")
@@ -82,40 +85,41 @@ def _state_tolerance(
         rtol or old.rtol, atol or old.atol, old.risk if risk is None else risk
     ).by_column(domain.schema)
     if rtol or atol or risk is not None:
-        archive.register(Origin(name, domain.schema, tolerance), time.time())
+        store.register(Origin(name, domain.schema, tolerance), time.time())
     return tolerance
 
 
-def _train(archive: "Archive", name: str, tolerance: "Tolerance", rounds: int) -> bool:
-    from ams.store.training import Request, round_folder
-    from ams_orchestrator.promotion import conclude
-    from ams_train.job import Round
+def _train(store: "StoreWriter", name: str, tolerance: "Tolerance", rounds: int) -> bool:
+    """Train for up to `rounds` rounds. Returns whether a model now serves the tolerance."""
+    from ams.store.training import TrainingRequest, round_folder
+    from ams_orchestrator.promotion import finish_round
+    from ams_train.job import TrainingRound
 
-    with archive.catalog.reading() as catalog:
+    with store.catalog.reading() as catalog:
         stats = catalog.stats().get(name)
     for number in range(1, rounds + 1):
-        folder = round_folder(archive.root)
-        request = Request(
+        folder = round_folder(store.root)
+        request = TrainingRequest(
             domain=name,
             tolerance=tolerance,
             folder=folder,
             effort=number,
             seconds_per_row=stats.seconds_per_row if stats else 0.0,
         )
-        result = Round(archive, request).train()
-        entry, merit = conclude(archive, request, result), result.candidate
+        result = TrainingRound(store, request).train()
+        entry, metrics = finish_round(store, request, result), result.candidate
         if entry and result.problem:
             print(f"{name}: model {entry.version} is left to the audits, since {result.problem}")
-        elif entry and merit:
-            share = merit.answered / merit.rows
+        elif entry and metrics:
+            share = metrics.answered / metrics.rows
             print(
                 f"{name}: model {entry.version} answers {share:.1%} of held-out rows: {entry.path}"
             )
         else:
             print(f"{name}: no new model: {result.problem or 'the one in use is as good'}")
-        if not result.trained or (merit and merit.answered >= _GOOD_SHARE * merit.rows):
+        if not result.trained or (metrics and metrics.answered >= _GOOD_SHARE * metrics.rows):
             break
     for advice in result.advice:
         print(f"{name}: {advice}")
-    model = archive.model_in_use(name)
+    model = store.model_in_use(name)
     return bool(model and model.tolerance and model.tolerance.covers(tolerance))

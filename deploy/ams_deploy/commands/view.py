@@ -10,7 +10,7 @@ from ams_deploy.commands.options import (
     DomainOption,
     OutputOption,
     StoreOption,
-    existing,
+    existing_store,
     outside_store,
 )
 from ams_deploy.streams import note
@@ -32,7 +32,7 @@ def view(
     from ams.store.store import Store
     from ams.store.view import write_view
 
-    shards = Store(existing(store)).shards(domain, entry, version)
+    shards = Store(existing_store(store)).shards(domain, entry, version)
     if not shards:
         raise StoreError(f"{domain}: there are no {entry}")
     write_view(outside_store(store, output), shards)

@@ -1,1 +1,1 @@
-"""The commands, workflow files and job files of LLNL AMS."""
+"""Adapters for the commands, workflow files and job files of LLNL AMS."""

@@ -1,4 +1,4 @@
-"""The broker of simulations that link the LLNL AMS library, and its message of a new model."""
+"""Reads the broker of an LLNL AMS simulation, and tells its ranks of a new model."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,11 +7,11 @@ from ams.compat.documents import Section, document
 from ams.errors import InputError
 from ams.rabbit.address import Address
 from ams.rabbit.compat.config import BrokerConfig
-from ams.rabbit.compat.control import Route, send
+from ams.rabbit.compat.control import Destination, send
 
 
 def read_broker(path: Path) -> BrokerConfig:
-    """From their credentials file, or from the `rmq_config` of an AMS_OBJECTS file."""
+    """Read an LLNL AMS credentials file, or the `rmq_config` of an AMS_OBJECTS file."""
     with document(path) as data:
         if isinstance(data, dict) and isinstance(data.get("db"), dict):
             data = data["db"].get("rmq_config")
@@ -19,10 +19,10 @@ def read_broker(path: Path) -> BrokerConfig:
 
 
 @dataclass(frozen=True)
-class Update:
+class ModelUpdate:
     """The message that makes the ranks of the 2024 library load another model.
 
-    They keep the `threshold` that they started with. It is None if nobody has said what it is.
+    The ranks keep the `threshold` that they started with. It is None if it is unknown.
     """
 
     broker: BrokerConfig
@@ -30,7 +30,7 @@ class Update:
     threshold: float | None
 
     @classmethod
-    def of(cls, config: Path, domain: str, model: Path, threshold: float | None) -> "Update":
+    def of(cls, config: Path, domain: str, model: Path, threshold: float | None) -> "ModelUpdate":
         broker, model = read_broker(config), model.absolute()
         if not broker.exchange:
             raise InputError(f"{config}: the key 'rabbitmq-exchange' is missing")
@@ -42,12 +42,15 @@ class Update:
         return cls(broker, model, threshold)
 
     def send(self) -> None:
-        route = Route(self.broker.routing_key, self.broker.exchange)
+        route = Destination(self.broker.routing_key, self.broker.exchange)
         send(Address.of(self.broker.url), route, b"UPDATE:" + bytes(self.model))
 
 
 def _threshold_in_use(objects: Section, domain: str, given: float | None) -> float:
-    """From an AMS_OBJECTS file. Refuses one whose ranks would ignore or misuse an update."""
+    """The domain's threshold in an AMS_OBJECTS file.
+
+    Raises `InputError` if ranks with that file would ignore or misuse an update.
+    """
     if not objects.section("db").get("update_surrogate", bool, True):
         raise InputError("db.update_surrogate is false, so their library ignores updates")
     names, models = objects.section("domain_models"), objects.section("ml_models")

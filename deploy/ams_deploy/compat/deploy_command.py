@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from ams_deploy.compat.deployment import deploy_file
-from ams_deploy.compat.flags import Parser, program
-from ams_deploy.compat.native import our_options, run_ours
+from ams_deploy.compat.flags import LlnlParser, entry_point
+from ams_deploy.compat.native import native_options, run_native
 
 _PARTITIONS = ("ml", "stage")
 
 
-def _parser() -> Parser:
-    parser = Parser(
+def _parser() -> LlnlParser:
+    parser = LlnlParser(
         "AMSDeploy -w workflow.json -c creds.json --ml-nodes 1",
         usage="AMSDeploy also takes the flags of LLNL AMS:",
         add_help=False,
@@ -24,25 +24,25 @@ def _parser() -> Parser:
         either.add_argument(f"--{name}-uri")
         either.add_argument(f"--{name}-nodes", type=int)
     way = "partitions last as long as the run, which `time_limit` in a workflow of ours can cut"
-    parser.gone("--sleep-time", instead=way)
+    parser.obsolete("--sleep-time", instead=way)
     return parser
 
 
-@program
+@entry_point
 def main(words: list[str]) -> int:
-    theirs, ours = _parser().parse_known_args(words)
-    if "--help" in ours:
+    llnl, native = _parser().parse_known_args(words)
+    if "--help" in native:
         print(_parser().format_help())
-    ours += ["--broker", theirs.credentials] if theirs.credentials else []
-    ours += ["--", theirs.workflow_descr] if theirs.workflow_descr else []
-    changes: dict[str, Any] = {"uri": theirs.root_uri, "partitions": {}}
+    native += ["--broker", llnl.credentials] if llnl.credentials else []
+    native += ["--", llnl.workflow_descr] if llnl.workflow_descr else []
+    changes: dict[str, Any] = {"uri": llnl.root_uri, "partitions": {}}
     for name in _PARTITIONS:
         for key in ("uri", "nodes"):
-            if value := getattr(theirs, f"{name}_{key}"):
+            if value := getattr(llnl, f"{name}_{key}"):
                 changes["partitions"][name] = {key: value}
-    options = our_options("AMSDeploy", "deploy", ours)
+    options = native_options("AMSDeploy", "deploy", native)
     if not (options.workflow and any(changes.values())):
-        run_ours("AMSDeploy", "deploy", ours)
+        run_native("AMSDeploy", "deploy", native)
         return 0
     changes |= {key: getattr(options, key) for key in ("store", "broker", "scheduler")}
     return deploy_file(Path(options.workflow), changes, dry_run=options.dry_run)

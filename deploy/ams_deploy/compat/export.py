@@ -1,24 +1,27 @@
-"""Hands a native model to simulations that link the LLNL AMS library."""
+"""Exports a native model for simulations that link the LLNL AMS library."""
 
 from pathlib import Path
 
 from ams.errors import InputError, StoreError
 from ams.files import write_whole
 from ams.model.network import Model
-from ams.store.archive import Archive
+from ams.store.writer import StoreWriter
 from ams_deploy.models import PROVISIONAL, is_provisional, latest_calibrated, stored_model
 from ams_deploy.streams import note
 
-_THRESHOLDS = (1e-30, 1e30)  # their library holds it as float32
+_THRESHOLDS = (1e-30, 1e30)  # the LLNL AMS library holds it as float32
 
 
-def model_to_export(archive: Archive, domain: str, version: int | None) -> Model:
-    """Their library makes no audits, so a calibrated model stands in for a provisional one."""
-    model = stored_model(archive, domain, version)
+def model_to_export(store: StoreWriter, domain: str, version: int | None) -> Model:
+    """The model to export. The latest calibrated one replaces a provisional model in use.
+
+    A provisional model relies on audits, which the LLNL AMS library does not make.
+    """
+    model = stored_model(store, domain, version)
     if not is_provisional(model):
         return model
     problem = f"{domain}: model {model.card.version} is {PROVISIONAL}, and an export has no audits"
-    if not (calibrated := latest_calibrated(archive, domain)):
+    if not (calibrated := latest_calibrated(store, domain)):
         raise StoreError(f"{problem}; no other is calibrated, so collect more rows and `ams train`")
     instead = f"model {calibrated.card.version} is the latest calibrated one"
     if version is not None:

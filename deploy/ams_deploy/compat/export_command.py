@@ -11,13 +11,15 @@ from ams_deploy.commands.options import (
     DomainOption,
     OutputOption,
     StoreOption,
-    existing,
+    existing_store,
     outside_store,
 )
 from ams_deploy.streams import note
 
 
 class Generation(StrEnum):
+    """The values of `--library`: the two generations of the LLNL AMS library."""
+
     TENSOR = "2025"
     POINTWISE = "2024"
 
@@ -45,12 +47,12 @@ def export(
 
     Example: ams store export --domain eos -o eos.pt
     """
-    from ams.store.archive import Archive
-    from ams_deploy.compat.broker import Update
+    from ams.store.writer import StoreWriter
+    from ams_deploy.compat.broker import ModelUpdate
     from ams_deploy.compat.export import export_model, model_to_export
 
-    model = model_to_export(Archive(existing(store)), domain, version)
-    notice = update and Update.of(update, domain, output, threshold)
+    model = model_to_export(StoreWriter(existing_store(store)), domain, version)
+    notice = update and ModelUpdate.of(update, domain, output, threshold)
     if notice and (threshold := notice.threshold) is None:
         note(f"{update} has no threshold; unless the simulation's is 1, give it with --threshold")
     threshold = 1.0 if threshold is None else threshold

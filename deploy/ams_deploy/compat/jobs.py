@@ -1,4 +1,4 @@
-"""Jobs as LLNL AMS describes them, in workflow files and in requests to its orchestrator."""
+"""Parses the job descriptions of LLNL AMS, from workflow files and orchestrator requests."""
 
 import shlex
 from collections.abc import Iterable
@@ -25,14 +25,14 @@ def _texts(values: Iterable[Any], key: str) -> list[str]:
 
 
 def arguments(cli: Section) -> list[str]:
-    """Each key with its value, and then the positional ones."""
+    """A job's arguments: each of `cli_kwargs` with its value, and then `cli_args`."""
     pairs = (word for pair in cli.get("cli_kwargs", dict, {}).items() for word in pair)
     named = _texts(pairs, cli.name("cli_kwargs"))
     return named + _texts(cli.get("cli_args", list, []), cli.name("cli_args"))
 
 
 def job_table(job: Section, cli: Section, store: Path) -> JobTable:
-    """Relative paths start at the working directory, as theirs do."""
+    """The native form of a job. Relative paths start at the working directory, as in LLNL AMS."""
     job.get("resources", dict)
     resources = job.section("resources").only(_RESOURCES)
     program, nodes = cli.get("executable", str), resources.get("nodes", int)

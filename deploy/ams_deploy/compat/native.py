@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 
-def _ours(command: str) -> Any:
+def _native_command(command: str) -> Any:
     import typer
 
     from ams_deploy.cli import app
@@ -13,18 +13,18 @@ def _ours(command: str) -> Any:
     return group.commands[command]
 
 
-def run_ours(name: str, command: str, words: list[str], context: object = None) -> None:
-    """Run a command of `ams` under another name. It exits only if it fails."""
+def run_native(name: str, command: str, words: list[str], context: object = None) -> None:
+    """Run a command of `ams` under another program name. It exits only if it fails."""
     try:
-        _ours(command)(words, prog_name=name, obj=context)
+        _native_command(command)(words, prog_name=name, obj=context)
     except SystemExit as ending:
         if ending.code:
             raise
 
 
-def our_options(name: str, command: str, words: list[str]) -> argparse.Namespace:
-    """What a command of `ams` makes of these words. For help or a mistake, it prints and exits."""
-    parser, found = _ours(command), argparse.Namespace()
+def native_options(name: str, command: str, words: list[str]) -> argparse.Namespace:
+    """Parse arguments as a command of `ams` would. For help or a mistake, print and exit."""
+    parser, found = _native_command(command), argparse.Namespace()
     parser.callback = lambda **options: vars(found).update(options)
     try:
         parser(words, prog_name=name)

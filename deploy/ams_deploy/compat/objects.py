@@ -1,4 +1,4 @@
-"""The `AMS_OBJECTS` file of a simulation job, which either library may read."""
+"""Writes a simulation job's `AMS_OBJECTS` file, for the LLNL AMS library or for this one."""
 
 import json
 from pathlib import Path
@@ -10,8 +10,8 @@ from ams.files import write_private
 from ams.model.file import read_model
 from ams.rabbit.address import Address
 from ams.rabbit.compat.config import BrokerConfig
-from ams.store.archive import Archive
 from ams.store.catalog import EntryType
+from ams.store.writer import StoreWriter
 from ams_deploy.compat.export import export_model, model_to_export
 from ams_deploy.compat.stores import all_entries
 from ams_deploy.models import is_provisional
@@ -19,12 +19,12 @@ from ams_deploy.streams import note
 
 
 def write_objects(
-    path: Path, archive: Archive, domains: list[str], broker: BrokerConfig | None, *, old: bool
+    path: Path, store: StoreWriter, domains: list[str], broker: BrokerConfig | None, *, old: bool
 ) -> None:
-    """Each domain gets its newest model. `old` is for the library of 2024."""
+    """Write the file, with each domain's newest usable model. `old` is for the 2024 library."""
     keys = {domain: f"model_{place}" for place, domain in enumerate(domains)}
     objects: dict[str, Any] = {
-        "ml_models": {key: _model(archive, domain, old) for domain, key in keys.items()},
+        "ml_models": {key: _model(store, domain, old) for domain, key in keys.items()},
         "domain_models": keys,
     }
     if broker:
@@ -32,10 +32,10 @@ def write_objects(
     write_private(path, json.dumps(objects, indent=2))
 
 
-def _model(archive: Archive, domain: str, old: bool) -> dict[str, Any]:
+def _model(store: StoreWriter, domain: str, old: bool) -> dict[str, Any]:
     described = {"uq_type": "random", "uq_aggregate": "mean", "model_path": "", "threshold": 1.0}
-    in_use = archive.version_in_use(domain)
-    for entry in reversed(all_entries(archive)):
+    in_use = store.version_in_use(domain)
+    for entry in reversed(all_entries(store)):
         if (entry.domain, entry.type) != (domain, EntryType.MODELS):
             continue
         native, path = entry.path.suffix != ".pt", entry.path
@@ -50,11 +50,11 @@ def _model(archive: Archive, domain: str, old: bool) -> dict[str, Any]:
             model = read_model(path)
             if is_provisional(model):
                 try:
-                    model = model_to_export(archive, domain, None if serving else entry.version)
+                    model = model_to_export(store, domain, None if serving else entry.version)
                 except StoreError as error:
                     note(str(error))
                     continue
-            path = archive.root / "tmp" / f"{folder_name(domain)}-{model.card.version}.pt"
+            path = store.root / "tmp" / f"{folder_name(domain)}-{model.card.version}.pt"
             scale = 1.0 if model.threshold is None else threshold
             export_model(model, path, scale, per_output=old)
         stated = {key: entry.metadata[key] for key in described.keys() & entry.metadata.keys()}
@@ -65,7 +65,7 @@ def _model(archive: Archive, domain: str, old: bool) -> dict[str, Any]:
 
 
 def _keys(broker: BrokerConfig) -> dict[str, Any]:
-    """Those of both generations."""
+    """The `rmq_config` section, with the keys of both the 2024 and the 2025 library."""
     address = Address.of(broker.url)
     names = {
         "user": address.user,

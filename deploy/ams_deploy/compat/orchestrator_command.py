@@ -16,23 +16,23 @@ from ams.compat.documents import document
 from ams.errors import AMSError, InputError
 from ams.rabbit.address import Address
 from ams.rabbit.compat.config import BrokerConfig, namespace_of
-from ams.rabbit.compat.control import Receiver, Route, on_terminate, send
+from ams.rabbit.compat.control import Destination, Receiver, on_terminate, send
 from ams.settings import DEFAULT_NAMESPACE
-from ams.store.archive import Archive
-from ams_deploy.commands.options import set_by
+from ams.store.writer import StoreWriter
+from ams_deploy.commands.options import signal_event
 from ams_deploy.compat.broker import read_broker
-from ams_deploy.compat.flags import Parser, program
-from ams_deploy.compat.native import our_options, run_ours
-from ams_deploy.compat.relay import Relay
-from ams_orchestrator.schedulers.place import Backend, Place, detect_backend
+from ams_deploy.compat.flags import LlnlParser, entry_point
+from ams_deploy.compat.job_runner import LlnlJobRunner
+from ams_deploy.compat.native import native_options, run_native
+from ams_orchestrator.schedulers.target import JobTarget, SchedulerKind, detect_scheduler
 
 log = logging.getLogger("ams.orchestrator")
 
 _POLL_SECONDS = 0.1
 
 
-def _parser() -> Parser:
-    parser = Parser(
+def _parser() -> LlnlParser:
+    parser = LlnlParser(
         "AMSOrchestrator -a creds.json -j jobs.json --store ams-store",
         usage="AMSOrchestrator also takes the flags of LLNL AMS:",
         add_help=False,
@@ -43,48 +43,48 @@ def _parser() -> Parser:
     parser.add_argument("--fake-flux", action="store_true", help="run each job as one process here")
     parser.add_argument("--fake-rmq-update", action="store_true", help="print `done-training`")
     way = "--job-file is read directly, and `AMSBroker` sends requests through the broker"
-    parser.gone("--fake-rmq-publish", instead=way, value=False)
+    parser.obsolete("--fake-rmq-publish", instead=way, value=False)
     return parser
 
 
-@program
+@entry_point
 def main(words: list[str]) -> int:
-    events = set_by(signal.SIGTERM, signal.SIGINT), set_by(signal.SIGUSR1)
-    theirs, ours = _parser().parse_known_args(words)
-    if "--help" in ours:
+    events = signal_event(signal.SIGTERM, signal.SIGINT), signal_event(signal.SIGUSR1)
+    llnl, native = _parser().parse_known_args(words)
+    if "--help" in native:
         print(_parser().format_help())
-    broker = read_broker(theirs.ams_rmq_config) if theirs.ams_rmq_config else None
-    given = ["--scheduler", "local"] if theirs.fake_flux else []
-    given += ["--uri", theirs.ml_uri] if theirs.ml_uri and not theirs.fake_flux else []
-    given += ["--broker", str(theirs.ams_rmq_config.absolute())] if broker else []
-    if not (broker or theirs.job_file):
-        run_ours("AMSOrchestrator", "orchestrate", given + ours, events)
+    broker = read_broker(llnl.ams_rmq_config) if llnl.ams_rmq_config else None
+    given = ["--scheduler", "local"] if llnl.fake_flux else []
+    given += ["--uri", llnl.ml_uri] if llnl.ml_uri and not llnl.fake_flux else []
+    given += ["--broker", str(llnl.ams_rmq_config.absolute())] if broker else []
+    if not (broker or llnl.job_file):
+        run_native("AMSOrchestrator", "orchestrate", given + native, events)
         return 0
-    options = our_options("AMSOrchestrator", "orchestrate", given + ours)
+    options = native_options("AMSOrchestrator", "orchestrate", given + native)
     if broker and options.namespace == DEFAULT_NAMESPACE:
-        ours += ["--namespace", namespace_of(broker.data_queue)]
-    announce = partial(_announce, None if theirs.fake_rmq_update else broker)
-    relay = Relay(Archive(options.store), announce, alone=theirs.fake_flux)
-    if theirs.job_file:
-        _read_job_file(theirs.job_file, relay)
+        native += ["--namespace", namespace_of(broker.data_queue)]
+    announce = partial(_announce, None if llnl.fake_rmq_update else broker)
+    runner = LlnlJobRunner(StoreWriter(options.store), announce, single_process=llnl.fake_flux)
+    if llnl.job_file:
+        _read_job_file(llnl.job_file, runner)
 
     with ThreadPoolExecutor(1, "ams-relay") as pool:
-        served = pool.submit(_serve, relay, options, broker, *events)
+        served = pool.submit(_serve, runner, options, broker, *events)
         try:
-            run_ours("AMSOrchestrator", "orchestrate", given + ours, events)
+            run_native("AMSOrchestrator", "orchestrate", given + native, events)
         except BaseException:
             events[0].set()
             raise
     served.result()
-    # As a service it must end well, or the launcher would run the failed jobs once more.
-    return 1 if relay.failures and relay.terminated else 0
+    # As a service it must exit with 0, or the launcher would restart it and rerun the failed jobs.
+    return 1 if runner.failures and runner.terminated else 0
 
 
-def _read_job_file(path: Path, relay: Relay) -> None:
+def _read_job_file(path: Path, runner: LlnlJobRunner) -> None:
     with document(path) as requests:
         for place, request in enumerate(requests if isinstance(requests, list) else [requests]):
             try:
-                relay.take(request, trusted=True)
+                runner.take(request, trusted=True)
             except InputError as error:
                 raise InputError(f"request {place + 1}: {error}") from None
 
@@ -95,13 +95,13 @@ def _announce(broker: BrokerConfig | None, domain: str) -> None:
         print(f"Received {message}", flush=True)
     elif broker.status_queue:
         try:
-            send(Address.of(broker.url), Route(broker.status_queue), message.encode())
+            send(Address.of(broker.url), Destination(broker.status_queue), message.encode())
         except AMSError as error:
             log.warning("%s: cannot send done-training: %s", domain, error)
 
 
 def _serve(
-    relay: Relay,
+    runner: LlnlJobRunner,
     options: Namespace,
     broker: BrokerConfig | None,
     stop: threading.Event,
@@ -109,23 +109,25 @@ def _serve(
 ) -> None:
     requests: SimpleQueue[Any] = SimpleQueue()
     with ExitStack() as stack:
-        stack.callback(finish.set)  # whatever ends this ends the orchestrator
-        stack.callback(relay.close)
+        stack.callback(finish.set)  # the orchestrator ends whenever this thread does
+        stack.callback(runner.close)
         if broker:
             address = Address.of(broker.url)
             stack.enter_context(closing(on_terminate(address, stop)))
             if broker.submit_queue:
-                route = Route(broker.submit_queue)
+                route = Destination(broker.submit_queue)
                 stack.enter_context(closing(Receiver(address, route, requests.put)))
-        backend = Backend(options.scheduler or detect_backend(options.uri))
-        scheduler = Place(backend, options.uri, tuple(options.node or ()), options.shared).open()
+        backend = SchedulerKind(options.scheduler or detect_scheduler(options.uri))
+        scheduler = JobTarget(
+            backend, options.uri, tuple(options.node or ()), options.shared
+        ).open()
         while not stop.wait(_POLL_SECONDS):
             while not requests.empty():
                 try:
-                    relay.take(requests.get(), trusted=options.allow_remote_jobs)
+                    runner.take(requests.get(), trusted=options.allow_remote_jobs)
                 except InputError as error:
                     log.warning("refused a request from the broker: %s", ascii(str(error))[1:-1])
-            ending = relay.terminated or finish.is_set()  # before the last look at the store
-            relay.survey()
-            if not relay.tend(scheduler) and ending:
+            ending = runner.terminated or finish.is_set()  # before the last look at the store
+            runner.scan_store()
+            if not runner.poll(scheduler) and ending:
                 return

@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from ams.errors import InputError
-from ams_deploy.compat.flags import Parser, program
-from ams_deploy.compat.native import run_ours
+from ams_deploy.compat.flags import LlnlParser, entry_point
+from ams_deploy.compat.native import run_native
 
 
-@program
+@entry_point
 def broker(words: list[str]) -> None:
-    parser = Parser(
+    parser = LlnlParser(
         "AMSBroker -c creds.json -q requests -s hello",
         prog="AMSBroker",
         description="Send one message to a queue.",
@@ -22,7 +22,7 @@ def broker(words: list[str]) -> None:
     parser.add_argument("-q", "--queue", required=True, help="it is made if need be")
     options = parser.parse_args(words)
     from ams.rabbit.address import Address
-    from ams.rabbit.compat.control import Route, send
+    from ams.rabbit.compat.control import Destination, send
 
     if not options.queue:
         raise InputError("--queue must not be empty")
@@ -30,9 +30,9 @@ def broker(words: list[str]) -> None:
     if options.certificate:
         trusted = Path(options.certificate).absolute()
         address = replace(address, tls=True, certificate=trusted, check_host=False)
-    send(address, Route(options.queue), os.fsencode(options.send))
+    send(address, Destination(options.queue), os.fsencode(options.send))
 
 
-@program
+@entry_point
 def train(words: list[str]) -> None:
-    run_ours("AMSTrain", "train", words)
+    run_native("AMSTrain", "train", words)

@@ -1,9 +1,8 @@
-"""`AMSStore`."""
+"""`AMSStore`: creates, fills and queries a store, with the flags of LLNL AMS."""
 
 import json
 import shutil
 import time
-import uuid
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -11,17 +10,17 @@ from typing import Any
 from ams.domain.names import check_name, folder_name
 from ams.domain.rows import Rows
 from ams.errors import InputError, StoreError
-from ams.store.archive import Archive
 from ams.store.catalog import Entry, EntryType
+from ams.store.maintenance import remove_entries
 from ams.store.shard import Shard, write_shard
-from ams.store.upkeep import remove_entries
+from ams.store.writer import StoreWriter
 from ams_deploy.commands.options import json_object
-from ams_deploy.compat.flags import Parser, program
+from ams_deploy.compat.flags import LlnlParser, entry_point
 from ams_deploy.compat.stores import all_entries, as_row, find_store, latest, open_store
 from ams_deploy.streams import note
 from ams_stage.compat.files import read_any
-from ams_stage.compat.shelf import FOLDER, is_native, shelve, unshelve
-from ams_stage.files import Importer
+from ams_stage.compat.torchscript import FOLDER, add_script, is_native, remove_script
+from ams_stage.importer import Importer
 
 _EXAMPLES = {
     "create": "AMSStore create -u sqlite:///ams.db -n app -p ams-store",
@@ -31,8 +30,8 @@ _EXAMPLES = {
 }
 
 
-def _parser() -> Parser:
-    parser = Parser(
+def _parser() -> LlnlParser:
+    parser = LlnlParser(
         _EXAMPLES["query"], prog="AMSStore", description="A store, with the flags of LLNL AMS."
     )
     commands = parser.add_subparsers(required=True, dest="command")
@@ -45,11 +44,11 @@ def _parser() -> Parser:
         if work in (_create, _add):
             each.add_argument("-p", "--path", type=Path, required=work is _create, help="the store")
         else:
-            each.gone(
+            each.obsolete(
                 "-p", "--path", instead="give --url and --name, or use `ams store`", fatal=True
             )
         if work is _create:
-            each.gone("-sn", "--sname", instead="give the database with --url", fatal=True)
+            each.obsolete("-sn", "--sname", instead="give the database with --url", fatal=True)
             continue
         each.add_argument(
             "-e", "--entry", choices=list(map(str, EntryType)), required=work != _query
@@ -64,7 +63,7 @@ def _parser() -> Parser:
     return parser
 
 
-@program
+@entry_point
 def main(words: list[str]) -> None:
     began, options = time.perf_counter(), _parser().parse_args(words)
     options.work(options)
@@ -88,12 +87,12 @@ def _add(options: Namespace) -> None:
     """Copy a file of rows, or a model, into the store."""
     domain, type, path = check_name(options.domain), EntryType(options.entry), options.file
     metadata, version = json_object(options.metadata), _version(options.version)
-    archive = open_store(options.url, options.name, options.path)
-    importer = Importer(archive, domain, read=read_any)
+    store = open_store(options.url, options.name, options.path)
+    importer = Importer(store, domain, read=read_any)
     if type is not EntryType.MODELS:
         entry = _add_rows(importer, path, type, metadata, version)
     elif not is_native(path):
-        entry = shelve(archive, domain, path, metadata, version)
+        entry = add_script(store, domain, path, metadata, version)
     elif version:
         raise InputError("the store numbers native models itself; leave out --version")
     else:
@@ -104,18 +103,17 @@ def _add(options: Namespace) -> None:
 def _add_rows(
     importer: Importer, path: Path, type: EntryType, metadata: dict[str, Any], version: int | None
 ) -> Entry:
-    """One file is one entry, whatever its size."""
-    archive, pieces = importer.archive, list(importer.rows(path))
+    """Add a file's rows as one entry, whatever its size."""
+    store, pieces = importer.store, list(importer.rows(path))
     if not pieces:
         raise InputError(f"{path} holds no rows")
     origins = dict.fromkeys(origin for origin, _ in pieces)
     for origin in origins:
         importer.register(origin, path)
     shard = Shard(origin, Rows.concatenate([rows for _, rows in pieces]), {}, metadata)
-    name = f"{time.time_ns():020}-{uuid.uuid4().hex[:12]}.h5"
-    target = archive.root / type / folder_name(origin.domain) / name
+    target = store.new_shard_path(origin.domain, type)
     write_shard(target, shard)
-    with archive.catalog.writing() as catalog:
+    with store.catalog.writing() as catalog:
         if version not in [entry.version for entry in catalog.entries(origin.domain, type)]:
             version, counts = catalog.claim_version(origin.domain, type, version), len(shard.rows)
             return catalog.add_entry(origin.domain, type, version, target, metadata, (counts,) * 2)
@@ -123,16 +121,16 @@ def _add_rows(
     raise StoreError(f"{origin.domain} has {type} of version {version}; a version is one file here")
 
 
-def _matching(archive: Archive, options: Namespace) -> list[Entry]:
+def _matching(store: StoreWriter, options: Namespace) -> list[Entry]:
     wanted, version = json_object(options.metadata), _version(options.version)
 
     def has(entry: Entry, key: str, value: Any) -> bool:
-        # Their library keeps a user's own values as strings.
+        # LLNL AMS stores a user's own values as strings.
         return key in entry.metadata and entry.metadata[key] in (value, str(value))
 
     entries = [
         entry
-        for entry in all_entries(archive)
+        for entry in all_entries(store)
         if options.domain in (None, entry.domain)
         and options.entry in (None, entry.type)
         and version in (None, entry.version)
@@ -157,19 +155,19 @@ def _query(options: Namespace) -> None:
 
 def _remove(options: Namespace) -> None:
     """Remove the entries that match all that is given. Without --purge, the files are kept."""
-    archive = find_store(options.url, options.name)
-    entries = _matching(archive, options)
-    kept = archive.root / "removed" / options.entry / folder_name(options.domain)
+    store = find_store(options.url, options.name)
+    entries = _matching(store, options)
+    kept = store.root / "removed" / options.entry / folder_name(options.domain)
     for entry in entries:
         if not options.purge and entry.path.exists():
             kept.mkdir(parents=True, exist_ok=True)
             shutil.copy2(entry.path, kept / f"{time.time_ns():020}-{entry.path.name}")
-        if entry.path.is_relative_to(archive.root / FOLDER):
-            unshelve(entry)
+        if entry.path.is_relative_to(store.root / FOLDER):
+            remove_script(entry)
         elif entry.type is EntryType.MODELS:
-            remove_entries(archive, entry.domain, [entry])
-        else:  # their selection jobs do this during a run, so training does not start over
-            with archive.catalog.writing() as catalog:
+            remove_entries(store, entry.domain, [entry])
+        else:  # LLNL AMS selection jobs do this during a run, so take no lock and reset nothing
+            with store.catalog.writing() as catalog:
                 catalog.remove_entry(entry)
             entry.path.unlink(missing_ok=True)
     where = f"; the files are in {kept}" if entries and not options.purge else ""

@@ -1,4 +1,4 @@
-"""From a database's URL and an application's name, as their commands take them, to a store."""
+"""Maps a database URL and an application name, as LLNL AMS commands take them, to a store."""
 
 from pathlib import Path
 from typing import Any
@@ -7,13 +7,13 @@ import sqlalchemy as sql
 
 from ams.domain.names import folder_name
 from ams.errors import InputError, StoreError
-from ams.store.archive import Archive
 from ams.store.catalog import Entry, EntryType
+from ams.store.writer import StoreWriter
 from ams_deploy.streams import note
 from ams_stage.compat.entries import connect, database_url, sqlite_file
-from ams_stage.compat.shelf import shelved
+from ams_stage.compat.torchscript import list_scripts
 
-# All that is written to their database. The entries are in the store's own catalog.
+# The only table that is written to the user's database. Entries go in the store's own catalog.
 _STORES = sql.Table(
     "ams_stores",
     sql.MetaData(),
@@ -38,17 +38,17 @@ def recorded_store(url: str, application: str) -> Path | None:
         return _recorded(connection, application)
 
 
-def find_store(url: str, application: str) -> Archive:
+def find_store(url: str, application: str) -> StoreWriter:
     if path := recorded_store(url, application):
-        return Archive(path)
+        return StoreWriter(path)
     raise StoreError(
         f"{database_url(url).set(query={})} has no store for {application!r}; make one with "
         "`AMSStore create --path DIR`, and bring any entries over with `ams import --store DIR URL`"
     )
 
 
-def open_store(url: str, application: str, folder: Path | None) -> Archive:
-    """The application's store. If it has none, it gets `folder`, or one beside an SQLite file."""
+def open_store(url: str, application: str, folder: Path | None) -> StoreWriter:
+    """Open the application's store. A new one goes in `folder`, or beside an SQLite database."""
     place = database_url(url)
     if file := sqlite_file(place):
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -58,23 +58,23 @@ def open_store(url: str, application: str, folder: Path | None) -> Archive:
         if path := _recorded(connection, application):
             if folder and folder.resolve() != path.resolve():
                 note(f"{application!r} has its store at {path}, so that is used")
-            return Archive(path)
+            return StoreWriter(path)
         folder = folder or (file and file.parent / folder_name(application))
         if not folder:
             raise InputError(f"{application!r} has no store; make one with `AMSStore create`")
-        archive = Archive(folder)
+        store = StoreWriter(folder)
         if sql.inspect(connection).has_table("entries"):
             note(f"`ams import --store {folder} URL` brings the database's entries over")
         connection.execute(sql.schema.CreateTable(_STORES, if_not_exists=True))
-        connection.execute(_STORES.insert().values((application, str(archive.root))))
-    return archive
+        connection.execute(_STORES.insert().values((application, str(store.root))))
+    return store
 
 
-def all_entries(archive: Archive) -> list[Entry]:
-    """Those of the catalog and the TorchScript models, oldest first."""
-    with archive.catalog.reading() as catalog:
+def all_entries(store: StoreWriter) -> list[Entry]:
+    """The catalog's entries and the TorchScript models, oldest first."""
+    with store.catalog.reading() as catalog:
         entries = catalog.entries()
-    return sorted(entries + shelved(archive.root), key=lambda entry: entry.created)
+    return sorted(entries + list_scripts(store.root), key=lambda entry: entry.created)
 
 
 def latest(entries: list[Entry]) -> list[Entry]:
@@ -84,7 +84,7 @@ def latest(entries: list[Entry]) -> list[Entry]:
 
 
 def as_row(entry: Entry, application: str) -> dict[str, Any]:
-    """With the columns of their table."""
+    """An entry as a row of the LLNL AMS table `entries`."""
     return {
         "id": round(entry.created * 1e6),
         "application_name": application,

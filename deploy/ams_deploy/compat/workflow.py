@@ -1,4 +1,4 @@
-"""Translates a workflow file of LLNL AMS into ours."""
+"""Translates a workflow file of LLNL AMS into a native one."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,8 +7,8 @@ from typing import Any
 from ams.compat.documents import Section, document, nearest
 from ams.domain.names import check_name
 from ams.errors import InputError
+from ams_deploy.compat.job_runner import STEPS
 from ams_deploy.compat.jobs import CLI_KEYS, JOB_KEYS, arguments, job_table
-from ams_deploy.compat.relay import STEPS
 from ams_deploy.compat.stores import recorded_store
 from ams_orchestrator.tables import JobTable
 
@@ -20,20 +20,20 @@ _STAGE_KEYS = (
 
 
 @dataclass(frozen=True)
-class Translation:
-    """`tables` are those of our workflow. The rest is what they have no keys for."""
+class TranslatedWorkflow:
+    """The native workflow's `tables`, and the settings for which it has no keys."""
 
     tables: dict[str, Any]
     url: str  # of the database; the files of 2024 have none
     application: str
     job_domains: list[list[str]]
-    stage_words: list[str]
+    stage_options: list[str]
     requests: list[dict[str, Any]]  # as a job file holds them
     programs: dict[str, JobTable]  # those of the requests, by their keys in the file
 
 
-def translate(path: Path, store: Path | None) -> Translation:
-    """`store` takes the place of the file's own. Our key `domains` may stand beside theirs."""
+def translate(path: Path, store: Path | None) -> TranslatedWorkflow:
+    """Translate a file, which may also have the native key `domains`. `store` overrides its own."""
     with document(path) as data:
         top = Section(data).only(("db", "domain-jobs", "stage-job", *_LISTS.values(), "domains"))
         url, application, folder = _database(top.section("db"))
@@ -67,7 +67,7 @@ def translate(path: Path, store: Path | None) -> Translation:
         stagers, words = _stagers(top.section("stage-job").only(_STAGE_KEYS))
         domains = top.get("domains", dict, {})
         tables = {"store": store, "jobs": jobs, "stagers": stagers, "domains": domains}
-        return Translation(tables, url, application, job_domains, words, requests, programs)
+        return TranslatedWorkflow(tables, url, application, job_domains, words, requests, programs)
 
 
 def _database(db: Section) -> tuple[str, str, Path]:

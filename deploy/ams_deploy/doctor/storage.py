@@ -11,7 +11,7 @@ from ams.files import write_whole
 from ams.store import POSTGRES_FILE
 from ams.transport.directory import FrameWriter
 from ams_deploy.doctor.contents import check_contents
-from ams_deploy.doctor.finding import Finding, Level
+from ams_deploy.doctor.result import CheckResult, Severity
 from ams_deploy.file_systems import is_shared, kind_of
 
 _ELSEWHERE = "name another folder with --store"
@@ -19,39 +19,41 @@ _POSTGRES = "move the catalog to PostgreSQL with `ams store rebuild --catalog UR
 _IN_MEMORY = ("tmpfs", "ramfs")
 
 
-def check_store(store: Path) -> Iterator[Finding]:
-    """A store that does not exist is not created: the nearest folder above it is tried."""
+def check_store(store: Path) -> Iterator[CheckResult]:
+    """Check a store's folder. If it does not exist, check its nearest parent and create nothing."""
     folder = next(path for path in (store, *store.parents) if os.path.lexists(path))
     try:
         with tempfile.TemporaryDirectory(prefix=".ams-doctor-", dir=folder) as scratch:
-            locks = _try_out(Path(scratch))
+            locks = _probe(Path(scratch))
     except OSError as error:
         problem = f"cannot keep a store in {folder}: {error.strerror}"
-        yield Finding(Level.ERROR, problem, f"mend that, or {_ELSEWHERE}")
+        yield CheckResult(Severity.ERROR, problem, f"mend that, or {_ELSEWHERE}")
         return
     kind, free = kind_of(folder), shutil.disk_usage(folder).free / 2**30
     state = "is writable" if folder == store else "can be created"
-    yield Finding(Level.OK, f"{store} {state}, on {kind} with {free:,.1f} GiB free")
-    yield from judge_file_system(kind, locks=locks, sqlite=not (store / POSTGRES_FILE).exists())
+    yield CheckResult(Severity.OK, f"{store} {state}, on {kind} with {free:,.1f} GiB free")
+    yield from check_file_system(kind, locks=locks, sqlite=not (store / POSTGRES_FILE).exists())
     yield from check_contents(store)
 
 
-def judge_file_system(kind: str, *, locks: bool, sqlite: bool) -> Iterator[Finding]:
+def check_file_system(kind: str, *, locks: bool, sqlite: bool) -> Iterator[CheckResult]:
     if kind in _IN_MEMORY:
         problem = f"{kind} takes the simulation's memory, and loses the models at a restart"
-        yield Finding(Level.WARNING, problem, _ELSEWHERE)
+        yield CheckResult(Severity.WARNING, problem, _ELSEWHERE)
     if not locks:
-        mend = f"{_ELSEWHERE}, or have it mounted with locks (on Lustre: -o flock)"
+        fix = f"{_ELSEWHERE}, or have it mounted with locks (on Lustre: -o flock)"
         if sqlite:
-            yield Finding(Level.ERROR, "it has no file locks, which SQLite needs", mend)
+            yield CheckResult(Severity.ERROR, "it has no file locks, which SQLite needs", fix)
         else:
-            yield Finding(Level.WARNING, "it has no file locks to keep a second run out", mend)
+            yield CheckResult(
+                Severity.WARNING, "it has no file locks to keep a second run out", fix
+            )
     elif sqlite and is_shared(kind):
         problem = f"on {kind}, the SQLite catalog is safe only while one host writes to it"
-        yield Finding(Level.WARNING, problem, f"start services on one host, or {_POSTGRES}")
+        yield CheckResult(Severity.WARNING, problem, f"start services on one host, or {_POSTGRES}")
 
 
-def _try_out(scratch: Path) -> bool:
+def _probe(scratch: Path) -> bool:
     """Write as ranks and services do, and say whether files can be locked."""
     FrameWriter(scratch).write(b"")
     write_whole(scratch / "file", b"ams")

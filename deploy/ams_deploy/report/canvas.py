@@ -1,4 +1,4 @@
-"""What all plots share: their style, their axes, and their way into the page as SVG."""
+"""The style, axes and SVG output that all plots of a report share."""
 
 import io
 import uuid
@@ -27,7 +27,7 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY = (
 )
 INK, GREY, PALE = "#1f2933", "#7b8794", "#d5dbe1"
 
-HALF, WHOLE = 5.6, 11.4  # widths in inches
+HALF, FULL = 5.6, 11.4  # widths in inches
 
 _LABEL_LETTERS = 24
 _STYLE = {
@@ -52,7 +52,7 @@ _STYLE = {
 
 @dataclass(frozen=True)
 class Plot:
-    """Without `svg`, the caption says why there is nothing to draw."""
+    """A plot for the page. Without `svg`, the caption says why there is nothing to draw."""
 
     title: str
     caption: str
@@ -62,7 +62,7 @@ class Plot:
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Whatever the user's own matplotlibrc says."""
+    """Apply the report's style, overriding the user's matplotlibrc."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield  # the browser draws the letters, with its own fonts
@@ -72,7 +72,7 @@ def canvas(width: float = HALF, height: float = 2.7) -> Figure:
     return Figure((width, height), layout="constrained")
 
 
-def finished(figure: Figure, title: str, caption: str) -> Plot:
+def to_plot(figure: Figure, title: str, caption: str) -> Plot:
     text, nothing = io.StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
     with matplotlib.rc_context({"svg.hashsalt": uuid.uuid4().hex}):  # a page's plots share ids
         figure.savefig(text, format="svg", dpi=160, metadata=nothing, transparent=True)
@@ -81,7 +81,7 @@ def finished(figure: Figure, title: str, caption: str) -> Plot:
 
 
 def label(name: str) -> str:
-    """A user's name, short enough for an axis. Its end may tell it from its neighbours."""
+    """A user's name, shortened for an axis. The end is kept, since it often tells names apart."""
     name = printable(name)
     return name if len(name) <= _LABEL_LETTERS else f"{name[: _LABEL_LETTERS - 9]}…{name[-8:]}"
 
@@ -94,7 +94,7 @@ def legend(axes: Axes, columns: int = 4) -> None:
 
 
 def logarithmic(axis: Axis, words: Callable[[float], str] = "{:g}".format) -> None:
-    """Once the data are drawn."""
+    """Give an axis a log scale with readable ticks. Call it after the data are drawn."""
     axes = axis.axes
     (axes.set_xscale if axis is axes.xaxis else axes.set_yscale)("log")
     low, high = axis.get_view_interval()

@@ -12,9 +12,9 @@ from ams.model.file import read_model
 from ams.model.network import Model
 from ams.store.catalog import Entry
 from ams_deploy.models import is_provisional
-from ams_deploy.status.facts import DomainFacts
+from ams_deploy.status.formatting import LabelledRows, tolerance_text
+from ams_deploy.status.records import DomainStatus
 from ams_deploy.status.units import date, duration
-from ams_deploy.status.wording import Table, tolerance_words
 
 _COUNT = "{:,.0f}".format
 # For each part of a card: the keys of a model's metadata, with their labels and forms.
@@ -36,14 +36,16 @@ _OWN_KEYS, _OWN_LETTERS = 12, 200
 
 
 @dataclass(frozen=True)
-class Card:
+class ModelSummary:
+    """A model's card in the report: its badges, and a table under each heading."""
+
     version: int
     badges: list[str]
-    parts: dict[str, Table]
+    parts: dict[str, LabelledRows]
 
 
-def card(entry: Entry, domain: DomainFacts) -> Card:
-    metadata, parts = dict(entry.metadata), {title: Table() for title in _FACTS}
+def summarise_model(entry: Entry, domain: DomainStatus) -> ModelSummary:
+    metadata, parts = dict(entry.metadata), {title: LabelledRows() for title in _FACTS}
     parts["Data"].append(("stored", date(entry.created)))
     for title, facts in _FACTS.items():
         for key, (words, form) in facts.items():
@@ -53,23 +55,23 @@ def card(entry: Entry, domain: DomainFacts) -> Card:
     try:
         model = read_model(entry.path)
         if provisional := is_provisional(model):
-            parts["Calibration"].clear()  # its share answered is that of no threshold
+            parts["Calibration"].clear()  # without a threshold, its figures mean nothing
         parts["Calibration"] += [
             ("threshold", _threshold(model)),
-            ("for", tolerance_words(model.tolerance)),
+            ("for", tolerance_text(model.tolerance)),
         ]
         parts["Cost"] += _size(model)
         if model.card.laws or model.card.bounds:
             parts["Kept in every answer"] = [
-                *(("law", _cut(law)) for law in model.card.laws),
-                *(("bound", _cut(bound)) for bound in model.card.bounds),
+                *(("law", _truncated(law)) for law in model.card.laws),
+                *(("bound", _truncated(bound)) for bound in model.card.bounds),
             ]
     except FormatError as error:
         parts["Cost"].append(("file", str(error)))
     if "round" not in metadata and metadata:  # a user has added it
-        parts["Metadata"] = [(_cut(key), _cut(value)) for key, value in metadata.items()][
-            :_OWN_KEYS
-        ]
+        parts["Metadata"] = [
+            (_truncated(key), _truncated(value)) for key, value in metadata.items()
+        ][:_OWN_KEYS]
     in_use = domain.model and domain.model.version == entry.version
     badges = {
         "in use": in_use,
@@ -78,7 +80,7 @@ def card(entry: Entry, domain: DomainFacts) -> Card:
         "served this run": entry.version in domain.stats.models,
         "withdrawn": entry.version in domain.stats.withdrawn,
     }
-    return Card(entry.version, [name for name, holds in badges.items() if holds], parts)
+    return ModelSummary(entry.version, [name for name, holds in badges.items() if holds], parts)
 
 
 def _threshold(model: Model) -> str:
@@ -92,7 +94,7 @@ def _threshold(model: Model) -> str:
     return f"{share}, between the members" if model.ensemble else share
 
 
-def _size(model: Model) -> Table:
+def _size(model: Model) -> LabelledRows:
     gate = (*model.gate.critic, model.gate.whitening) if model.gate else ()
     shapes = dict.fromkeys(  # each once
         "-".join(map(str, [model.schema.n_inputs, *(layer.bias.size for layer in layers)]))
@@ -105,6 +107,6 @@ def _size(model: Model) -> Table:
     return size
 
 
-def _cut(value: Any) -> str:
+def _truncated(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= _OWN_LETTERS else f"{text[:_OWN_LETTERS]}…"

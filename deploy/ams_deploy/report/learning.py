@@ -6,7 +6,7 @@ import numpy as np
 
 from ams.arrays import Array
 from ams.store.catalog import Entry
-from ams.store.history import Training
+from ams.store.history import RoundRecord
 from ams_deploy.report.canvas import (
     BLUE,
     GREEN,
@@ -19,9 +19,9 @@ from ams_deploy.report.canvas import (
     SKY,
     Plot,
     canvas,
-    finished,
     legend,
     logarithmic,
+    to_plot,
 )
 
 _CURVES = 40
@@ -36,8 +36,8 @@ _PHASE_COLOURS = {
 }
 
 
-def curves(models: list[Entry], rounds: list[Training]) -> Plot:
-    """The last fits, end to end, since each goes on from the one before."""
+def curves(models: list[Entry], rounds: list[RoundRecord]) -> Plot:
+    """The training curves of the last fits, end to end, since each starts from the one before."""
     title = "Training curves"
     fits: list[tuple[float, int | None, Array]] = [
         *((model.created, model.version, _points(model.metadata.get("curve"))) for model in models),
@@ -72,10 +72,10 @@ def curves(models: list[Entry], rounds: list[Training]) -> Plot:
     axes.set_xlabel("steps of the optimiser, round after round")
     legend(axes)
     caption = f"The median error in units of the tolerance, in the store's last {len(fits)} fits."
-    return finished(figure, title, caption.replace("1 fits", "fit") if len(fits) == 1 else caption)
+    return to_plot(figure, title, caption.replace("1 fits", "fit") if len(fits) == 1 else caption)
 
 
-def phases(rounds: list[Training]) -> Plot:
+def phases(rounds: list[RoundRecord]) -> Plot:
     title, rounds = "Time of each round", rounds[-_CURVES:]
     if not any(each.phases for each in rounds):
         return Plot(title, "Every job has failed." if rounds else "No round has ended.")
@@ -93,11 +93,11 @@ def phases(rounds: list[Training]) -> Plot:
     axes.set_xlim(-0.6, max(len(rounds), 4) - 0.4)
     axes.set(xlabel="the model that came of it", ylabel="seconds")
     legend(axes)
-    return finished(figure, title, "From the request to the result, in the store's last rounds.")
+    return to_plot(figure, title, "From the request to the result, in the store's last rounds.")
 
 
 def _points(curve: Any) -> Array:
-    """Those that can be drawn. A model that a user has added may hold anything under this key."""
+    """A curve's drawable points. The metadata of a user's model may hold anything as a curve."""
     try:
         points = np.array(curve, float).reshape(-1, 2)
     except (TypeError, ValueError, OverflowError):

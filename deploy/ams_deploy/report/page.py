@@ -1,4 +1,4 @@
-"""Puts a report together."""
+"""Assembles the report's HTML page."""
 
 import re
 from dataclasses import dataclass, field
@@ -11,21 +11,21 @@ from markupsafe import Markup
 from ams.domain.evidence import CONFIDENCE
 from ams.domain.meter import Meter
 from ams.escapes import printable
-from ams.store.archive import Archive
 from ams.store.catalog import EntryType
-from ams.store.history import Total, Training
-from ams_deploy.report import course, learning
+from ams.store.history import DomainTotals, RoundRecord
+from ams.store.writer import StoreWriter
+from ams_deploy.report import learning, timeline
 from ams_deploy.report.canvas import Plot, styled
-from ams_deploy.report.cards import Card, card
+from ams_deploy.report.cards import ModelSummary, summarise_model
+from ams_deploy.report.input_space import where_misses_lie
 from ams_deploy.report.ranks import by_rank, time_by_rank
 from ams_deploy.report.sampling import sample_inputs
-from ams_deploy.report.space import where_misses_lie
 from ams_deploy.savings import physics_alone_seconds
-from ams_deploy.status import units, wording
-from ams_deploy.status.facts import DomainFacts, Status
-from ams_deploy.status.limits import limits
+from ams_deploy.status import formatting, units
+from ams_deploy.status.bottlenecks import find_bottlenecks
 from ams_deploy.status.reading import read_status
-from ams_deploy.verdict import verdict_words, violation_bound
+from ams_deploy.status.records import DomainStatus, StoreStatus
+from ams_deploy.verdict import verdict_text, violation_bound
 
 PLOTTED_DOMAINS = 12  # those with the most time in their calls
 _CODE = re.compile(r"`((?:ams[ .]|--)[^`]*|[a-z]+)`")  # as the advice quotes it
@@ -34,23 +34,23 @@ _SLOWEST_RANKS = 8
 
 
 @dataclass
-class _Section:
+class _DomainSection:
     """A domain's part of the page."""
 
     name: str
-    tiles: wording.Table
-    table: wording.Table
+    tiles: formatting.LabelledRows
+    table: formatting.LabelledRows
     verdict: str = ""
     plots: list[Plot] = field(default_factory=list)
-    cards: list[Card] = field(default_factory=list)
-    setbacks: list[Training] = field(default_factory=list)
+    cards: list[ModelSummary] = field(default_factory=list)
+    setbacks: list[RoundRecord] = field(default_factory=list)
 
 
-def render(archive: Archive, wanted: str | None) -> str:
+def render(store: StoreWriter, wanted: str | None) -> str:
     """The page for the newest run, or for the one whose id begins with `wanted`."""
-    status, totals, ranks, meters = read_status(archive, wanted), {}, [], {}
+    status, totals, ranks, meters = read_status(store, wanted), {}, [], {}
     if status.run:
-        with archive.catalog.reading() as catalog:
+        with store.catalog.reading() as catalog:
             totals = catalog.history.totals(status.run.id)
             processes = catalog.history.processes(status.run.id)
             meters = catalog.history.monitors_by_rank(status.run.id)
@@ -58,7 +58,7 @@ def render(archive: Archive, wanted: str | None) -> str:
     domains = sorted(status.domains, key=lambda domain: -domain.stats.total_seconds)
     with styled():
         sections = [
-            _section(archive, status, domain, totals, plotted=place < PLOTTED_DOMAINS)
+            _section(store, status, domain, totals, plotted=place < PLOTTED_DOMAINS)
             for place, domain in enumerate(domains)
         ]
         time_plot = time_by_rank(ranks)
@@ -74,10 +74,10 @@ def render(archive: Archive, wanted: str | None) -> str:
     templates.filters["with_code"] = _with_code
     return templates.get_template("page.html").render(
         status=status,
-        headline=wording.headline(status),
-        run_table=wording.run_table(status),
-        service_table=wording.service_table(status),
-        limits=limits(status),
+        headline=formatting.headline(status),
+        run_table=formatting.run_table(status),
+        service_table=formatting.service_table(status),
+        limits=find_bottlenecks(status),
         sections=sections,
         plotted=PLOTTED_DOMAINS,
         time_plot=time_plot,
@@ -88,42 +88,42 @@ def render(archive: Archive, wanted: str | None) -> str:
 
 
 def _section(
-    archive: Archive,
-    status: Status,
-    domain: DomainFacts,
-    totals: dict[str, Total],
+    store: StoreWriter,
+    status: StoreStatus,
+    domain: DomainStatus,
+    totals: dict[str, DomainTotals],
     *,
     plotted: bool,
-) -> _Section:
+) -> _DomainSection:
     total = totals.get(domain.name)
-    section = _Section(domain.name, _tiles(domain), wording.domain_table(domain, status))
+    section = _DomainSection(domain.name, _tiles(domain), formatting.domain_table(domain, status))
     if domain.stats.rows:
-        section.verdict = verdict_words(domain.stats, domain.risk, domain.processes)
-    with archive.catalog.reading() as catalog:
+        section.verdict = verdict_text(domain.stats, domain.risk, domain.processes)
+    with store.catalog.reading() as catalog:
         known = catalog.domains(domain.name).get(domain.name)
         models = catalog.entries(domain.name, EntryType.MODELS)
         shards = catalog.entries(domain.name, EntryType.CANDIDATES) if plotted and total else []
-        rounds = catalog.history.trainings(domain.name)
-    section.cards = [card(entry, domain) for entry in models[::-1][:_CARDS]]
+        rounds = catalog.history.rounds(domain.name)
+    section.cards = [summarise_model(entry, domain) for entry in models[::-1][:_CARDS]]
     section.setbacks = [each for each in rounds[::-1] if not each.version]
     if not (known and plotted):
         return section
     if (run := status.run) and total and domain.stats.rows:
         first = min(each.timeline.edges()[0] for each in totals.values())
-        schema, through = known.schema, course.Course(total.timeline, total.stats, first)
+        schema, over_time = known.schema, timeline.TimelinePlots(total.timeline, total.stats, first)
         sample = sample_inputs(shards, schema.n_inputs, run.began, run.began + run.seconds)
         section.plots += [
-            through.share(),
-            through.time_per_call(),
-            through.misses(),
-            course.errors(total.stats, schema.output_names()),
+            over_time.share(),
+            over_time.time_per_call(),
+            over_time.misses(),
+            timeline.errors(total.stats, schema.output_names()),
             *where_misses_lie(sample, schema.input_names()),
         ]
     section.plots += [learning.curves(models, rounds), learning.phases(rounds)]
     return section
 
 
-def _tiles(domain: DomainFacts) -> wording.Table:
+def _tiles(domain: DomainStatus) -> formatting.LabelledRows:
     stats = domain.stats
     if not stats.rows:
         return []
@@ -147,7 +147,7 @@ def _tiles(domain: DomainFacts) -> wording.Table:
 
 
 def _spreads(meters: dict[int, Meter]) -> dict[str, list[tuple[float, int]]]:
-    """For each tag, the seconds of the ranks that have it, each with its number, in order."""
+    """For each monitor's tag, the sorted pairs of seconds and rank."""
     spreads: dict[str, list[tuple[float, int]]] = {}
     for rank, meter in meters.items():
         for tag, timer in meter.timers.items():

@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ams.domain.stats import Stats
-from ams.store.history import Process
+from ams.store.history import ProcessRecord
 from ams_deploy.report.canvas import (
     BLUE,
+    FULL,
     GREEN,
     ORANGE,
     PALE,
     PURPLE,
-    WHOLE,
     Plot,
     canvas,
-    finished,
     legend,
+    to_plot,
 )
 
 _PARTS = {
@@ -32,35 +32,38 @@ _BARS, _COLUMNS = 12, 256
 
 
 @dataclass
-class Rank:
-    """All the processes with one rank on one host. They `lived` from first call to last report."""
+class RankTimes:
+    """The counters of all processes with one rank number on one host.
+
+    `lifetime` sums each one's seconds from its first call to its last report.
+    """
 
     number: int
     host: str
     stats: Stats = field(default_factory=Stats)
-    lived: float = 0.0
+    lifetime: float = 0.0
 
     @property
     def parts(self) -> list[float]:
         stats = self.stats
         known = [stats.physics_seconds, stats.predict_seconds, stats.collect_seconds]
-        rests = stats.total_seconds - sum(known), self.lived - stats.total_seconds
+        rests = stats.total_seconds - sum(known), self.lifetime - stats.total_seconds
         return [*known, *(max(0.0, rest) for rest in rests)]
 
 
-def by_rank(processes: Iterable[Process]) -> list[Rank]:
-    ranks: dict[tuple[int, str], Rank] = {}
+def by_rank(processes: Iterable[ProcessRecord]) -> list[RankTimes]:
+    ranks: dict[tuple[int, str], RankTimes] = {}
     times: dict[tuple[int, str, str], list[float]] = defaultdict(list)
     for each in processes:
         key = each.rank, each.host
-        ranks.setdefault(key, Rank(*key)).stats.merge(each.stats)
+        ranks.setdefault(key, RankTimes(*key)).stats.merge(each.stats)
         times[*key, each.id] += [each.began, each.heard]
     for (number, host, _), seen in times.items():
-        ranks[number, host].lived += max(seen) - min(seen)
+        ranks[number, host].lifetime += max(seen) - min(seen)
     return [ranks[key] for key in sorted(ranks)]
 
 
-def time_by_rank(ranks: list[Rank]) -> Plot:
+def time_by_rank(ranks: list[RankTimes]) -> Plot:
     title = "Where the time went"
     if not ranks:
         return Plot(title, "No rank has reported a call.", wide=True)
@@ -73,7 +76,7 @@ def time_by_rank(ranks: list[Rank]) -> Plot:
         ranks = [max(group, key=lambda rank: rank.stats.total_seconds) for group in groups]
     seconds = np.array([rank.parts for rank in ranks]).T
     tops, places, few = seconds.cumsum(axis=0), np.arange(len(ranks)), len(ranks) <= _BARS
-    figure = canvas(WHOLE, 1.1 + 0.28 * len(ranks) if few else 3.0)
+    figure = canvas(FULL, 1.1 + 0.28 * len(ranks) if few else 3.0)
     axes = figure.subplots()
     for (name, colour), part, top in zip(_PARTS.items(), seconds, tops, strict=True):
         if few:
@@ -90,4 +93,4 @@ def time_by_rank(ranks: list[Rank]) -> Plot:
         axes.set_xticks(shown, [str(ranks[place].number) for place in shown])
         axes.set(xlabel="rank", ylabel="seconds", xlim=(-0.5, len(ranks) - 0.5), ylim=(0, None))
     legend(axes, len(_PARTS))
-    return finished(figure, title, caption)
+    return to_plot(figure, title, caption)

@@ -1,4 +1,4 @@
-"""A sample of the rows that a run stored, by the reason for which the physics computed them."""
+"""Samples a run's stored rows, grouped by the reason for which the physics computed them."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -44,8 +44,10 @@ def sample_inputs(
 def _rows_by_reason(path: Path, began: float, ended: float) -> dict[Reason, Array]:
     with suppress(FormatError), open_hdf5(path) as file:  # a run may just have deleted it
         step = 1 + len(file["provenance"]) // _ROWS_SEEN
-        story = file["provenance"][::step]
-        during = (began <= story["call"] / 1e9) & (story["call"] / 1e9 <= ended)
+        provenance = file["provenance"][::step]
+        during = (began <= provenance["call"] / 1e9) & (provenance["call"] / 1e9 <= ended)
         wanted = (reason for reason in Reason if reason is not Reason.IMPORTED)
-        return {each: step * np.flatnonzero(during & (story["reason"] == each)) for each in wanted}
+        return {
+            each: step * np.flatnonzero(during & (provenance["reason"] == each)) for each in wanted
+        }
     return {}

@@ -1,1 +1,1 @@
-"""How a run stands, and what limits it: for `ams status` and the top of a report."""
+"""A run's status and bottlenecks, for `ams status` and for the top of a report."""

@@ -1,10 +1,10 @@
-"""For each thing that a domain's calls spend time on: what it is, and what a user can do."""
+"""The description of each bottleneck, and the advice for it."""
 
 from ams.domain.evidence import MIN_RATE
 from ams.settings import Mode
-from ams.store.pulse import Role
+from ams.store.heartbeat import ServiceRole
 from ams.store.training import MIN_TRAINING_ROWS, held_out_rows
-from ams_deploy.status.facts import DomainFacts, Status
+from ams_deploy.status.records import DomainStatus, StoreStatus
 from ams_deploy.status.units import duration
 
 _SMALL_CALL_ROWS = 500
@@ -42,8 +42,9 @@ _FIXED = {
 }
 
 
-def remedy(cause: str, domain: DomainFacts, status: Status) -> tuple[str, str]:
-    lately = domain.lately
+def remedy(cause: str, domain: DomainStatus, status: StoreStatus) -> tuple[str, str]:
+    """What a domain's calls spend time on under this `cause`, and what the user can do."""
+    recent = domain.recent
     if cause == "no_model":
         return "rows that have no model", _for_no_model(domain, status)
     if cause in ("novel", "uncertain"):
@@ -51,11 +52,11 @@ def remedy(cause: str, domain: DomainFacts, status: Status) -> tuple[str, str]:
             "novel": "unlike any that the model has learnt",
             "uncertain": "that the model is unsure of",
         }
-        share = getattr(lately, cause) / lately.rows
+        share = getattr(recent, cause) / recent.rows
         advice = _why_not_training(domain, status) or _for_misses(cause, domain)
         return f"the {share:.1%} of rows {what[cause]}", advice
     if cause == "audits":
-        rate = lately.audits / (lately.audits + lately.surrogate_rows)
+        rate = recent.audits / (recent.audits + recent.surrogate_rows)
         advice = (
             "They keep the error promise, and this is their lowest rate: nothing is to be gained."
         )
@@ -65,7 +66,7 @@ def remedy(cause: str, domain: DomainFacts, status: Status) -> tuple[str, str]:
             )
         return f"audits of {rate:.2%} of the accepted rows", advice
     if cause == "overhead":
-        rows = lately.rows / lately.calls if lately.calls else 0
+        rows = recent.rows / recent.calls if recent.calls else 0
         advice = "Pass contiguous arrays, and check that the ranks have cores to themselves."
         if rows < _SMALL_CALL_ROWS:
             advice = f"A call has {rows:,.0f} rows on average; pass more in each."
@@ -73,7 +74,7 @@ def remedy(cause: str, domain: DomainFacts, status: Status) -> tuple[str, str]:
     return _FIXED[cause]
 
 
-def _why_not_training(domain: DomainFacts, status: Status) -> str:
+def _why_not_training(domain: DomainStatus, status: StoreStatus) -> str:
     mode = status.run.mode if status.run else ""
     if mode in (Mode.COLLECT, Mode.FROZEN):
         train = "`ams train`" if mode == Mode.COLLECT else "a run in the mode `learn`"
@@ -86,14 +87,16 @@ def _why_not_training(domain: DomainFacts, status: Status) -> str:
         return "Mend the training, as above."
     # A launcher starts an orchestrator itself, and again if it dies.
     present = (
-        status.serves(Role.ORCHESTRATOR) if status.running else Role.ORCHESTRATOR in status.services
+        status.is_serving(ServiceRole.ORCHESTRATOR)
+        if status.running
+        else ServiceRole.ORCHESTRATOR in status.services
     )
     if not (present or mode):
         return "No orchestrator trains for this run; start `ams orchestrate`, or use `ams run`."
     return ""
 
 
-def _for_no_model(domain: DomainFacts, status: Status) -> str:
+def _for_no_model(domain: DomainStatus, status: StoreStatus) -> str:
     model, progress = domain.model, domain.progress
     used, withdrawn = domain.stats.models, domain.stats.withdrawn
     if len(withdrawn) > 1 and 2 * len(withdrawn) >= len(used):
@@ -123,12 +126,14 @@ def _for_no_model(domain: DomainFacts, status: Status) -> str:
             f"Audits withdrew model {domain.stats.withdrawn[-1]}, and training replaces it. If "
             "that goes on, the routine may depend on something that is not among its inputs."
         )
-    if domain.under_way and status.running:
-        return f"A round of training began {duration(domain.under_way.seconds)} ago; wait for it."
+    if domain.current_round and status.running:
+        return (
+            f"A round of training began {duration(domain.current_round.seconds)} ago; wait for it."
+        )
     return "There are enough rows for a model; `ams train` makes one if no run does."
 
 
-def _for_misses(cause: str, domain: DomainFacts) -> str:
+def _for_misses(cause: str, domain: DomainStatus) -> str:
     phases = domain.last_round.phases if domain.last_round else {}
     if (waited := phases.get("wait for the job", 0)) > _LONG_WAIT_SECONDS:
         return f"The last round waited {duration(waited)} for its job; reserve cores for training."
@@ -146,5 +151,5 @@ def _for_misses(cause: str, domain: DomainFacts) -> str:
 
 
 def _sentence(text: str) -> str:
-    """It may begin with a user's name, which keeps its case."""
+    """End a text with a full stop. It is not capitalised, since it may begin with a name."""
     return text if text.endswith(".") else f"{text}."

@@ -1,4 +1,4 @@
-"""Numbers in words."""
+"""Formats durations, dates and counts."""
 
 import time
 
@@ -6,7 +6,7 @@ _UNITS = ((7200, 3600, "h"), (600, 60, "min"), (1, 1, "s"), (1e-3, 1e-3, "ms"), 
 
 
 def duration(seconds: float) -> str:
-    """With three digits, or with all the whole ones."""
+    """A duration in a fitting unit, with at least three significant digits."""
     if not seconds:
         return "0 s"
     size, unit = next((unit[1:] for unit in _UNITS if seconds >= unit[0]), (1e-9, "ns"))
@@ -18,7 +18,7 @@ def date(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
 
 
-def many(count: float, noun: str) -> str:
+def plural(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'s' * (count != 1)}"
 
 

@@ -1,17 +1,17 @@
-"""Shows a status again and again."""
+"""`ams status --watch`: shows the status periodically."""
 
 import json
 import shutil
 import sys
 import time
 
-from ams.store.archive import Archive
+from ams.store.writer import StoreWriter
 from ams_deploy.display import is_screen
-from ams_deploy.status.document import as_json
-from ams_deploy.status.facts import State, Status
-from ams_deploy.status.limits import limits
+from ams_deploy.status.bottlenecks import find_bottlenecks
+from ams_deploy.status.formatting import as_text, bottleneck_lines
+from ams_deploy.status.json_output import as_json
 from ams_deploy.status.reading import read_status
-from ams_deploy.status.wording import as_text, limit_lines
+from ams_deploy.status.records import RunState, StoreStatus
 from ams_deploy.streams import unescaped
 
 _SECONDS = 2.0
@@ -22,17 +22,18 @@ def width() -> int:
     return max(_WIDTHS[0], min(shutil.get_terminal_size((_WIDTHS[1], 0)).columns, _WIDTHS[1]))
 
 
-def watch(archive: Archive, run: str | None, *, as_lines: bool) -> None:
-    """Until the named run, or one that was seen running, is over and its services have stopped.
+def watch(store: StoreWriter, run: str | None, *, as_lines: bool) -> None:
+    """Show the status until the run is over and its services have stopped.
 
-    A run that was started by hand is never known to be over.
+    The run is the named one, or any that was seen running. One without a launcher is never known to
+    be over.
     """
     followed = run is not None
     while True:
-        status = read_status(archive, run)
+        status = read_status(store, run)
         followed |= status.running
-        over = status.run and status.run.state not in (State.RUNNING, State.QUIET)
-        last = followed and over and not any(map(status.serves, status.services))
+        over = status.run and status.run.state not in (RunState.RUNNING, RunState.QUIET)
+        last = followed and over and not any(map(status.is_serving, status.services))
         if as_lines:
             print(json.dumps(as_json(status)), flush=True)
         elif is_screen(sys.stdout):
@@ -46,10 +47,10 @@ def watch(archive: Archive, run: str | None, *, as_lines: bool) -> None:
         time.sleep(_SECONDS)
 
 
-def _screenful(status: Status) -> str:
-    """If it is too long, the middle goes."""
+def _screenful(status: StoreStatus) -> str:
+    """The status, with its middle cut out if it does not fit the terminal."""
     lines, room = as_text(status, width()).splitlines(), shutil.get_terminal_size().lines - 1
     if len(lines) > room:
-        ending = limit_lines(limits(status), width())[: room // 2]
+        ending = bottleneck_lines(find_bottlenecks(status), width())[: room // 2]
         lines = [*lines[: max(1, room - len(ending) - 1)], "...", *ending]
     return "\n".join(lines)

@@ -7,20 +7,27 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from ams.errors import AMSError, InputError
-from ams_deploy.clock import Clock
-from ams_deploy.partitions import ML, SIMULATION, STAGE, Demand, Partition, divide
-from ams_deploy.plan import Plan, Services, Setting
+from ams_deploy.deadline import RunDeadline
+from ams_deploy.partitions import (
+    ML,
+    SIMULATION,
+    STAGE,
+    Partition,
+    PartitionRequest,
+    partition_allocation,
+)
+from ams_deploy.plan import DeploymentPlan, RunSettings, ServiceConfig
 from ams_deploy.workflow.programs import check_programs, check_services, training_tables
 from ams_deploy.workflow.schema import Workflow
 from ams_orchestrator.schedulers.interface import JobSpec, Resources, new_folder
-from ams_orchestrator.schedulers.place import Backend, Place, detect_backend
+from ams_orchestrator.schedulers.target import JobTarget, SchedulerKind, detect_scheduler
 
 _QUEUE_SECONDS = 600.0
 _OWN_JOB_SECONDS = 3600.0  # that the end of a run waits for a user's job without a time limit
 
 
-def plan_workflow(workflow: Workflow, source: Path) -> Plan:
-    """An error names `source`, the file that the workflow came from."""
+def plan_workflow(workflow: Workflow, source: Path) -> DeploymentPlan:
+    """The plan for a workflow. An error names `source`, the workflow's file."""
     # So `python` is the one that has AMS, whether or not its environment is activated.
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
     try:
@@ -29,12 +36,12 @@ def plan_workflow(workflow: Workflow, source: Path) -> Plan:
         raise InputError(f"{source}: {error}") from None
 
 
-def _plan(workflow: Workflow) -> Plan:
-    setting = Setting(workflow.store, workflow.mode, workflow.broker, workflow.namespace)
+def _plan(workflow: Workflow) -> DeploymentPlan:
+    settings = RunSettings(workflow.store, workflow.mode, workflow.broker, workflow.namespace)
     parts, stagers = workflow.partitions, workflow.stagers
     uris = {SIMULATION: parts.simulation.uri, ML: parts.ml.uri, STAGE: parts.stage.uri}
     any_uri = next(filter(None, (workflow.uri, *uris.values())), None)
-    root = Place(workflow.scheduler or detect_backend(any_uri))
+    root = JobTarget(workflow.scheduler or detect_scheduler(any_uri))
     root = replace(root, uri=workflow.uri or (uris[SIMULATION] if all(uris.values()) else None))
     simulations = {f"jobs[{index}]": job for index, job in enumerate(workflow.jobs)}
     trainings = training_tables(workflow)
@@ -44,38 +51,38 @@ def _plan(workflow: Workflow) -> Plan:
     scheduler = root.open()
     allocation = scheduler.allocation()
     existing = {
-        name: Partition(Place(root.backend, uri).open().allocation().nodes, uri=uri)
+        name: Partition(JobTarget(root.backend, uri).open().allocation().nodes, uri=uri)
         for name, uri in uris.items()
         if uri
     }
     staging = {"stagers": Resources(tasks=stagers.count, cores=stagers.cores)}
     training = {key: table.resources for key, table in trainings.items()} or {ML: Resources()}
-    demands = {
-        SIMULATION: Demand({key: job.resources for key, job in simulations.items()}),
-        ML: Demand(training, parts.ml.nodes, parts.ml.cores),
-        STAGE: Demand(staging, parts.stage.nodes, parts.stage.cores),
+    requests = {
+        SIMULATION: PartitionRequest({key: job.resources for key, job in simulations.items()}),
+        ML: PartitionRequest(training, parts.ml.nodes, parts.ml.cores),
+        STAGE: PartitionRequest(staging, parts.stage.nodes, parts.stage.cores),
     }
-    demands = {name: replace(each, existing=existing.get(name)) for name, each in demands.items()}
-    spare = root.backend is not Backend.LOCAL
-    layout = divide(allocation, demands, spare=spare, one_host=setting.one_host)
+    requests = {name: replace(each, existing=existing.get(name)) for name, each in requests.items()}
+    spare = root.backend is not SchedulerKind.LOCAL
+    layout = partition_allocation(allocation, requests, spare=spare, one_host=settings.one_host)
 
     action = ("--load", str(stagers.load), "--class", stagers.action) if stagers.action else ()
     own_seconds = sum(t.time_limit or _OWN_JOB_SECONDS for t in trainings.values() if t.command)
-    services = Services(
+    services = ServiceConfig(
         stagers.count,
         Resources(cores=stagers.cores),
         ("--policy", stagers.policy, *action),
         parts.ml.cores,
         ("--allow-remote-jobs",) if workflow.allow_remote_jobs else (),
         workflow.model_dump_json(include={"domains"}),
-        Services.last_training_seconds + own_seconds,
+        ServiceConfig.last_training_seconds + own_seconds,
     )
-    return Plan(
-        setting,
+    return DeploymentPlan(
+        settings,
         root,
         allocation,
         layout,
-        Clock(scheduler, allocation.seconds_left, workflow.time_limit, workflow.margin),
+        RunDeadline(scheduler, allocation.seconds_left, workflow.time_limit, workflow.margin),
         services,
         jobs=_jobs(workflow),
         queue_limit=workflow.queue_limit or (None if allocation.queued else _QUEUE_SECONDS),

@@ -8,12 +8,12 @@ from ams.rabbit.address import Address
 from ams_deploy.workflow.schema import Domains, Workflow
 from ams_orchestrator.schedulers.interface import why_not_runnable
 from ams_orchestrator.schedulers.local import mpi_launcher
-from ams_orchestrator.schedulers.place import Backend
-from ams_orchestrator.tables import JobTable, nearest
+from ams_orchestrator.schedulers.target import SchedulerKind
+from ams_orchestrator.tables import JobTable, did_you_mean
 
 
 def training_tables(domains: Domains) -> dict[str, JobTable]:
-    """By their keys."""
+    """The selection and training jobs of all domains, by their keys in the workflow."""
     return {
         f"domains.{name}.{step}": table
         for name, domain in domains.domains.items()
@@ -22,8 +22,8 @@ def training_tables(domains: Domains) -> dict[str, JobTable]:
     }
 
 
-def check_programs(tables: dict[str, JobTable], backend: Backend) -> None:
-    """Each table's command must be able to start."""
+def check_programs(tables: dict[str, JobTable], backend: SchedulerKind) -> None:
+    """Raise `InputError` unless each table's command can start."""
     for key, table in tables.items():
         environment = {**os.environ, **table.environment}
         if not table.directory.is_dir():
@@ -38,7 +38,7 @@ def check_programs(tables: dict[str, JobTable], backend: Backend) -> None:
         if script and script[0].endswith(".py") and not (table.directory / script[0]).exists():
             hint = _similar(f"./{script[0]}", table.directory, "")
             raise InputError(f"{key}.command: {table.directory} has no {script[0]}{hint}")
-        if backend is Backend.LOCAL and table.resources.tasks > 1:
+        if backend is SchedulerKind.LOCAL and table.resources.tasks > 1:
             try:
                 mpi_launcher(environment)
             except AMSError as error:
@@ -69,5 +69,5 @@ def _similar(program: str, directory: Path, path: str) -> str:
         return ""
     if (directory / program).is_file():
         return f"; did you mean './{program}'?"
-    hint = nearest(Path(program).name, names)
+    hint = did_you_mean(Path(program).name, names)
     return f"; {hint}" if hint.startswith("did") else ""

@@ -10,9 +10,9 @@ from pydantic_core import ErrorDetails
 from ams.errors import InputError
 from ams_deploy.workflow.schema import Domains, Workflow
 from ams_deploy.workflow.syntax import read_tables
-from ams_orchestrator.tables import Table, nearest
+from ams_orchestrator.tables import ConfigTable, did_you_mean
 
-T = TypeVar("T", bound=Table)
+T = TypeVar("T", bound=ConfigTable)
 
 _MAX_PROBLEMS = 10
 
@@ -22,14 +22,14 @@ def read_workflow(path: Path) -> Workflow:
 
 
 def read_domains(path: Path) -> Domains:
-    """From a workflow, or a file that has only its `domains`."""
+    """Read the table `domains` from a workflow, or from a file that has nothing else."""
     data = read_tables(path)
     others = Workflow.model_fields.keys() - Domains.model_fields.keys()
     return check(Domains, {key: value for key, value in data.items() if key not in others}, path)
 
 
 def check(table: type[T], data: Any, path: Path) -> T:
-    """Relative paths in `data` start at the folder of `path`."""
+    """Validate `data` as a `table`. Relative paths start at the folder of `path`."""
     try:
         return table.model_validate(data, context=path.absolute().parent)
     except ValidationError as error:
@@ -53,5 +53,5 @@ def _problem(error: ErrorDetails) -> tuple[str, str]:
         words = "it has no value; give one, or leave the key out"
     elif error["type"] in ("enum", "literal_error"):
         valid = re.findall(r"'(\w+)'", error["msg"])
-        words = f"{error['input']!r} is unknown; {nearest(str(error['input']), valid)}"
+        words = f"{error['input']!r} is unknown; {did_you_mean(str(error['input']), valid)}"
     return key and f"{key}: ", words

@@ -9,18 +9,18 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 from ams.domain.names import check_namespace
 from ams.settings import Mode
 from ams_deploy.commands.options import DEFAULT_STORE
-from ams_orchestrator.schedulers.place import Backend
+from ams_orchestrator.schedulers.target import SchedulerKind
 from ams_orchestrator.tables import (
     Command,
+    ConfigTable,
     Count,
     DomainName,
     DomainTable,
     FilePath,
     JobTable,
     Seconds,
-    Table,
     Text,
-    nearest,
+    did_you_mean,
 )
 
 
@@ -38,7 +38,7 @@ class SimulationTable(JobTable):
     domains: list[str] | None = Field(default=None, description="Default: all.")
 
 
-class StagersTable(Table):
+class StagersTable(ConfigTable):
     """The options of `ams stage`, and how many run."""
 
     count: Count = 1
@@ -54,14 +54,14 @@ class StagersTable(Table):
         return self
 
 
-class InstanceTable(Table):
-    """`uri` names a Flux instance that exists."""
+class InstanceTable(ConfigTable):
+    """A partition that may be an existing Flux instance, which `uri` names."""
 
     uri: Text | None = None
 
 
 class PartitionTable(InstanceTable):
-    """Whole nodes, or cores on this one."""
+    """A service's partition: whole nodes, cores on this node, or an existing instance."""
 
     nodes: Count | None = None
     cores: Count | None = None
@@ -73,15 +73,15 @@ class PartitionTable(InstanceTable):
         return self
 
 
-class PartitionsTable(Table):
-    """The simulation gets what the others leave."""
+class PartitionsTable(ConfigTable):
+    """The sizes of the partitions. The simulation gets what the others leave."""
 
     simulation: InstanceTable = InstanceTable()
     ml: PartitionTable = PartitionTable()
     stage: PartitionTable = PartitionTable()
 
 
-class Domains(Table):
+class Domains(ConfigTable):
     """The part of a workflow that an orchestrator needs."""
 
     domains: dict[DomainName, DomainTable]
@@ -94,7 +94,7 @@ class Workflow(Domains):
     broker: Text | None = Field(default=None, description="A URL, a credentials file or `private`.")
     namespace: Annotated[str, AfterValidator(check_namespace)] | None = None
     mode: Mode = Mode.LEARN
-    scheduler: Backend | None = Field(default=None, description="Default: detected.")
+    scheduler: SchedulerKind | None = Field(default=None, description="Default: detected.")
     uri: Text | None = Field(default=None, description="The Flux instance to divide.")
     time_limit: Seconds | None = Field(default=None, description="Default: the allocation's.")
     margin: Seconds | None = Field(default=None, description="Stop this long before the limit.")
@@ -107,7 +107,7 @@ class Workflow(Domains):
     @field_validator("mode", "scheduler", mode="before")
     @classmethod
     def _in_any_case(cls, word: object) -> object:
-        """As on the command line."""
+        """Ignore case, as the command line does."""
         return word.strip().lower() if isinstance(word, str) else word
 
     @field_validator("broker")
@@ -130,7 +130,7 @@ class Workflow(Domains):
                 if name not in self.domains:
                     raise ValueError(
                         f"jobs[{index}].domains: {name!r} has no tolerance under `domains`; "
-                        + nearest(name, list(self.domains))
+                        + did_you_mean(name, list(self.domains))
                     )
         return self
 

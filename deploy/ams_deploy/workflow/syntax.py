@@ -16,7 +16,7 @@ _MAX_FILE_BYTES = 1 << 20
 _MAX_VALUES = 200_000  # YAML's aliases can make a small file huge
 _ALL = (".toml", ".yaml", ".json")
 # What pasting and editors leave in a file, and no parser's message names.
-_SLIPS = (
+_COMMON_MISTAKES = (
     (_ALL, r"^ *```", "is a fence from Markdown; delete it"),
     (_ALL, "[:=]\xa0|\xa0[:=]|^ *\xa0", "has a no-break space; type a plain one"),
     (_ALL, "[:=] *[\u201c\u201d\u201e]", "has curly quotation marks; type plain ones"),
@@ -27,7 +27,7 @@ _SLIPS = (
 
 
 def read_tables(path: Path) -> dict[str, Any]:
-    """The format is known by the suffix, or else by the content."""
+    """Parse a file. Its format is known by the suffix, or else by the content."""
     try:
         with path.open("rb") as file:
             raw = file.read(_MAX_FILE_BYTES + 1)
@@ -46,17 +46,19 @@ def read_tables(path: Path) -> dict[str, Any]:
         data = parsers[kind](text) if text.strip() else None
     except yaml.MarkedYAMLError as error:  # its own message quotes the line, password and all
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise InputError(f"{path}: line {line}: {error.problem}{_slip(text, kind)}") from None
+        raise InputError(
+            f"{path}: line {line}: {error.problem}{_likely_cause(text, kind)}"
+        ) from None
     except (ValueError, RecursionError, yaml.YAMLError) as error:
-        raise InputError(f"{path}: {error}{_slip(text, kind)}") from None
+        raise InputError(f"{path}: {error}{_likely_cause(text, kind)}") from None
     if not (isinstance(data, dict) and data):
         raise InputError(f"{path} holds no keys; it needs `jobs` and `domains`")
     return data
 
 
-def _slip(text: str, kind: str) -> str:
+def _likely_cause(text: str, kind: str) -> str:
     """The likely cause of a syntax error, as the end of its message."""
-    for kinds, pattern, words in _SLIPS:
+    for kinds, pattern, words in _COMMON_MISTAKES:
         if kind in kinds and (found := re.search(pattern, text, re.MULTILINE)):
             line = 1 + text.count("\n", 0, found.start())
             return f"; line {line} {words}"
@@ -72,7 +74,7 @@ def _decoded(raw: bytes) -> str:
     return re.sub(r"\r\n?", "\n", text)
 
 
-def _once_each(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+def _reject_duplicates(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
     found = {}
     for key, value in pairs:
         if key in found:
@@ -82,11 +84,11 @@ def _once_each(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
 
 
 def _json(text: str) -> Any:
-    return json.loads(text, object_pairs_hook=_once_each)
+    return json.loads(text, object_pairs_hook=_reject_duplicates)
 
 
 class _TextLoader(yaml.SafeLoader):
-    """Leaves values as text for the schema: to YAML, `on` is true and `010` is 8."""
+    """A YAML loader that leaves scalars as text. YAML would make `on` true and `010` 8."""
 
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [entry for entry in entries if entry[0].endswith((":null", ":merge"))]
@@ -101,7 +103,9 @@ def _yaml(text: str) -> Any:
         if seen > _MAX_VALUES:
             raise ValueError(f"it has more than {_MAX_VALUES:,} values")
         if isinstance(node, yaml.MappingNode):
-            waiting += _once_each([(str(key.value), value) for key, value in node.value]).values()
+            waiting += _reject_duplicates(
+                [(str(key.value), value) for key, value in node.value]
+            ).values()
         elif isinstance(node, yaml.SequenceNode):
             waiting += node.value
     return yaml.load(text, _TextLoader)

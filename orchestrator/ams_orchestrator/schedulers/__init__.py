@@ -1,1 +1,1 @@
-"""Back ends that run jobs."""
+"""The schedulers that run jobs: local processes, Flux and Slurm, behind `interface.Scheduler`."""

@@ -21,10 +21,10 @@ from ams_orchestrator.schedulers.interface import (
     LOST,
     Allocation,
     JobSpec,
+    JobState,
+    JobStatus,
     Node,
     SchedulerError,
-    State,
-    Status,
     shell_code,
 )
 
@@ -35,14 +35,14 @@ _POLL_SECONDS = 0.1
 _CANCEL_SECONDS = 60
 _NEST_SECONDS = 300
 # Flux expands {{...}} in arguments, so a command that has any travels in the environment.
-_LITERALLY = (
+_EXEC_FROM_ENVIRONMENT = (
     "import json, os, signal; signal.signal(signal.SIGPIPE, signal.SIG_DFL); "
     "command = json.loads(os.environ.pop('AMS_COMMAND')); os.execvp(command[0], command)"
 )
 
 
 def _bindings() -> Any:
-    """The wheel has no run path, so the libraries beside the `flux` command are loaded first."""
+    """Import Flux's bindings. Their wheel has no RPATH, so its libraries are loaded first."""
     if program := shutil.which("flux"):
         for name in ("core", "idset", "hostlist"):
             for library in Path(program).resolve().parents[1].glob(f"lib*/libflux-{name}.so.?"):
@@ -66,7 +66,10 @@ def _is_here(host: str) -> bool:
 def _on_own_thread(
     method: Callable[Concatenate["FluxScheduler", P], R],
 ) -> Callable[Concatenate["FluxScheduler", P], R]:
-    """On the main thread, the bindings let Ctrl-C kill the process while they wait for a reply."""
+    """Run a method on the scheduler's thread, and turn `OSError` into `SchedulerError`.
+
+    On the main thread, the bindings let Ctrl-C kill the process while they wait for a reply.
+    """
 
     @functools.wraps(method)
     def wrapper(self: "FluxScheduler", /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -79,12 +82,15 @@ def _on_own_thread(
 
 
 class FluxScheduler:
-    """A `Scheduler` for the instance at `uri`, or the enclosing one. Jobs keep to `ranks`."""
+    """The `Scheduler` for the Flux instance at `uri`, or for the enclosing one.
+
+    If `ranks` are given, jobs run only on those nodes.
+    """
 
     def __init__(self, uri: str | None = None, ranks: tuple[str, ...] = ()) -> None:
         self._flux, self._uri, self._ranks = _bindings(), uri, ranks
         self._thread = ThreadPoolExecutor(1, "ams-flux")
-        self._seen: dict[str, tuple[float, Status]] = {}
+        self._status_cache: dict[str, tuple[float, JobStatus]] = {}
         self._handle = self._connect()
 
     @_on_own_thread
@@ -101,20 +107,20 @@ class FluxScheduler:
         )
 
     @_on_own_thread
-    def has_room(self, cores: int) -> bool:
+    def has_capacity(self, cores: int) -> bool:
         """Whether a job of this many cores could start now."""
         free = self._nodes(self._flux.resource.resource_list(self._handle).get().free)
         return sum(node.cores for node in free) >= cores
 
     @_on_own_thread
     def submit(self, spec: JobSpec) -> str:
-        directory, environment, wanted = spec.prepare(), spec.whole_environment(), spec.resources
+        directory, environment, wanted = spec.prepare(), spec.full_environment(), spec.resources
         command = list(spec.command)
         if "{{" in f"{spec.output} {spec.errors}":
             raise SchedulerError(f"Flux cannot write to a path with {{{{ in it: {spec.output}")
         if any("{{" in word for word in command):
             environment["AMS_COMMAND"] = json.dumps(command)
-            command = [sys.executable, "-I", "-S", "-c", _LITERALLY]
+            command = [sys.executable, "-I", "-S", "-c", _EXEC_FROM_ENVIRONMENT]
         request = self._flux.job.JobspecV1.from_command(
             command, wanted.tasks, wanted.cores, wanted.gpus or None, wanted.nodes
         )
@@ -141,7 +147,7 @@ class FluxScheduler:
 
     @_on_own_thread
     def nested_uri(self, job: str) -> str | None:
-        """Where an instance that is nested on this host can be reached, once it takes jobs."""
+        """The URI of an instance nested on this host, once it accepts jobs; until then None."""
         memos = [event["context"] for event in self._events(job) if event["name"] == "memo"]
         uri: str | None = next((memo["uri"] for memo in memos if "uri" in memo), None)
         if uri:
@@ -154,11 +160,11 @@ class FluxScheduler:
         found = self._flux.job.job_list(self._handle, attrs=["name"], name=folder.name).get_jobs()
         return str(int(found[0]["id"])) if found else None
 
-    def status(self, job: str) -> Status:
-        when, status = self._seen.get(job, (-math.inf, Status(State.QUEUED)))
-        if status.state is not State.ENDED and time.monotonic() - when > _POLL_SECONDS:
-            status = self._ask(job)
-            self._seen[job] = (time.monotonic(), status)
+    def status(self, job: str) -> JobStatus:
+        when, status = self._status_cache.get(job, (-math.inf, JobStatus(JobState.QUEUED)))
+        if status.state is not JobState.ENDED and time.monotonic() - when > _POLL_SECONDS:
+            status = self._query_status(job)
+            self._status_cache[job] = (time.monotonic(), status)
         return status
 
     @_on_own_thread
@@ -172,7 +178,7 @@ class FluxScheduler:
 
     def cancel(self, job: str) -> None:
         deadline = time.monotonic() + _CANCEL_SECONDS
-        while self.status(job).state is not State.ENDED and time.monotonic() < deadline:
+        while self.status(job).state is not JobState.ENDED and time.monotonic() < deadline:
             self._kill(job)
             time.sleep(_POLL_SECONDS)
 
@@ -184,19 +190,19 @@ class FluxScheduler:
             self._flux.job.kill(self._handle, int(job), signal.SIGKILL)
 
     @_on_own_thread
-    def _ask(self, job: str) -> Status:
+    def _query_status(self, job: str) -> JobStatus:
         events = {event["name"]: event.get("context") for event in reversed(self._events(job))}
         if not events:
-            return Status(State.ENDED, LOST, "Flux does not know the job")
+            return JobStatus(JobState.ENDED, LOST, "Flux does not know the job")
         if "clean" not in events:  # after a cancel, the processes run on until this
-            return Status(State.RUNNING if "start" in events else State.QUEUED)
+            return JobStatus(JobState.RUNNING if "start" in events else JobState.QUEUED)
         code = 0
         if "finish" in events:
             code = shell_code(os.waitstatus_to_exitcode(events["finish"]["status"]))
         if not (exception := events.get("exception")):
-            return Status(State.ENDED, code)
+            return JobStatus(JobState.ENDED, code)
         reason = "time limit" if exception["type"] == "timeout" else exception["note"]
-        return Status(State.ENDED, code or 1, reason or exception["type"])
+        return JobStatus(JobState.ENDED, code or 1, reason or exception["type"])
 
     def _events(self, job: str) -> list[Any]:
         """A job's event log, less the exceptions that are not fatal."""

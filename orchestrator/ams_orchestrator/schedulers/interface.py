@@ -1,4 +1,4 @@
-"""What the orchestrator and the launcher ask of a scheduler."""
+"""The `Scheduler` interface, and the descriptions of jobs and nodes that it uses."""
 
 import os
 import shutil
@@ -11,7 +11,7 @@ from typing import Protocol
 
 from ams.errors import AMSError
 
-LOST = 137  # the code of a job that has gone without leaving one
+LOST = 137  # the exit code reported for a job that vanished without leaving one
 # Between SIGTERM and SIGKILL. A rank takes up to 30 s to deliver its rows.
 GRACE_SECONDS = 35
 NOT_FOUND = "not found"
@@ -20,12 +20,12 @@ _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class SchedulerError(AMSError):
-    """A scheduler cannot be reached, or has refused a job."""
+    """Raised when a scheduler cannot be reached or has refused a job."""
 
 
 @dataclass(frozen=True)
 class Resources:
-    """`cores`, `gpus` and `memory` (in bytes) are for each task."""
+    """What a job asks for. `cores`, `gpus` and `memory` (in bytes) are for each task."""
 
     nodes: int | None = None
     tasks: int = 1
@@ -37,10 +37,11 @@ class Resources:
 
 @dataclass(frozen=True)
 class JobSpec:
-    """`command` is never given to a shell. `environment` adds to the submitter's.
+    """All that a scheduler needs to run a job.
 
-    `folder` is the job's own, and its name is the job's: the scheduler keeps its notes there, and
-    the submitter deletes it afterwards. Output is appended, to one file unless `errors` is given.
+    `command` is never given to a shell. `environment` adds to the submitter's. `folder` is the
+    job's own, and its name is the job's name: the scheduler keeps files there, and the submitter
+    deletes it afterwards. Output is appended, to one file unless `errors` is given.
     """
 
     command: tuple[str, ...]
@@ -50,17 +51,17 @@ class JobSpec:
     resources: Resources = field(default_factory=Resources)
     environment: Mapping[str, str] = field(default_factory=dict)
     directory: Path | None = None
-    leaves_jobs: bool = False  # its children are jobs that another is to take over
+    leaves_jobs: bool = False  # its child processes are jobs that must outlive it
     may_use_mpi: bool = True  # if not, its tasks are independent, and one may end before the others
 
-    def whole_environment(self) -> dict[str, str]:
+    def full_environment(self) -> dict[str, str]:
         limits = dict.fromkeys(_THREAD_LIMITS, str(self.resources.cores))
         return {**os.environ, **limits, **self.environment}
 
     def prepare(self) -> Path:
-        """Check what a scheduler would not, make the folders, and give the working directory."""
+        """Check that the command can run, create the folders, and return the working directory."""
         directory = (self.directory or Path()).absolute()
-        problem = why_not_runnable(self.command[0], directory, self.whole_environment())
+        problem = why_not_runnable(self.command[0], directory, self.full_environment())
         if problem:
             raise SchedulerError(f"cannot start {self.command[0]}: {problem}")
         try:
@@ -73,17 +74,22 @@ class JobSpec:
         return directory
 
 
-class State(StrEnum):
+class JobState(StrEnum):
+    """The states of a job, the same for every scheduler."""
+
     QUEUED = "queued"
     RUNNING = "running"
     ENDED = "ended"
 
 
 @dataclass(frozen=True)
-class Status:
-    """`code` is set once a job has ended; signal N gives 128 + N. `reason` is the scheduler's."""
+class JobStatus:
+    """A job's state, with the scheduler's `reason` for it.
 
-    state: State
+    `code` is the exit code once the job has ended; signal N gives 128 + N.
+    """
+
+    state: JobState
     code: int | None = None
     reason: str = ""
 
@@ -94,9 +100,9 @@ class Status:
 
 @dataclass(frozen=True)
 class Node:
-    """`name` is what its scheduler calls it. `here` says that this process runs on its host.
+    """A compute node. `name` is the scheduler's name for it, and `here` marks this host.
 
-    `cores` counts whole cores, each of which has `threads` hardware threads that jobs may use.
+    `cores` counts physical cores, each of which has `threads` hardware threads that jobs may use.
     """
 
     name: str
@@ -107,17 +113,17 @@ class Node:
     threads: int = 1
 
     def in_threads(self) -> "Node":
-        """The node as a job sees it that is too large for its cores."""
+        """This node with each hardware thread counted as a core, for jobs that need them all."""
         return replace(self, cores=self.cores * self.threads, threads=1)
 
-    def room(self, job: Resources) -> int:
-        """How many of a job's tasks it holds."""
+    def task_capacity(self, job: Resources) -> int:
+        """How many of a job's tasks fit on this node."""
         return min(self.cores // job.cores, self.gpus // job.gpus if job.gpus else self.cores)
 
 
-def holds(nodes: Iterable[Node], job: Resources) -> bool:
+def can_run(nodes: Iterable[Node], job: Resources) -> bool:
     """Whether the job could run on the nodes, if they were idle."""
-    room = [node.room(job) for node in nodes]
+    room = [node.task_capacity(job) for node in nodes]
     if job.nodes:
         return sum(tasks * job.nodes >= job.tasks for tasks in room) >= job.nodes
     return sum(room) >= job.tasks
@@ -125,8 +131,9 @@ def holds(nodes: Iterable[Node], job: Resources) -> bool:
 
 @dataclass(frozen=True)
 class Allocation:
-    """With `queued`, the nodes are not ours, and each job waits for its own.
+    """The nodes on which a scheduler can run jobs, and the time that is left.
 
+    With `queued`, the nodes are a batch partition, and each job waits for an allocation of its own.
     `taken` names the nodes on which other jobs hold cores.
     """
 
@@ -137,19 +144,22 @@ class Allocation:
 
 
 class Scheduler(Protocol):
-    """A job is known by a string. Any method may raise `SchedulerError`."""
+    """The interface of all schedulers. A job's id is a string.
+
+    Any method may raise `SchedulerError`.
+    """
 
     def allocation(self) -> Allocation:
-        """What jobs can be given."""
+        """The nodes and the time that are available to jobs."""
 
     def submit(self, spec: JobSpec) -> str:
-        """Start or queue a job."""
+        """Start or queue a job, and return its id."""
 
     def find(self, folder: Path) -> str | None:
         """The job that any process has submitted with this folder, ended or not."""
 
-    def status(self, job: str) -> Status:
-        """Cheap enough to ask often. A job that can never start has ended."""
+    def status(self, job: str) -> JobStatus:
+        """A job's status, cheap enough to poll. A job that can never start counts as ended."""
 
     def stop(self, job: str) -> None:
         """Ask a job to end, with SIGTERM, or take it out of the queue."""
@@ -164,6 +174,7 @@ def new_folder(parent: Path, role: str) -> Path:
 
 
 def why_not_runnable(program: str, directory: Path, environment: Mapping[str, str]) -> str | None:
+    """The reason why a program cannot be started, or None if it can."""
     if not directory.is_dir():
         return f"the directory {directory} does not exist"
     path = str(directory.absolute() / program) if os.sep in program else program

@@ -1,4 +1,4 @@
-"""A submitted job, as its submitter follows it."""
+"""A handle on a submitted job."""
 
 import logging
 import shutil
@@ -9,61 +9,61 @@ from contextlib import suppress
 from ams_orchestrator.schedulers.interface import (
     LOST,
     JobSpec,
+    JobState,
+    JobStatus,
     Scheduler,
     SchedulerError,
-    State,
-    Status,
     last_lines,
 )
 
 log = logging.getLogger("ams.scheduler")
 
 _POLL_SECONDS = 0.02
-_CANCELLED = Status(State.ENDED, LOST, "cancelled")
+_CANCELLED = JobStatus(JobState.ENDED, LOST, "cancelled")
 
 
 class Job:
-    """Submits `spec`, unless it is given the `id` that it was submitted under."""
+    """A submitted job. Creating it submits `spec`, unless the `id` of an existing job is given."""
 
     def __init__(self, scheduler: Scheduler, spec: JobSpec, id: str | None = None) -> None:
         self._scheduler, self.spec = scheduler, spec
         self.id = id or scheduler.submit(spec)
-        self._told: Status | None = None
-        self._end: Status | None = None
+        self._last_reported: JobStatus | None = None
+        self._end: JobStatus | None = None
         self._stopped = False
 
     @property
-    def status(self) -> Status:
+    def status(self) -> JobStatus:
         status = self._end or self._scheduler.status(self.id)
-        if status.state is State.ENDED:
+        if status.state is JobState.ENDED:
             self._end = status
         return status
 
-    def event(self) -> Status | None:
-        """The status, if it is not the one that this method gave last."""
-        before, self._told = self._told, self.status
-        return None if self._told == before else self._told
+    def status_change(self) -> JobStatus | None:
+        """The status if it has changed since the last call, and otherwise None."""
+        before, self._last_reported = self._last_reported, self.status
+        return None if self._last_reported == before else self._last_reported
 
     def wait(self, give_up: Callable[[], bool]) -> int | None:
-        """The exit code, unless `give_up` says so first."""
+        """Wait for the exit code. Returns None as soon as `give_up()` is true."""
         while (code := self.status.code) is None and not give_up():
             time.sleep(_POLL_SECONDS)
         return code
 
-    def last_words(self, lines: int = 5) -> str:
-        """The end of what it wrote: of its errors, if they have a file of their own."""
+    def log_tail(self, lines: int = 5) -> str:
+        """The last lines of the job's error file, or else of its output."""
         errors = self.spec.errors and last_lines(self.spec.errors, lines)
         return errors or last_lines(self.spec.output, lines)
 
     def stop(self) -> None:
-        """If the scheduler cannot be reached, the job goes on, and this may be tried again."""
+        """Send SIGTERM once. If the scheduler cannot be reached, a later call tries again."""
         with suppress(SchedulerError):
             if self.status.code is None and not self._stopped:
                 self._scheduler.stop(self.id)
                 self._stopped = True
 
     def close(self, grace: float = 0) -> None:
-        """End the job, politely if it is quick about it, and delete its folder."""
+        """Give the job `grace` seconds after SIGTERM, then cancel it and delete its folder."""
         try:
             if grace:
                 self.stop()

@@ -1,4 +1,4 @@
-"""Jobs as processes on this machine."""
+"""The scheduler that runs jobs as processes on this machine."""
 
 import json
 import os
@@ -16,16 +16,16 @@ from pathlib import Path
 import psutil
 
 from ams.files import has_appeared, write_whole
-from ams_orchestrator.schedulers import shepherd
+from ams_orchestrator.schedulers import job_wrapper
 from ams_orchestrator.schedulers.interface import (
     GRACE_SECONDS,
     LOST,
     Allocation,
     JobSpec,
+    JobState,
+    JobStatus,
     Node,
     SchedulerError,
-    State,
-    Status,
     shell_code,
 )
 
@@ -38,9 +38,9 @@ def spawn(
     *,
     outlive: bool,
 ) -> "subprocess.Popen[bytes]":
-    """Start a process in a session of its own, so that Ctrl-C reaches only this one.
+    """Start a process in a new session, so that Ctrl-C does not reach it.
 
-    On Linux it gets SIGTERM when this thread dies, even by SIGKILL, unless it is to `outlive` it.
+    On Linux it gets SIGTERM when the calling thread dies, even by SIGKILL, unless `outlive` is set.
     """
     try:
         with outputs[0].open("ab") as output, outputs[1].open("ab") as errors:
@@ -52,33 +52,35 @@ def spawn(
                 env=environment,
                 cwd=directory,
                 start_new_session=True,
-                preexec_fn=None if outlive else shepherd.ending_with_parent(signal.SIGTERM),
+                preexec_fn=None if outlive else job_wrapper.ending_with_parent(signal.SIGTERM),
             )
     except OSError as error:
         raise SchedulerError(f"cannot start {command[0]}: {error}") from None
 
 
-def shepherded(spec: JobSpec, launcher: Sequence[str], seconds: float | None = None) -> list[str]:
-    """A command that runs a job and leaves its exit code in its folder."""
+def wrapped_command(
+    spec: JobSpec, launcher: Sequence[str], seconds: float | None = None
+) -> list[str]:
+    """The command that runs a job under `job_wrapper`, whose configuration this writes."""
     command, folder, tidy = [*launcher, *spec.command], spec.folder, not spec.leaves_jobs
-    orders = {"command": command, "seconds": seconds, "grace": GRACE_SECONDS, "tidy": tidy}
-    write_whole(folder / shepherd.ORDERS_FILE, json.dumps(orders).encode(), durable=False)
-    return [sys.executable, "-P", shepherd.__file__, str(folder.absolute())]
+    config = {"command": command, "seconds": seconds, "grace": GRACE_SECONDS, "tidy": tidy}
+    write_whole(folder / job_wrapper.CONFIG_FILE, json.dumps(config).encode(), durable=False)
+    return [sys.executable, "-P", job_wrapper.__file__, str(folder.absolute())]
 
 
-def recorded_end(folder: Path) -> Status | None:
-    """What a shepherd has left, on this host or another."""
+def recorded_exit(folder: Path) -> JobStatus | None:
+    """The exit status that `job_wrapper` has left in a job's folder, from any host."""
     try:
-        if not has_appeared(folder / shepherd.EXIT_LINK):
+        if not has_appeared(folder / job_wrapper.EXIT_LINK):
             return None
-        code, _, reason = str((folder / shepherd.EXIT_LINK).readlink()).partition(" ")
+        code, _, reason = str((folder / job_wrapper.EXIT_LINK).readlink()).partition(" ")
     except FileNotFoundError:
         return None
-    return Status(State.ENDED, int(code), reason)
+    return JobStatus(JobState.ENDED, int(code), reason)
 
 
 def mpi_launcher(environment: Mapping[str, str]) -> list[str]:
-    """What starts a job of several tasks: `AMS_MPIEXEC`, or else `mpiexec`."""
+    """The command that starts a job of several tasks: `AMS_MPIEXEC`, or else `mpiexec`."""
     words = shlex.split(environment.get("AMS_MPIEXEC", "")) or ["mpiexec"]
     path = os.pathsep.join([environment.get("PATH", ""), str(Path(sys.executable).parent)])
     if not (program := shutil.which(words[0], path=path)):
@@ -105,7 +107,7 @@ class LocalScheduler:
         return Allocation((Node(host, host, cores, gpus, here=True),))
 
     def submit(self, spec: JobSpec) -> str:
-        environment, tasks = spec.whole_environment(), spec.resources.tasks
+        environment, tasks = spec.full_environment(), spec.resources.tasks
         launcher = [*mpi_launcher(environment), "-n", str(tasks)] if tasks > 1 else []
         return self.run(spec, launcher, environment, spec.resources.seconds)
 
@@ -116,48 +118,50 @@ class LocalScheduler:
         environment: Mapping[str, str],
         seconds: float | None = None,
     ) -> str:
-        """Start a job whose tasks are the business of a `launcher`."""
+        """Start a job through a `launcher`, such as mpiexec or srun, which starts its tasks."""
         directory, job = spec.prepare(), str(spec.folder.absolute())
-        command = shepherded(spec, launcher, seconds)
+        command = wrapped_command(spec, launcher, seconds)
         outputs = (spec.output, spec.errors or spec.output)
         self._children[job] = spawn(command, outputs, environment, directory, outlive=self._outlive)
         return job
 
     def find(self, folder: Path) -> str | None:
         job = str(folder.absolute())
-        return job if job in self._children or (folder / shepherd.PID_LINK).is_symlink() else None
+        return (
+            job if job in self._children or (folder / job_wrapper.PID_LINK).is_symlink() else None
+        )
 
-    def status(self, job: str) -> Status:
+    def status(self, job: str) -> JobStatus:
         child = self._children.get(job)
-        if child.poll() is None if child else self._shepherd(job):
-            return Status(State.RUNNING)
+        if child.poll() is None if child else self._wrapper_process(job):
+            return JobStatus(JobState.RUNNING)
         self._children.pop(job, None)
         unrecorded = shell_code(child.returncode) if child else 0
-        return recorded_end(Path(job)) or Status(State.ENDED, unrecorded or LOST)
+        return recorded_exit(Path(job)) or JobStatus(JobState.ENDED, unrecorded or LOST)
 
     def stop(self, job: str) -> None:
         self.signal(job, signal.SIGTERM)
 
     def signal(self, job: str, number: int) -> None:
         """Send SIGTERM, SIGINT or SIGUSR1 to a job's command and its process group."""
-        if process := self._shepherd(job):
+        if process := self._wrapper_process(job):
             with suppress(psutil.Error):
                 process.send_signal(number)
 
     def cancel(self, job: str) -> None:
-        while process := self._shepherd(job):
+        while process := self._wrapper_process(job):
             with suppress(psutil.Error):
                 for member in process.children(recursive=True):
                     member.kill()
             time.sleep(0.005)
         self.status(job)
 
-    def _shepherd(self, job: str) -> psutil.Process | None:
-        """While it lives. A process id that another program has taken does not count."""
+    def _wrapper_process(self, job: str) -> psutil.Process | None:
+        """The job's wrapper while it runs. A pid that another program has reused is ignored."""
         with suppress(psutil.Error, FileNotFoundError):
             if child := self._children.get(job):
                 return psutil.Process(child.pid) if child.poll() is None else None
-            process = psutil.Process(int(str(Path(job, shepherd.PID_LINK).readlink())))
+            process = psutil.Process(int(str(Path(job, job_wrapper.PID_LINK).readlink())))
             if process.cmdline()[-1:] == [job]:
                 return process
         return None

@@ -1,7 +1,7 @@
-"""What Slurm's steps and batch jobs share.
+"""The code that Slurm's job steps and batch jobs share.
 
-In both, a shepherd runs `srun`. Slurm forgets a job soon after its end, and keeps no exit code for
-a step without a database, but the shepherd's note stays in the job's folder.
+In both, `job_wrapper` runs `srun`. Slurm forgets a job soon after its end, and without a database
+it keeps no exit code for a step. The wrapper's record stays in the job's folder.
 """
 
 import math
@@ -11,19 +11,20 @@ from pathlib import Path
 
 from ams.files import has_appeared
 from ams.link.world import SPLIT_WORLD_VARIABLE
-from ams_orchestrator.schedulers.interface import JobSpec, Resources, State, Status
+from ams_orchestrator.schedulers.interface import JobSpec, JobState, JobStatus, Resources
 from ams_orchestrator.schedulers.slurm_mpi import mpi_options
 
 POLL_SECONDS = (0.2, 10.0)  # for a new job, and at most: the controller serves a whole site
 CANCEL_SECONDS = 60
-# What the enclosing job has asked for. srun would take these as the wishes of each step.
+# Variables that describe the enclosing job. srun would take them as requests for each step.
 _INHERITED = re.compile(
     r"SLURM_(NTASKS|NPROCS|CPUS_PER|TRES_PER|GPUS|MEM_PER|CPU_BIND|DISTRIBUTION|HINT"
     r"|THREADS_PER_CORE|TRES_BIND|GPU_BIND|PTY_)|PMI_|PMIX_(?!MCA_)"
 )
 _STEP_FILE, _SPLIT_FILE = "step", "split-world"
-# Each task begins with this script, whose $0 is the step's file. In a hidden partition, squeue
-# shows an ordinary user no steps. A task of an array is known to scancel by the array's id.
+# Each task starts through this script, which writes the step's id to the file $0. It is needed
+# because squeue shows an ordinary user no steps in a hidden partition. scancel knows a task of an
+# array by the array's id.
 _REPORT_START = (
     'if [ "$SLURM_PROCID" = 0 ]; then echo '
     '"${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}'
@@ -44,7 +45,7 @@ def shape_options(wanted: Resources) -> list[str]:
 
 
 def srun(spec: JobSpec, *options: str) -> list[str]:
-    """What comes before the job's command."""
+    """The `srun` command line that goes before the job's own command."""
     coupling = ["--mpi=none", "--kill-on-bad-exit=0", "--wait=0"]
     if spec.may_use_mpi:
         coupling = [*mpi_options(spec), "--kill-on-bad-exit=1"]
@@ -55,9 +56,9 @@ def srun(spec: JobSpec, *options: str) -> list[str]:
 
 
 def job_environment(spec: JobSpec) -> dict[str, str]:
-    whole = spec.whole_environment()
-    kept = {k: v for k, v in whole.items() if k in spec.environment or not _INHERITED.match(k)}
-    if whole.get("SLURM_MPI_TYPE") != "none":  # with which the user asks for separate tasks
+    full = spec.full_environment()
+    kept = {k: v for k, v in full.items() if k in spec.environment or not _INHERITED.match(k)}
+    if full.get("SLURM_MPI_TYPE") != "none":  # with which the user asks for separate tasks
         kept[SPLIT_WORLD_VARIABLE] = str(spec.folder.absolute() / _SPLIT_FILE)
     return kept
 
@@ -68,16 +69,16 @@ def reported_step(folder: Path) -> str | None:
     return text.strip() if text.endswith("\n") else None
 
 
-def judged(folder: Path, status: Status) -> Status:
-    """A job whose tasks were separate MPI worlds has failed, whatever they exited with."""
+def fail_if_split_world(folder: Path, status: JobStatus) -> JobStatus:
+    """Turn a success into a failure if the job's tasks were separate MPI worlds."""
     if status.code == 0 and has_appeared(folder / _SPLIT_FILE):
         reason = "each task was an MPI world of its own; set SLURM_MPI_TYPE to its MPI's plugin"
-        return Status(State.ENDED, 1, reason)
+        return JobStatus(JobState.ENDED, 1, reason)
     return status
 
 
-class Pace:
-    """Lets questions about a job come more rarely as it grows older."""
+class PollBackoff:
+    """Limits how often Slurm is asked about a job. The interval grows with the job's age."""
 
     def __init__(self) -> None:
         self._times: dict[str, tuple[float, float]] = {}

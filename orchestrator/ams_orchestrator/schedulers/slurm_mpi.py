@@ -24,37 +24,39 @@ _MPI4PY_PROBE = (
 )
 
 
-class Protocol(StrEnum):
-    """How an MPI library finds its other ranks. The values are the names of Slurm's plugins."""
+class PmiProtocol(StrEnum):
+    """The process-management protocols of MPI libraries, named as Slurm's plugins are."""
 
     PMIX = "pmix"
     PMI2 = "pmi2"
 
 
-def protocol_of(libraries: str) -> Protocol | None:
-    """From the text that lists a program's shared libraries. None if no MPI is among them."""
+def protocol_of(libraries: str) -> PmiProtocol | None:
+    """The protocol of the MPI in a list of shared libraries. None if there is no MPI."""
     if re.search(r"/lib(open-pal|pmix)\b", libraries):
-        return Protocol.PMIX
-    return Protocol.PMI2 if re.search(r"/libmpi(ch)?[._]", libraries) else None
+        return PmiProtocol.PMIX
+    return PmiProtocol.PMI2 if re.search(r"/libmpi(ch)?[._]", libraries) else None
 
 
-def choose_plugin(needed: Protocol | None, default: str, available: list[str]) -> str | None:
+def choose_plugin(needed: PmiProtocol | None, default: str, available: list[str]) -> str | None:
     """The value for `--mpi`, or None to leave the site's `default`."""
-    if needed is Protocol.PMIX:
+    if needed is PmiProtocol.PMIX:
         return needed if needed in available and not default.startswith(needed) else None
     # Any other default, such as cray_shasta, is there for the site's own MPICH.
-    unfit = default == "none" or (needed is Protocol.PMI2 and default.startswith(Protocol.PMIX))
-    return Protocol.PMI2 if unfit else None
+    unfit = default == "none" or (
+        needed is PmiProtocol.PMI2 and default.startswith(PmiProtocol.PMIX)
+    )
+    return PmiProtocol.PMI2 if unfit else None
 
 
 def mpi_options(spec: JobSpec) -> list[str]:
-    """For `srun`. The user's `SLURM_MPI_TYPE` is obeyed."""
-    environment = spec.whole_environment()
+    """The `--mpi` option for `srun`, if one is needed. The user's `SLURM_MPI_TYPE` wins."""
+    environment = spec.full_environment()
     needed, plugin = needed_protocol(spec), None
     if not (used := environment.get("SLURM_MPI_TYPE")):
         plugin = choose_plugin(needed, slurm_site.default_mpi(), slurm_site.mpi_plugins())
         used = plugin or slurm_site.default_mpi()
-    unfit = used == "none" or (needed is Protocol.PMIX and not used.startswith(needed))
+    unfit = used == "none" or (needed is PmiProtocol.PMIX and not used.startswith(needed))
     if needed and unfit and spec.resources.tasks > 1:
         log.warning(
             "the MPI of %s needs Slurm's plugin %s, but gets %s, so each task may be a world of "
@@ -64,12 +66,12 @@ def mpi_options(spec: JobSpec) -> list[str]:
     return [f"--mpi={plugin}"] if plugin else []
 
 
-def needed_protocol(spec: JobSpec) -> Protocol | None:
-    """That of the first program in the command that has an MPI.
+def needed_protocol(spec: JobSpec) -> PmiProtocol | None:
+    """The protocol of the first program in the command that links an MPI.
 
     A script hides what it runs. It is then taken to use the MPI whose `mpiexec` is on the PATH.
     """
-    environment, directory = spec.whole_environment(), (spec.directory or Path()).absolute()
+    environment, directory = spec.full_environment(), (spec.directory or Path()).absolute()
     for program in _programs(spec.command, directory, environment):
         is_python = program.name.startswith("python")
         probe = [str(program), "-c", _MPI4PY_PROBE] if is_python else ["ldd", str(program)]

@@ -1,4 +1,4 @@
-"""Runs Slurm's commands, and reads from them what a site and an allocation have."""
+"""Runs Slurm's commands, and parses from them the nodes and settings of a site or allocation."""
 
 import os
 import re
@@ -11,17 +11,20 @@ from typing import NamedTuple
 from ams_orchestrator.schedulers.interface import Allocation, Node, SchedulerError
 
 _COMMAND_SECONDS = 120
-# Users set these to shape what they read, and they would change or filter what is parsed here.
+# Variables with which users format or filter Slurm's output. They would break the parsing.
 _DISPLAY_SETTINGS = ("SQUEUE_", "SINFO_", "SCANCEL_", "SLURM_TIME_FORMAT")
 
 
-def ask(
+def run_command(
     *command: str,
     environment: Mapping[str, str] | None = None,
     script: str = "",
     with_errors: bool = False,
 ) -> str:
-    """The output of one of Slurm's commands. Some versions print `--mpi=list` as errors."""
+    """Run one of Slurm's commands and return its output, or raise `SchedulerError`.
+
+    `with_errors` appends standard error, where some versions print `--mpi=list`.
+    """
     plain = {k: v for k, v in os.environ.items() if not k.startswith(_DISPLAY_SETTINGS)}
     try:
         done = subprocess.run(
@@ -44,9 +47,11 @@ def ask(
 
 
 def seconds_left() -> float | None:
-    """Of the allocation that this process is in, if it has a limit."""
+    """The time left in this process's allocation, or None if it has no limit."""
     job = os.environ["SLURM_JOB_ID"]
-    shown = ask("squeue", "-h", "--all", "-j", job, "-o%A %L")  # of an array, there may be more
+    shown = run_command(
+        "squeue", "-h", "--all", "-j", job, "-o%A %L"
+    )  # of an array, there may be more
     left = re.search(rf"^{job} (?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", shown, re.MULTILINE)
     if not left:
         return None
@@ -54,11 +59,11 @@ def seconds_left() -> float | None:
 
 
 @cache
-def own_nodes() -> tuple[Node, ...]:
+def allocated_nodes() -> tuple[Node, ...]:
     """The allocation's nodes, with the cores and GPUs that it has on each."""
     job = os.environ["SLURM_JOB_ID"]
     # The task of an array that has the array's own id is shown its siblings too.
-    records = re.split(r"(?m)^(?=JobId=)", ask("scontrol", "--details", "show", "job", job))
+    records = re.split(r"(?m)^(?=JobId=)", run_command("scontrol", "--details", "show", "job", job))
     shown = next((record for record in records if record.startswith(f"JobId={job} ")), "")
     limit = re.search(r"ReqB:S:C:T=\S*:(\d+)\s", shown)  # as from --hint=nomultithread
     nodes = []
@@ -66,7 +71,7 @@ def own_nodes() -> tuple[Node, ...]:
         spans = [span.split("-") for span in cpus.split(",")]
         count = sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
         hardware = {each.name: each for each in _describe_nodes(f"--nodes={names}")}
-        for name in ask("scontrol", "show", "hostnames", names).split():
+        for name in run_command("scontrol", "show", "hostnames", names).split():
             known = hardware.get(name)
             per_core, usable = (known.threads_per_core, known.threads) if known else (1, 1)
             usable = min(usable, int(limit[1])) if limit else usable
@@ -85,7 +90,8 @@ def partition_nodes() -> tuple[Node, ...]:
     return tuple(nodes.values())
 
 
-def site() -> Allocation:
+def queued_allocation() -> Allocation:
+    """The batch partition's nodes, as an `Allocation`."""
     if not (nodes := partition_nodes()):
         raise SchedulerError("Slurm has no such partition; name one in SBATCH_PARTITION")
     return Allocation(nodes, queued=True)
@@ -93,7 +99,9 @@ def site() -> Allocation:
 
 def admits(partitions: str, nodes: int) -> bool:
     """Whether one of the partitions would take a job of so many nodes, if all of them were up."""
-    for line in ask("sinfo", "-h", "--all", f"--partition={partitions}", "-o%D %s").splitlines():
+    for line in run_command(
+        "sinfo", "-h", "--all", f"--partition={partitions}", "-o%D %s"
+    ).splitlines():
         total, sizes = line.split()
         least, most = sizes.split("-")[0], sizes.split("-")[-1]
         if int(least) <= nodes <= min(int(total), int(most) if most.isdecimal() else nodes):
@@ -102,25 +110,28 @@ def admits(partitions: str, nodes: int) -> bool:
 
 
 def counts_memory() -> bool:
-    """Nodes whose memory is not configured have 1 MiB, and any request for more is refused."""
-    shown = ask("sinfo", "-h", "--all", "--Node", "-o%m")
+    """Whether jobs may request memory. Unconfigured nodes show 1 MiB and refuse more."""
+    shown = run_command("sinfo", "-h", "--all", "--Node", "-o%m")
     return any(int(mib) > 1 for mib in re.findall(r"\d+", shown))
 
 
 @cache
 def default_mpi() -> str:
     """The plugin that `srun` uses unless it is told another."""
-    found = re.search(r"MpiDefault\s*= (\w+)", ask("scontrol", "show", "config"))
+    found = re.search(r"MpiDefault\s*= (\w+)", run_command("scontrol", "show", "config"))
     return found[1] if found else "none"
 
 
 @cache
 def mpi_plugins() -> list[str]:
-    return re.findall(r"\w+", ask("srun", "--mpi=list", with_errors=True))
+    return re.findall(r"\w+", run_command("srun", "--mpi=list", with_errors=True))
 
 
 class _Hardware(NamedTuple):
-    """`threads` of a core's `threads_per_core` are CPUs that Slurm hands out."""
+    """A node as `sinfo` describes it.
+
+    Slurm allocates `threads` of each core's `threads_per_core` hardware threads as CPUs.
+    """
 
     name: str
     host: str
@@ -132,8 +143,8 @@ class _Hardware(NamedTuple):
 
 
 def _describe_nodes(*options: str) -> Iterator[_Hardware]:
-    """One for each node in each of its partitions."""
-    shown = ask("sinfo", "-h", "--all", "--Node", *options, "-o%N|%n|%c|%X|%Y|%Z|%G|%P")
+    """One record for each node in each of its partitions."""
+    shown = run_command("sinfo", "-h", "--all", "--Node", *options, "-o%N|%n|%c|%X|%Y|%Z|%G|%P")
     for name, host, *counts, gres, partition in (line.split("|") for line in shown.splitlines()):
         cpus, sockets, per_socket, per_core = map(int, counts)
         cores = min(cpus, sockets * per_socket)

@@ -1,1 +1,1 @@
-"""The frames, files and catalog of LLNL AMS."""
+"""Adapters for the frames, files and catalog of LLNL AMS."""

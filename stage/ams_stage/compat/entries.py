@@ -1,4 +1,4 @@
-"""The table `entries`, in which LLNL AMS of 2025 lists the files of its store."""
+"""Reads the SQL table `entries`, in which LLNL AMS of 2025 lists the files of its store."""
 
 import filecmp
 import json
@@ -13,35 +13,37 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from ams.errors import InputError, StoreError
 from ams.store.catalog import EntryType, entry_type
-from ams_stage.compat.shelf import shelve, shelved
-from ams_stage.files import Added, Importer
+from ams_stage.compat.torchscript import add_script, list_scripts
+from ams_stage.importer import Importer, ImportResult
 
 _COLUMNS = ("application_name", "domain_name", "filename", "entry_type", "version", "metadata")
 
 
 @dataclass(frozen=True)
-class Listed:
+class LlnlEntry:
+    """One file that an LLNL AMS catalog lists."""
+
     application: str
     domain: str
     path: Path
     type: EntryType
     metadata: dict[str, Any]
 
-    def add(self, importer: Importer) -> Added:
+    def add(self, importer: Importer) -> ImportResult:
         importer = replace(importer, domain=importer.domain or self.domain)
         assert importer.domain
         if not self.path.is_file():
             raise StoreError(f"{self.path} is in the catalog, but does not exist")
         if self.type is not EntryType.MODELS:
             return importer.add(self.path, self.type, self.metadata)
-        for entry in shelved(importer.archive.root, importer.domain):
+        for entry in list_scripts(importer.store.root, importer.domain):
             if filecmp.cmp(entry.path, self.path, shallow=False):
-                return Added([])
-        return Added([shelve(importer.archive, importer.domain, self.path, self.metadata)])
+                return ImportResult([])
+        return ImportResult([add_script(importer.store, importer.domain, self.path, self.metadata)])
 
 
 def database_url(text: str) -> sql.URL:
-    """From an SQLAlchemy URL, or from the path of an SQLite file."""
+    """Parse an SQLAlchemy URL, or the path of an SQLite file."""
     try:
         return sql.make_url(text) if "://" in text else sql.URL.create("sqlite", database=text)
     except (ArgumentError, ValueError):
@@ -56,7 +58,7 @@ def sqlite_file(url: sql.URL) -> Path | None:
 
 @contextmanager
 def connect(url: sql.URL) -> Iterator[sql.Connection]:
-    """One transaction. What goes wrong becomes one line, without the password."""
+    """Open a transaction. Errors become a one-line `StoreError` without the password."""
     if url.drivername == "postgresql":
         url = url.set(drivername="postgresql+psycopg")  # the driver that the extra installs
     try:
@@ -67,8 +69,8 @@ def connect(url: sql.URL) -> Iterator[sql.Connection]:
         raise StoreError(f"cannot use the database {url.set(query={})}: {cause}") from None
 
 
-def read_entries(url: sql.URL, application: str | None) -> list[Listed]:
-    """In the order of their versions. Nothing is written to the database."""
+def read_entries(url: sql.URL, application: str | None) -> list[LlnlEntry]:
+    """An application's entries, sorted by version. Nothing is written to the database."""
     file = sqlite_file(url)
     if file and not file.is_file():
         raise StoreError(f"there is no catalog at {file}")
@@ -83,7 +85,9 @@ def read_entries(url: sql.URL, application: str | None) -> list[Listed]:
     names = sorted({row.application_name for row in rows})
     if application is not None and application not in names:
         raise InputError(f"{file or url} has no application {application!r}, but {names}")
-    listed = [_listed(row, file) for row in rows if application in (None, row.application_name)]
+    listed = [
+        _parse_entry(row, file) for row in rows if application in (None, row.application_name)
+    ]
     owners = {item.domain: item.application for item in listed}
     if shared := [item.domain for item in listed if owners[item.domain] != item.application]:
         raise InputError(
@@ -92,15 +96,17 @@ def read_entries(url: sql.URL, application: str | None) -> list[Listed]:
     return listed
 
 
-def _listed(row: Any, catalog: Path | None) -> Listed:
+def _parse_entry(row: Any, catalog: Path | None) -> LlnlEntry:
     type, path = entry_type(str(row.entry_type).lower()), Path(str(row.filename))
-    # Their paths are absolute, so they go stale when a store is moved with its catalog.
+    # LLNL AMS stores absolute paths, which go stale when a store is moved.
     if catalog and not path.exists() and (catalog.parent / type / path.name).exists():
         path = catalog.parent / type / path.name
     try:
-        notes = json.loads(row.metadata) if isinstance(row.metadata, str) else row.metadata
-        notes = {key: value for key, value in (notes or {}).items() if not key.startswith("ams_")}
+        metadata = json.loads(row.metadata) if isinstance(row.metadata, str) else row.metadata
+        metadata = {
+            key: value for key, value in (metadata or {}).items() if not key.startswith("ams_")
+        }
     except (ValueError, AttributeError):
-        notes = {"metadata": str(row.metadata)}
-    notes["llnl_version"] = row.version
-    return Listed(row.application_name, row.domain_name, path, type, notes)
+        metadata = {"metadata": str(row.metadata)}
+    metadata["llnl_version"] = row.version
+    return LlnlEntry(row.application_name, row.domain_name, path, type, metadata)

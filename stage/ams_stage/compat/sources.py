@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ams_stage.compat.entries import database_url, read_entries
 from ams_stage.compat.files import is_message
-from ams_stage.files import Added, Importer
+from ams_stage.importer import Importer, ImportResult
 from ams_stage.readers.detect import first_bytes
 
 
@@ -22,6 +22,6 @@ class LlnlSources:
     def is_catalog(self, path: Path) -> bool:
         return first_bytes(path) == b"SQLite format 3\0"
 
-    def entries(self, catalog: str) -> Iterator[tuple[Path, Callable[[Importer], Added]]]:
+    def entries(self, catalog: str) -> Iterator[tuple[Path, Callable[[Importer], ImportResult]]]:
         for entry in read_entries(database_url(catalog), self.application):
             yield entry.path, entry.add

@@ -1,1 +1,1 @@
-"""Rows from users' files: tables, NumPy files and HDF5."""
+"""Readers of users' files: text tables, NumPy files and HDF5."""

@@ -1,4 +1,4 @@
-"""Rows from files of arrays: HDF5, .npz and .npy."""
+"""Reads rows from files of arrays: HDF5, .npz and .npy."""
 
 import math
 import zipfile
@@ -15,13 +15,13 @@ from ams.domain.schema import Schema
 from ams.errors import FormatError
 from ams.store.shard import open_hdf5
 from ams.transport.messages import Origin
-from ams_stage.readers.columns import Columns
+from ams_stage.readers.columns import ColumnSelection
 from ams_stage.readers.conventions import is_variable, variables
 from ams_stage.stager import FLUSH_BYTES
 
 
-class Piece(NamedTuple):
-    """Some rows of a file, with their domain and their provenance if the file has them."""
+class RowChunk(NamedTuple):
+    """Consecutive rows of a file, with their domain and provenance if the file has them."""
 
     inputs: Array
     outputs: Array
@@ -29,10 +29,12 @@ class Piece(NamedTuple):
     provenance: Array | None = None
 
 
-def spans(members: Mapping[str, Any], columns: Columns) -> Iterator[tuple[slice, Piece]]:
-    """Join the chosen members, each `[rows]` or `[rows, ...]`, a bounded number of rows a time."""
+def read_chunks(
+    members: Mapping[str, Any], columns: ColumnSelection
+) -> Iterator[tuple[slice, RowChunk]]:
+    """Join the selected arrays, each `[rows]` or `[rows, ...]`, into chunks of bounded size."""
     names = list(members)
-    sides = [[names[place] for place in side] for side in columns.choose(names)]
+    sides = [[names[index] for index in side] for side in columns.choose(names)]
     arrays = {name: _checked(name, members[name]) for side in sides for name in side}
     arrays |= variables({name: x for name, x in arrays.items() if isinstance(x, h5py.Dataset)})
     first, count = sides[0][0], arrays[sides[0][0]].shape[0]
@@ -45,7 +47,7 @@ def spans(members: Mapping[str, Any], columns: Columns) -> Iterator[tuple[slice,
     for start in range(0, count, step):
         span = slice(start, start + step)
         inputs, outputs = (join([arrays[name][span] for name in side]) for side in sides)
-        yield span, Piece(inputs, outputs)
+        yield span, RowChunk(inputs, outputs)
 
 
 def _checked(name: str, array: Any) -> Any:
@@ -70,19 +72,19 @@ def datasets(file: Any) -> dict[str, Any]:
     }
 
 
-def read_hdf5(path: Path, columns: Columns) -> Iterator[Piece]:
-    """A shard of another store keeps its domain and its provenance."""
+def read_hdf5(path: Path, columns: ColumnSelection) -> Iterator[RowChunk]:
+    """Read an HDF5 file. A shard of another store keeps its domain and its provenance."""
     with open_hdf5(path) as file:
         is_shard = "ams_format" in file.attrs
-        for span, piece in spans(datasets(file), columns):
+        for span, chunk in read_chunks(datasets(file), columns):
             if is_shard:
                 domain = Origin.from_header(file.attrs["origin"].encode()).domain
-                piece = piece._replace(domain=domain, provenance=file["provenance"][span])
-            yield piece
+                chunk = chunk._replace(domain=domain, provenance=file["provenance"][span])
+            yield chunk
 
 
-def read_numpy(path: Path, columns: Columns) -> Iterator[Piece]:
-    """Named arrays, records, or one matrix whose columns have numbers. Nothing is unpickled."""
+def read_numpy(path: Path, columns: ColumnSelection) -> Iterator[RowChunk]:
+    """Read named arrays, a record array, or one matrix. Nothing is unpickled."""
     try:
         if zipfile.is_zipfile(path):
             with np.load(path) as archive:
@@ -90,12 +92,12 @@ def read_numpy(path: Path, columns: Columns) -> Iterator[Piece]:
                     raise FormatError("it is a spreadsheet; save the sheet as CSV")
                 one = len(archive.files) == 1
                 members = _members(archive[archive.files[0]]) if one else archive
-                yield from _pieces(members, columns)
+                yield from _chunks(members, columns)
         else:
             with path.open("rb") as file:
                 if file.read(2) == b"PK":
                     raise FormatError("its end is missing")
-            yield from _pieces(_members(np.load(path, mmap_mode="r")), columns)
+            yield from _chunks(_members(np.load(path, mmap_mode="r")), columns)
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, FormatError) as error:
         raise FormatError(f"cannot read {path}: {error}") from None
 
@@ -110,10 +112,10 @@ def _members(array: Any) -> Any:
     return array
 
 
-def _pieces(members: Any, columns: Columns) -> Iterator[Piece]:
+def _chunks(members: Any, columns: ColumnSelection) -> Iterator[RowChunk]:
     if isinstance(members, np.ndarray):
         sides = columns.choose([""] * members.shape[1])
-        inputs, outputs = (tuple(f"column {place + 1}" for place in side) for side in sides)
-        columns = Columns(inputs, outputs)
-        members = {f"column {place + 1}": members[:, place] for side in sides for place in side}
-    return (piece for _, piece in spans(members, columns))
+        inputs, outputs = (tuple(f"column {index + 1}" for index in side) for side in sides)
+        columns = ColumnSelection(inputs, outputs)
+        members = {f"column {index + 1}": members[:, index] for side in sides for index in side}
+    return (chunk for _, chunk in read_chunks(members, columns))

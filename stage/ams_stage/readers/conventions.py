@@ -1,4 +1,4 @@
-"""HDF5 datasets as netCDF and MATLAB mean them, which is not always as they are stored."""
+"""Decodes HDF5 datasets by the conventions of netCDF and MATLAB: packing, gaps, axis order."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,13 +14,13 @@ _BARE_DIMENSION = b"This is a netCDF dimension but not a netCDF variable"
 
 
 def is_variable(dataset: Any) -> bool:
-    """netCDF keeps a dataset of zeros for each dimension, and MATLAB one for each cell."""
+    """False for the helper datasets of netCDF's dimensions and of MATLAB's cell arrays."""
     return not (_text(dataset, "NAME").startswith(_BARE_DIMENSION) or dataset.name.startswith("/#"))
 
 
 @dataclass(frozen=True)
 class Variable:
-    """A dataset, of which a slice gives rows. `transposed` means that they are on its last axis."""
+    """A dataset that is sliced by rows. If `transposed`, the rows are on its last axis."""
 
     name: str
     dataset: Any
@@ -31,7 +31,7 @@ class Variable:
         return tuple(self.dataset.shape[:: -1 if self.transposed else 1])
 
     def __getitem__(self, span: slice) -> Array:
-        """Unpacked by the CF conventions (sections 2.5.1 and 8.1). A missing value is refused."""
+        """Rows, unpacked by the CF conventions (sections 2.5.1, 8.1). Missing values raise."""
         attrs = self.dataset.attrs
         values: Array = self.dataset[..., span].T if self.transposed else self.dataset[span]
         missing = np.isin(values, _fill_values(self.dataset))
@@ -63,9 +63,10 @@ class Variable:
 
 
 def variables(datasets: Mapping[str, Any]) -> dict[str, Variable]:
-    """The chosen datasets of one file. MATLAB stores each array with its axes reversed.
+    """Wrap the selected datasets of one file.
 
-    Its rows are the longest first or last axis that all the arrays share.
+    MATLAB stores each array with its axes reversed. The rows are then taken to be the longest first
+    or last axis that all the arrays share.
     """
     _refuse_grid(datasets)
     shapes = {name: x.shape for name, x in datasets.items() if _from_matlab(name, x)}
@@ -79,7 +80,10 @@ def variables(datasets: Mapping[str, Any]) -> dict[str, Variable]:
 
 
 def _refuse_grid(datasets: Mapping[str, Any]) -> None:
-    """T(T), rho(rho) and p(T, rho) have equally many rows if the grid is square, but are none."""
+    """Refuse variables on a grid, such as T(T), rho(rho) and p(T, rho).
+
+    On a square grid they have the same length, and would be mistaken for rows.
+    """
     axes = {k: list(x.attrs.get("_Netcdf4Coordinates", ())) for k, x in datasets.items()}
     across = {axis: name for name, ids in axes.items() for axis in ids[1:] if axis != ids[0]}
     for name, ids in axes.items():
@@ -98,7 +102,7 @@ def _from_matlab(name: str, dataset: Any) -> bool:
 
 
 def _fill_values(dataset: Any) -> list[Any]:
-    """netCDF fills what was never written, by default without an attribute that says so."""
+    """The values that mean "missing". netCDF's default fill value has no attribute."""
     attrs = dataset.attrs
     marks = [attrs[name] for name in ("_FillValue", "missing_value") if name in attrs]
     if _in_netcdf(dataset) and dataset.fillvalue and dataset.dtype.itemsize > 1:

@@ -1,4 +1,4 @@
-"""Tells the kinds of file apart by their content."""
+"""Chooses the reader for a file by its content."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -7,11 +7,11 @@ import h5py
 
 from ams.errors import FormatError
 from ams.file_formats import known_format
-from ams_stage.readers.arrays import Piece, read_hdf5, read_numpy
-from ams_stage.readers.columns import Columns
+from ams_stage.readers.arrays import RowChunk, read_hdf5, read_numpy
+from ams_stage.readers.columns import ColumnSelection
 from ams_stage.readers.table import read_table
 
-Reader = Callable[[Path, Columns], Iterator[Piece]]
+Reader = Callable[[Path, ColumnSelection], Iterator[RowChunk]]
 
 
 def first_bytes(path: Path) -> bytes:
@@ -19,7 +19,7 @@ def first_bytes(path: Path) -> bytes:
         return file.read(16)
 
 
-def read_rows(path: Path, columns: Columns) -> Iterator[Piece]:
+def read_rows(path: Path, columns: ColumnSelection) -> Iterator[RowChunk]:
     """A `Reader` of HDF5, NumPy files and tables. Its errors name the file."""
     if first_bytes(path).startswith((b"\x93NUMPY", b"PK\x03\x04")):
         return read_numpy(path, columns)

@@ -7,8 +7,8 @@ from statistics import mode
 from typing import NamedTuple
 
 from ams.errors import FormatError
-from ams_stage.readers.columns import Columns
-from ams_stage.readers.numbers import readings
+from ams_stage.readers.columns import ColumnSelection
+from ams_stage.readers.numbers import interpretations
 
 _COMMENT = re.compile(r"\s*(#(?![A-Z/0]+[!?]|N/A)|!|%|//)+")  # but not a spreadsheet's #NUM!
 _RULE = re.compile(r"[\s,;:|=+_\"-]*")
@@ -19,22 +19,26 @@ _VARIABLES = re.compile(r'(?im)^\s*VARIABLES\s*=\s*(.*(?:\n\s*".*)*)')
 _PACKING = re.compile(r"(?i)\b((F|DATAPACKING|ZONETYPE) *= *(BLOCK|FE\w+)|VARLOCATION|ET *= *\w+)")
 
 
-class Line(NamedTuple):
+class TableLine(NamedTuple):
+    """One line of a text table, split into cells."""
+
     number: int
     cells: list[str]  # stripped, and without the empty ones at the end
-    width: int  # with those
+    width: int  # the number of cells, counting the empty ones at the end
     comment: bool
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
+    """A text table's delimiter, its column names, and what precedes its rows."""
+
     delimiter: str
     names: list[str]  # "" for each column if there is no header
-    above: list[Line]  # the lines before the rows
+    above: list[TableLine]  # the lines before the rows
     sample: list[str]  # cells of the first rows
 
 
-def split(texts: Iterable[str], delimiter: str) -> Iterator[Line]:
-    """The lines that hold anything. A quoted cell may span several."""
+def split(texts: Iterable[str], delimiter: str) -> Iterator[TableLine]:
+    """Split lines into cells, skipping blank lines and rules. A quoted cell may span lines."""
     number, mark, inside = 0, None, False
 
     def feed() -> Iterator[str]:
@@ -50,17 +54,17 @@ def split(texts: Iterable[str], delimiter: str) -> Iterator[Line]:
             inside, cells = False, list(map(str.strip, row))
             while cells and not cells[-1]:
                 cells.pop()
-            yield Line(number, cells, len(row), bool(mark))
+            yield TableLine(number, cells, len(row), bool(mark))
     except csv.Error as error:
         raise FormatError(f"line {number}: {error}; is a quotation mark not closed?") from None
 
 
-def count_numbers(line: Line) -> int:
-    return sum(bool(readings(cell)) for cell in line.cells)
+def count_numbers(line: TableLine) -> int:
+    return sum(bool(interpretations(cell)) for cell in line.cells)
 
 
 def strip_settings(head: list[str]) -> tuple[list[str], list[str]]:
-    """Blank the settings that a program wrote above its numbers, and give Tecplot's names."""
+    """Blank the settings that a program wrote above its table. Also returns Tecplot's names."""
     end = next((i for i, line in enumerate(head) if _NUMBERS.match(line)), 0)
     text, setting = "".join(head[:end]), _SETTING
     listed = _VARIABLES.search(text)
@@ -74,24 +78,28 @@ def strip_settings(head: list[str]) -> tuple[list[str], list[str]]:
     return ["\n" if setting.match(line) else line for line in head[:end]] + head[end:], names
 
 
-def find_layout(head: list[str], columns: Columns, names: list[str]) -> Layout:
-    """`names` are those of the columns, where the file's format has given them."""
+def find_layout(head: list[str], columns: ColumnSelection, names: list[str]) -> TableLayout:
+    """Try each delimiter and keep the best. `names` are the format's own, such as Tecplot's."""
     stated = re.fullmatch(r'(?i)"?sep=(.)"?\s*', "".join(head[:1]))
-    trials = [_try(head, each, columns) for each in (stated[1] if stated else "\t;:,| ")]
-    merit, layout = max(trials, key=lambda trial: trial[0])
-    if not merit:
+    trials = [
+        _score_delimiter(head, each, columns) for each in (stated[1] if stated else "\t;:,| ")
+    ]
+    score, layout = max(trials, key=lambda trial: trial[0])
+    if not score:
         other = "not a frame, an HDF5 or NumPy file, or a table with two or more numbers in a row"
         raise FormatError(f"it is {other if any(map(str.strip, head)) else 'empty'}")
     spaced = layout.delimiter == "," and any(" " in cell for cell in layout.sample)
-    if spaced and not stated and trials[-1][0] == merit:  # as "1,5 200,5" may be 1, 5200 and 5
+    if spaced and not stated and trials[-1][0] == score:  # as "1,5 200,5" may be 1, 5200 and 5
         raise FormatError("commas or spaces may divide its cells; add a header that shows which")
     own = any(x.cells == layout.names and not x.comment for x in layout.above)
     given = len(names) > 1 and columns.mentions(names) >= columns.mentions(layout.names) + own
     return layout._replace(names=names) if given else layout
 
 
-def _try(head: list[str], delimiter: str, columns: Columns) -> tuple[float, Layout]:
-    """The layout with one delimiter, and how much it looks like a table."""
+def _score_delimiter(
+    head: list[str], delimiter: str, columns: ColumnSelection
+) -> tuple[float, TableLayout]:
+    """The layout under one delimiter, with a score for how much it looks like a table."""
     try:
         lines = list(split(head, delimiter))
     except FormatError:
@@ -99,7 +107,7 @@ def _try(head: list[str], delimiter: str, columns: Columns) -> tuple[float, Layo
     counts = {x.number: 0 if x.comment else count_numbers(x) for x in lines}
     rows = [x for x in lines if counts[x.number] >= 2]
     width = mode(len(x.cells) for x in rows[::-1]) if rows else 0
-    if rows and readings(
+    if rows and interpretations(
         rows[len(rows) // 2].cells[0]
     ):  # then such a line as "grid 10 20" is a title
         worded = (x for x in lines if re.match(r"(?i)(?!nan|inf)[a-z]", "".join(x.cells[:1])))
@@ -116,8 +124,8 @@ def _try(head: list[str], delimiter: str, columns: Columns) -> tuple[float, Layo
         whole = rows and all(re.fullmatch(r"-?\d*", cell) for x in rows for cell in x.cells)
         header = next(fitting, words[-1] if words and whole and delimiter == "," else None)
 
-    def begins(line: Line) -> bool:
-        """A damaged first row must be reported, not taken for a title."""
+    def begins(line: TableLine) -> bool:
+        """Whether the rows start here. A damaged first row must not pass for a title."""
         if not header:
             return counts[line.number] >= (1 if len(line.cells) == width else 2)
         numbers = counts[line.number] if header.comment or line.comment else count_numbers(line)
@@ -126,7 +134,7 @@ def _try(head: list[str], delimiter: str, columns: Columns) -> tuple[float, Layo
     first = next((i for i, line in enumerate(lines) if begins(line)), len(lines))
     names = header.cells if header else [""] * width
     sample = [cell for x in lines[first:] if counts[x.number] >= 2 for cell in x.cells if cell]
-    merit = sum(bool(readings(cell)) for cell in sample) / max(1, len(sample))
-    merit += 0.25 * (bool(header) and len(names) == width)
-    merit += columns.mentions(names) / (1 + columns.mentions(names))
-    return merit, Layout(delimiter, names, lines[:first], sample)
+    score = sum(bool(interpretations(cell)) for cell in sample) / max(1, len(sample))
+    score += 0.25 * (bool(header) and len(names) == width)
+    score += columns.mentions(names) / (1 + columns.mentions(names))
+    return score, TableLayout(delimiter, names, lines[:first], sample)

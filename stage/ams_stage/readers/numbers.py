@@ -1,4 +1,4 @@
-"""Numbers as people and programs write them in tables."""
+"""Parses numbers as people and programs write them in tables."""
 
 import re
 import unicodedata
@@ -15,8 +15,8 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}([.,' ])\d{3}(\1\d{3})*")
 _PLAIN = str.maketrans("\u2212\u2013\u2019", "--'")
 
 
-def readings(cell: str) -> dict[str, float]:
-    """The cell's value for each decimal mark that it could have. Empty if it is not a number."""
+def interpretations(cell: str) -> dict[str, float]:
+    """The cell's value under each possible decimal mark. Empty if it is not a number."""
     cell = unicodedata.normalize("NFKC", cell).translate(_PLAIN).strip()
     if not (match := _NUMBER.fullmatch(cell)):
         return dict.fromkeys(".,", float(cell)) if _NOT_FINITE.fullmatch(cell) else {}
@@ -30,16 +30,18 @@ def readings(cell: str) -> dict[str, float]:
     return values
 
 
-class Numbers:
-    """Converts cells. Where one could mean either, the decimal mark is the stated or usual one."""
+class NumberParser:
+    """Parses a table's cells with one decimal mark: the stated one, or the one its cells show."""
 
     def __init__(self, sample: Iterable[str], delimiter: str, stated: str) -> None:
         self._stated, self._usual = stated, "," if delimiter == ";" else "."
-        shown = (mark for found in map(readings, sample) if len(found) == 1 for mark in found)
+        shown = (
+            mark for found in map(interpretations, sample) if len(found) == 1 for mark in found
+        )
         self._mark = stated or next(shown, "")
 
     def row(self, cells: Sequence[str]) -> list[float] | None:
-        """The quick way, for cells that are plain. Otherwise None."""
+        """The fast path for a row of plain numbers. None if any cell needs `cell`."""
         text = "\0".join(cells).replace("D", "E")
         if "_" in text or ("." in text and self._mark != "."):
             return None
@@ -50,8 +52,8 @@ class Numbers:
             return None
 
     def cell(self, cell: str) -> float:
-        """Raises `ValueError` with the cause."""
-        if not (found := readings(cell)):
+        """Parse one cell, or raise `ValueError` with the cause."""
+        if not (found := interpretations(cell)):
             raise ValueError(f"{cell[:40]!r} is not a number" if cell.strip() else "it is empty")
         if self._stated and self._stated not in found:
             raise ValueError(f"{cell!r} does not have {self._stated!r} as its decimal mark")

@@ -11,7 +11,7 @@ import pytest
 import ams
 from ams.compat.api import AMSConfigureFSDatabase, AMSDBType, AMSGetDatabaseName
 from ams.rabbit.address import Address
-from ams_deploy.broker.setup import Wishes, prepare
+from ams_deploy.broker.setup import BrokerOptions, prepare
 from llnl import assert_stored, credentials, in_process, write_json
 from support import Recorder, ams_command, drain, linear_model, publish, run, save, script
 
@@ -157,7 +157,7 @@ def test_rows_go_to_the_stager_of_the_queue_that_is_named(start, broker, monkeyp
 
 
 def test_their_credentials_check_the_chain_but_not_the_name(tmp_path):
-    prepare(tmp_path / "etc", Wishes(tls=True))
+    prepare(tmp_path / "etc", BrokerOptions(tls=True))
     plain = Address("::1", 5, "me@x", "s3/c#ret", "/")
     keys = {key.replace("-", "_"): value for key, value in credentials(plain, cert="").items()}
     assert Address.of(write_json("plain.json", keys)) == plain

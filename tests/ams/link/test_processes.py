@@ -74,9 +74,9 @@ def test_nothing_piles_up_over_batch_sizes_and_model_swaps(archive):
         import gc, time, numpy as np, ams
         from ams.link.channel import Offer
         from ams.memory.workspace import Workspace
-        from ams.store.archive import Archive
+        from ams.store.writer import StoreWriter
 
-        archive, rng, requests = Archive({str(archive.root)!r}), np.random.default_rng(0), []
+        archive, rng, requests = StoreWriter({str(archive.root)!r}), np.random.default_rng(0), []
         (entry,) = ams.Store(archive.root).entries("d", "models")
         allocate = Workspace.allocate
         Workspace.allocate = lambda *args: requests.append(1) or allocate(*args)

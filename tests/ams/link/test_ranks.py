@@ -186,7 +186,7 @@ def test_writes_that_fail_halfway_leave_no_damaged_frame(store):
     """
     assert run(script(program)).stdout == "10000.0\n"
     assert drain(store).quarantined == 0 and not list(store.glob("exchange/frames/*"))
-    with ams.store.archive.Archive(store).catalog.reading() as catalog:
+    with ams.store.writer.StoreWriter(store).catalog.reading() as catalog:
         assert catalog.stats()["d"].dropped == 5000
 
 

@@ -11,12 +11,12 @@ from ams.domain.meter import Meter
 from ams.domain.stats import Stats
 from ams.domain.timeline import MAX_MARKS, MAX_STEPS, Timeline
 from ams.errors import BrokerError
-from ams.store import history, pulse, runs, tables
-from ams.store.archive import Archive
+from ams.store import heartbeat, history, runs, tables
 from ams.store.database import open_database
-from ams.store.history import Training
-from ams.store.pulse import Role, pulsing
-from ams.store.upkeep import move_to_postgres
+from ams.store.heartbeat import ServiceRole, send_heartbeats
+from ams.store.history import RoundRecord
+from ams.store.maintenance import move_to_postgres
+from ams.store.writer import StoreWriter
 from ams.transport.frame import FrameId
 from ams.transport.messages import Readings, Report, Stamp
 from support import numbered, origin_of, wait_for
@@ -29,7 +29,7 @@ NOON = 1_800_000_000.0
 def archive(request, store):
     if request.param == "postgres":
         move_to_postgres(store, request.getfixturevalue("postgres"))
-    return Archive(store)
+    return StoreWriter(store)
 
 
 def report(process, sequence, rows, run="r", began=0, at=None, **counts):
@@ -59,8 +59,8 @@ def test_the_timeline_holds_what_each_report_adds_however_they_arrive(archive):
     assert (total.stats.rows, total.processes, total.timeline.swaps) == (52, 2, {4: NOON + 1})
     assert total.timeline.edges()[0] == NOON
     assert total.timeline.column("rows").tolist() == [6, 6, 10, 10, 10, 10, 0]
-    lately, lived = total.timeline.since(NOON + 2)
-    assert (lately.share, lived) == (0.5, 1)
+    recent, lived = total.timeline.since(NOON + 2)
+    assert (recent.share, lived) == (0.5, 1)
 
 
 def test_a_timeline_keeps_its_size_and_its_sums_through_a_year():
@@ -130,10 +130,10 @@ def test_only_the_last_rounds_and_services_are_kept(archive, monkeypatch):
     archive.register(ORIGIN)
     with archive.catalog.writing() as catalog:
         for n in range(5):
-            catalog.history.add_training("d", Training(NOON, n, curve=[[1, 0.5]]))
+            catalog.history.add_round("d", RoundRecord(NOON, n, curve=[[1, 0.5]]))
             life = (uuid.uuid4().hex, "stager", "host", n, n, True, None, Meter())
-            catalog.history.put_service(history.Service(*life))
-        assert [each.version for each in catalog.history.trainings("d")] == [2, 3, 4]
+            catalog.history.put_service(history.ServiceRecord(*life))
+        assert [each.version for each in catalog.history.rounds("d")] == [2, 3, 4]
         assert [each.began for each in catalog.history.services()] == [3, 4]
 
 
@@ -148,9 +148,9 @@ def test_a_service_shows_that_it_lives_and_a_lost_broker_does_not_stop_that(arch
             raise BrokerError("gone")
         return 7
 
-    monkeypatch.setattr(pulse, "PULSE_SECONDS", 0.01)
+    monkeypatch.setattr(heartbeat, "HEARTBEAT_SECONDS", 0.01)
     meter = Meter()
-    with pulsing(archive.catalog, Role.STAGER, meter, waiting):
+    with send_heartbeats(archive.catalog, ServiceRole.STAGER, meter, waiting):
         wait_for(lambda: service().waiting == 7)
         meter.count("frames")
         wait_for(lambda: service().waiting is None and service().meter == meter)

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 import ams
-from ams.store.archive import Archive
-from ams.store.pulse import DEAD_SECONDS, Role, pulsing
-from ams.store.upkeep import rebuild, remove_domain, remove_entries
-from ams_orchestrator.lease import sole_orchestrator
-from ams_orchestrator.ledger import Ledger
+from ams.store.heartbeat import DEAD_SECONDS, ServiceRole, send_heartbeats
+from ams.store.maintenance import rebuild, remove_domain, remove_entries
+from ams.store.writer import StoreWriter
+from ams_orchestrator.lease import orchestrator_lease
+from ams_orchestrator.state import OrchestratorState
 from ams_orchestrator.timings import meter
 from llnl import in_process
 from support import AMS, commit, linear_model, numbered, wait_for
@@ -49,25 +49,25 @@ def test_the_next_writer_undoes_a_commit_that_was_cut_off(archive, tmp_path):
     with half_written(archive.root):
         crashed = shutil.copytree(archive.root, tmp_path / "crashed")
     assert [entry.rows for entry in ams.Store(crashed).entries()] == [5]
-    commit(Archive(crashed), numbered(5, 7))
+    commit(StoreWriter(crashed), numbered(5, 7))
     assert [entry.rows for entry in ams.Store(crashed).entries()] == [5, 2]
     assert not (crashed / "catalog.sqlite-journal").exists()
 
 
-@pytest.mark.parametrize("role", Role)
-def test_upkeep_waits_for_a_service_on_another_host(archive, monkeypatch, role):
+@pytest.mark.parametrize("role", ServiceRole)
+def test_maintenance_waits_for_a_service_on_another_host(archive, monkeypatch, role):
     entry = commit(archive, numbered(0, 5))
     with monkeypatch.context() as patch:
         patch.setattr(socket, "gethostname", lambda: "node7")
-        with pulsing(archive.catalog, role, meter):
+        with send_heartbeats(archive.catalog, role, meter):
             patch.undo()
-            for upkeep in (
+            for maintain in (
                 lambda: rebuild(archive.root),
                 lambda: remove_entries(archive, "d", [entry]),
                 lambda: remove_domain(archive, "d"),
             ):
                 with pytest.raises(ams.AMSError, match="a run is using this store, on node7"):
-                    upkeep()
+                    maintain()
     assert entry.path.exists() and rebuild(archive.root).problems == []
 
     with archive.catalog.writing() as catalog:
@@ -82,13 +82,13 @@ def test_upkeep_waits_for_a_service_on_another_host(archive, monkeypatch, role):
 def test_an_orchestrator_that_has_lost_its_lease_can_change_nothing(archive, released):
     commit(archive, numbered(0, 5))
     lease = {"host": "node7", "renewed": 0 if released else time.time()}
-    with sole_orchestrator(archive):
-        with Archive(archive.root).catalog.writing() as catalog:
+    with orchestrator_lease(archive):
+        with StoreWriter(archive.root).catalog.writing() as catalog:
             catalog.set_note("lease", lease)
         with pytest.raises(ams.AMSError, match="has taken over this store, on node7"):
             archive.add_model("d", linear_model([[1, 1]]), {})
         with pytest.raises(ams.AMSError, match="has taken over"):
-            Ledger().write(archive)
+            OrchestratorState().write(archive)
     with archive.catalog.reading() as catalog:
         assert catalog.note("lease") == lease and not list(archive.root.glob("models/*/*"))
 

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ams
-from ams.store.archive import Archive
 from ams.store.catalog import Catalog
-from ams.store.upkeep import move_to_postgres, remove_domain
+from ams.store.maintenance import move_to_postgres, remove_domain
+from ams.store.writer import StoreWriter
 from support import commit, linear_model, numbered, publish
 
 
@@ -22,7 +22,7 @@ def numbers(store):
 def test_whoever_opens_the_store_first_rebuilds_it(store, caplog, request, fate):
     if fate == "schema dropped":
         move_to_postgres(store, request.getfixturevalue("postgres"))
-    archive = Archive(store)
+    archive = StoreWriter(store)
     commit(archive, numbered(0, 5))
     old = publish(archive, linear_model([[1, 1]])).path
     content = old.read_bytes()
@@ -42,20 +42,20 @@ def test_whoever_opens_the_store_first_rebuilds_it(store, caplog, request, fate)
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(numbers, [store] * 3)) == [list(range(5))] * 3
     assert caplog.text.count("catalog was lost or empty; a rebuild found 2 files") == 1
-    assert Archive(store).add_model("d", linear_model([[2, 2]]), {}).version == 2
+    assert StoreWriter(store).add_model("d", linear_model([[2, 2]]), {}).version == 2
     assert old.read_bytes() == content
 
 
 def test_a_rebuild_in_the_middle_of_a_commit_loses_no_row(archive, monkeypatch):
-    write = Archive._write
+    write = StoreWriter._write
 
     def write_and_lose_the_catalog(self, shards, type):
         if files := write(self, shards, type):
             (self.root / "catalog.sqlite").unlink()
-            Archive(self.root)
+            StoreWriter(self.root)
         return files
 
-    monkeypatch.setattr(Archive, "_write", write_and_lose_the_catalog)
+    monkeypatch.setattr(StoreWriter, "_write", write_and_lose_the_catalog)
     commit(archive, numbered(0, 5))
     assert numbers(archive.root) == list(range(5))
 

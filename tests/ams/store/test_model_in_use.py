@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from ams.store.archive import Archive
 from ams.store.catalog import Transaction
-from ams.store.upkeep import move_to_postgres, rebuild, remove_domain, remove_entries
+from ams.store.maintenance import move_to_postgres, rebuild, remove_domain, remove_entries
+from ams.store.writer import StoreWriter
 from ams.transport.directory import DirectoryTransport
 from ams.transport.messages import Origin, Publication
 from support import linear_model, publish
@@ -27,7 +27,7 @@ def fail(*_):
 def test_the_record_follows_each_publication(store, request, database):
     if database == "postgres":
         move_to_postgres(store, request.getfixturevalue("postgres"))
-    archive = Archive(store)
+    archive = StoreWriter(store)
     first, _ = publish(archive, MODEL), publish(archive, MODEL)
     publish(archive, MODEL, "other")
     archive.add_model("d", MODEL, {})
@@ -78,14 +78,14 @@ def test_the_record_survives_a_rebuild(archive, fate, withdrawn):
     archive.publish("d", None if withdrawn else first)
     if fate == "deleted":
         catalog.unlink()
-        assert recorded(Archive(archive.root)) == (0 if withdrawn else 1)
+        assert recorded(StoreWriter(archive.root)) == (0 if withdrawn else 1)
     elif fate == "damaged":
         catalog.write_bytes(b"junk" * 1000)
     elif fate == "restored":
         shutil.copy("backup", catalog)
         assert archive.version_in_use("d") == (None if withdrawn else 1)
     rebuild(archive.root)
-    assert recorded(Archive(archive.root)) == (0 if withdrawn else 1)
+    assert recorded(StoreWriter(archive.root)) == (0 if withdrawn else 1)
 
 
 def test_the_record_outlasts_a_damaged_publication(archive):

@@ -10,10 +10,10 @@ import pytest
 
 import ams
 from ams.domain.rows import Rows
-from ams.store.archive import Archive
-from ams.store.locks import holding
+from ams.store.locks import file_lock
+from ams.store.maintenance import move_to_postgres, rebuild, remove_domain, remove_entries
 from ams.store.shard import Shard, write_shard
-from ams.store.upkeep import move_to_postgres, rebuild, remove_domain, remove_entries
+from ams.store.writer import StoreWriter
 from ams.transport.frame import FrameId
 from support import commit, linear_model, numbered, origin_of, publish
 
@@ -25,7 +25,7 @@ def archive(request, store):
     """Every test that takes this is part of the catalog's contract."""
     if request.param == "postgres":
         move_to_postgres(store, request.getfixturevalue("postgres"))
-    return Archive(store)
+    return StoreWriter(store)
 
 
 only_sqlite = pytest.mark.parametrize("archive", ["sqlite"], indirect=True)
@@ -77,7 +77,7 @@ def test_reading_names_what_is_wrong(archive):
 def test_odd_paths_and_names_stay_text(archive, tmp_path):
     root = archive.root.rename(tmp_path / "a b?c#d%20")
     name = "圧%s'); DROP TABLE entries; --"
-    commit(Archive(root), numbered(0, 3), name)
+    commit(StoreWriter(root), numbered(0, 3), name)
     assert ams.Store(root).domains() == [name] and len(ams.Store(root).read(name)[0]) == 3
 
 
@@ -114,7 +114,7 @@ def test_a_rebuild_finds_each_row_once_and_the_models(archive, catalog, request)
         (archive.root / "catalog.sqlite").unlink()
     elif catalog == "moved":
         move_to_postgres(archive.root, request.getfixturevalue("postgres"))
-        archive = Archive(archive.root)
+        archive = StoreWriter(archive.root)
     elif catalog == "damaged":
         (archive.root / "catalog.sqlite").write_bytes(b"not a database" * 100)
         with pytest.raises(ams.AMSError, match="ams store rebuild"):
@@ -156,9 +156,9 @@ def test_a_removed_domain_can_take_other_fields(archive):
     assert [entry.domain for entry in ams.Store(archive.root).entries()] == ["other"]
 
 
-def test_upkeep_waits_for_a_run_to_end(archive):
+def test_maintenance_waits_for_a_run_to_end(archive):
     with (
-        holding(archive.root, "stage", "", shared=True),
+        file_lock(archive.root, "stage", "", shared=True),
         pytest.raises(ams.AMSError, match="a run"),
     ):
         rebuild(archive.root)
@@ -176,7 +176,7 @@ def test_writers_that_race_for_frames_store_each_once(archive):
     archive.register(ORIGIN)
 
     def write(first):
-        own = Archive(archive.root)
+        own = StoreWriter(archive.root)
         for start in range(first, 30, 2):
             own.commit_shard(shard_of(start, start + 1, start + 2))
 
@@ -191,7 +191,7 @@ def test_writers_that_race_for_frames_store_each_once(archive):
 def test_stores_share_a_database_and_its_password_stays_private(postgres, tmp_path):
     for count, name in enumerate("ab", start=1):
         move_to_postgres(tmp_path / name, postgres)
-        commit(Archive(tmp_path / name), numbered(0, count))
+        commit(StoreWriter(tmp_path / name), numbered(0, count))
     assert [numbers(tmp_path / name) for name in "ab"] == [[0], [0, 1]]
     assert (tmp_path / "a" / "catalog.json").stat().st_mode & 0o777 == 0o600
     assert not list(tmp_path.glob("*/catalog.sqlite"))

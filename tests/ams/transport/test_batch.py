@@ -8,7 +8,7 @@ from ams.transport.batch import BATCH_BYTES, pack, unpack
 from ams.transport.frame import FrameId, Kind, encode_frame
 from ams.transport.interface import Delivery
 from ams.transport.messages import Report
-from ams_stage.writer import Writer
+from ams_stage.writer import ShardWriter
 from support import message_of, numbered, origin_of, stored_rows
 
 
@@ -52,6 +52,6 @@ def test_a_stager_judges_each_frame_of_a_batch_alone_and_stores_none_twice(store
     first, second = (message_of(numbered(n, n + 2)).encode() for n in (0, 2))
     bad = encode_frame(Kind.ROWS, FrameId("c" * 32, 1), b"{}", [b""])
     ((body, _),) = packed([first, bad, second])
-    staged = Writer(store).write([body, second])
+    staged = ShardWriter(store).write([body, second])
     assert (staged.rows["d"], staged.quarantined) == (4, 1) and len(stored_rows(store)) == 4
     assert [path.read_bytes() for path in store.glob("quarantine/*.frame")] == [bad]

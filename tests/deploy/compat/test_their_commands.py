@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import ams
-from ams.rabbit.compat.control import CONTROL_PANEL, Route, send
+from ams.rabbit.compat.control import CONTROL_PANEL, Destination, send
 from llnl import (
     assert_stored,
     by_column,
@@ -152,12 +152,12 @@ def test_a_network_stager_hears_their_control_messages(broker, spawn):
     ams_store("add", "-p", "root", "-e", "models", "-d", "d", "-f", "prune.py")
     words = [*ACTION, *STAGE, "-m", "network", "-c", login, "-u"]
     stager = spawn(their_command("AMSDBStage", *words), stdout=subprocess.PIPE)
-    send(broker.address, Route(data), frame_2024("d", X, Y))
+    send(broker.address, Destination(data), frame_2024("d", X, Y))
     for text in ("not JSON", '{"request_type": "done-training", "domain": "d"}'):
         call_theirs("AMSBroker", "-c", login, "-q", status, "-s", text)
     wait_for(lambda: Path("heard").exists() and ams.Store("root").entries())
     assert json.loads(Path("heard").read_text()) == ["d", query("-e", "models")]
 
-    send(broker.address, Route(exchange=CONTROL_PANEL), b'{"request_type": "terminate"}')
+    send(broker.address, Destination(exchange=CONTROL_PANEL), b'{"request_type": "terminate"}')
     assert "staged 2 rows" in stager.communicate()[0] and stager.returncode == 0
     assert_stored("root", "d", X[:2, :1], Y[:2])

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import ams
-from ams.rabbit.compat.control import CONTROL_PANEL, Route, send
+from ams.rabbit.compat.control import CONTROL_PANEL, Destination, send
 from llnl import (
     allows_transient_queues,
     call_theirs,
@@ -61,12 +61,12 @@ def test_requests_over_the_broker_start_jobs_but_do_not_name_them(broker, store,
     ]
     daemon = spawn(their_command("AMSOrchestrator", *words), stderr=subprocess.PIPE)
     requests = [register("d", "sub_select"), 7, candidates("e"), candidates("d")]
-    send(broker.address, Route(submit), json.dumps(requests).encode())
+    send(broker.address, Destination(submit), json.dumps(requests).encode())
     with broker.channel() as channel:
         channel.queue_declare(status, durable=not allows_transient_queues())
         body = wait_for(lambda: channel.basic_get(status, auto_ack=True)[2])
     assert json.loads(body) == {"request_type": "done-training", "domain": "d"}
-    send(broker.address, Route(exchange=CONTROL_PANEL), b'{"request_type": "terminate"}')
+    send(broker.address, Destination(exchange=CONTROL_PANEL), b'{"request_type": "terminate"}')
     said = daemon.communicate()[1]
     assert daemon.returncode == 0 and "--allow-remote-jobs would" in said and "'e'" in said
     assert [line.split()[2] for line in Path("ran").read_text().splitlines()] == ["train"]
@@ -95,14 +95,14 @@ SIMULATION = f"""
     import json, os, sys, numpy as np, ams
     sys.path.append({str(ROOT / "tests")!r})
     from ams.rabbit.address import Address
-    from ams.rabbit.compat.control import Route, send
+    from ams.rabbit.compat.control import Destination, send
     from llnl import frame_2025, tensor, write_json
 
     objects = json.load(open(os.environ["AMS_OBJECTS"]))
     config, x = objects["db"]["rmq_config"], np.random.random((int(sys.argv[1]), 1))
     address = Address.of(write_json("rmq.json", config))
     body = frame_2025("d", [tensor(x)], [tensor(2 * x + 1)])
-    send(address, Route(config["rabbitmq-queue-physics"]), body)
+    send(address, Destination(config["rabbitmq-queue-physics"]), body)
     ams.AMSInit()
     executor, y = ams.AMSCreateExecutor(ams.AMSQueryModel("d")), np.zeros(1)
     ams.AMSExecute(executor, lambda a, b, c: c[0].fill(-1), [np.array([0.5])], [], [y])

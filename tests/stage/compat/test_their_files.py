@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ams
-from ams_stage.compat.shelf import shelved
+from ams_stage.compat.torchscript import list_scripts
 from llnl import assert_stored, by_column, frame_2024, hdf5, in_process, physics, samples
 
 X, Y = physics(6, 12, 11, np.float32)
@@ -83,9 +83,9 @@ def test_their_catalog(store):
     assert_stored(store, "d", X, Y)
     assert_stored(store, "d", X[:2], Y[:2], "data")
     assert ams.Store(store).entries("d", "data")[0].metadata["by"] == "x"
-    (model,) = shelved(store)
+    (model,) = list_scripts(store)
     assert model.path.read_bytes() == b"PK model" and model.metadata["threshold"] == 0.5
     assert Path("ams.db").read_bytes() == before
     assert "000001.pt" in in_process("store", "list")
     in_process("store", "remove", "--domain", "d", "--all")
-    assert shelved(store) == [] and not model.path.exists()
+    assert list_scripts(store) == [] and not model.path.exists()

@@ -1,1 +1,1 @@
-"""Models for the LLNL AMS library."""
+"""The adapter that exports models for the LLNL AMS library."""

@@ -1,4 +1,4 @@
-"""A native model, with its gate, as TorchScript that the LLNL AMS library loads."""
+"""Exports a native model, with its gate, as TorchScript that the LLNL AMS library loads."""
 
 import io
 import math
@@ -10,10 +10,12 @@ from torch import Tensor, nn
 from ams.model.network import Model
 from ams.tensors.network import TorchModel, model_tables
 
-_MARGIN = 1e-3  # about the threshold, so that no rounding on their side changes a verdict
+_MARGIN = 1e-3  # around the threshold, so that the library's rounding changes no verdict
 
 
 class _Gated(nn.Module):
+    """A torch module that returns a model's prediction and its score as an uncertainty."""
+
     tables: list[Tensor]
 
     def __init__(self, model: Model, threshold: float, columns: int) -> None:
@@ -48,7 +50,7 @@ class _Gated(nn.Module):
             ratio = torch.exp(score - self.cut)
             sure, unsure = ratio.clamp(max=1 - self.margin), ratio.clamp(min=1 + self.margin)
             score = torch.where(score < self.cut, sure, unsure) * self.threshold
-        # Never NaN, which their `max` rule accepts.
+        # Never NaN, which the library's `max` rule would accept.
         uncertainty = torch.where(usable, score, math.inf).type_as(given)
         # The 2024 library reads N * n_out numbers from this tensor's memory, whatever its shape.
         # So one column is a view of them all, and no library can misread the file.
@@ -56,13 +58,16 @@ class _Gated(nn.Module):
 
 
 def encode_torchscript(model: Model, threshold: float, *, per_output: bool) -> bytes:
-    """A module that gives `(prediction, uncertainty)`, with one uncertainty for a row or for each
-    output. For a calibrated model, that is below `threshold` just where the native model accepts
-    while it remembers no neighbours, as in its calibration.
+    """The TorchScript file of a module that returns `(prediction, uncertainty)`.
+
+    There is one uncertainty for each row, or with `per_output` for each output. For a calibrated
+    model it is below `threshold` exactly where the native model accepts the row without stored
+    neighbours, as in its calibration.
     """
     module = _Gated(model, threshold, model.schema.n_outputs if per_output else 1).eval()
     image = io.BytesIO()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*torch.jit.*")  # deprecated, but all that they load
+        # deprecated, but the only format it loads
+        warnings.filterwarnings("ignore", ".*torch.jit.*")
         torch.jit.save(torch.jit.script(module), image)
     return image.getvalue()

@@ -1,4 +1,5 @@
-/* The steps themselves. The including file also defines ADVANCE, the entry's name. */
+/* SOAP's steps: forward pass, loss, backward pass and update.
+ * The including file defines TARGET, LANES and ADVANCE, the name of the entry point. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,11 +7,12 @@
 #include "descent.h"
 #include "product.h"
 
-/* `m` is the layer's inputs and one for the bias, and `n` its outputs. */
+/* One layer's matrices. `m` counts its inputs plus one for the bias, and `n` its outputs.
+ * `left` and `right` are Shampoo's factors, and `u` and `v` their eigenbases. */
 typedef struct {
     int m, n;
     Matrix weights, gradient, rotated, left, right, u, v;
-    Matrix v_flipped, input, slope; /* scratch; the last two have a row for each of the batch */
+    Matrix v_transposed, input, slope; /* scratch; the last two have a row for each of the batch */
 } Layer;
 
 typedef struct {
@@ -18,20 +20,21 @@ typedef struct {
     Matrix delta, next_delta, targets, scales, spare;
 } Work;
 
-INLINE Floats root(Floats x)
+INLINE Floats sqrt_lanes(Floats x)
 {
     for (int i = 0; i < LANES; i++) x[i] = __builtin_sqrtf(x[i]);
     return x;
 }
 
-static Matrix take(float *memory, size_t *used, int rows, int columns)
+static Matrix next_matrix(float *memory, size_t *used, int rows, int columns)
 {
     Matrix taken = {memory ? memory + *used : NULL, pitch(columns)};
     *used += (size_t)rows * taken.pitch;
     return taken;
 }
 
-/* Returns the floats of scratch that it has laid out, which may be NULL to learn that. */
+/* Points `work` into the buffers and into `scratch`, and returns the floats of scratch needed.
+ * Call it with NULL first to learn that size. */
 static size_t lay_out(const Descent *d, float *scratch, Work *work)
 {
     size_t elementwise = 0, square = 0, used = 0;
@@ -41,37 +44,37 @@ static size_t lay_out(const Descent *d, float *scratch, Work *work)
         const int m = layer->m = d->widths[i] + 1, n = layer->n = d->widths[i + 1];
         layer->gradient = (Matrix){d->gradients + elementwise, pitch(n)};
         layer->rotated = (Matrix){d->rotated + elementwise, pitch(n)};
-        layer->weights = take(d->weights, &elementwise, m, n);
+        layer->weights = next_matrix(d->weights, &elementwise, m, n);
         layer->u = (Matrix){d->bases + square, pitch(m)};
-        layer->left = take(d->factors, &square, m, m);
+        layer->left = next_matrix(d->factors, &square, m, m);
         layer->v = (Matrix){d->bases + square, pitch(n)};
-        layer->right = take(d->factors, &square, n, n);
-        layer->v_flipped = take(scratch, &used, n, n);
-        layer->input = take(scratch, &used, d->batch, m);
-        layer->slope = take(scratch, &used, d->batch, n);
+        layer->right = next_matrix(d->factors, &square, n, n);
+        layer->v_transposed = next_matrix(scratch, &used, n, n);
+        layer->input = next_matrix(scratch, &used, d->batch, m);
+        layer->slope = next_matrix(scratch, &used, d->batch, n);
         widest = m > widest ? m : widest;
         widest = n > widest ? n : widest;
     }
-    work->delta = take(scratch, &used, d->batch, widest);
-    work->next_delta = take(scratch, &used, d->batch, widest);
-    work->spare = take(scratch, &used, widest, widest);
-    work->targets = take(scratch, &used, d->batch, d->widths[d->depth]);
-    work->scales = take(scratch, &used, d->batch, d->widths[d->depth]);
+    work->delta = next_matrix(scratch, &used, d->batch, widest);
+    work->next_delta = next_matrix(scratch, &used, d->batch, widest);
+    work->spare = next_matrix(scratch, &used, widest, widest);
+    work->targets = next_matrix(scratch, &used, d->batch, d->widths[d->depth]);
+    work->scales = next_matrix(scratch, &used, d->batch, d->widths[d->depth]);
     return used;
 }
 
-INLINE void draw(const Descent *d, Work *work, const int64_t *order)
+INLINE void load_batch(const Descent *d, Work *work, const int64_t *order)
 {
     const int n_in = d->widths[0], n_out = d->widths[d->depth];
     for (int r = 0; r < d->batch; r++) {
         const float *row = d->table + order[r] * d->columns;
         __builtin_prefetch(d->table + order[(r + 8) % d->batch] * d->columns);
-        float *input = (float *)line(work->layers[0].input, r);
+        float *input = (float *)row_of(work->layers[0].input, r);
         memcpy(input, row, n_in * sizeof(float));
         input[n_in] = 1;
-        memcpy(line(work->targets, r), row + n_in, n_out * sizeof(float));
+        memcpy(row_of(work->targets, r), row + n_in, n_out * sizeof(float));
         if (d->quantile == 0)
-            memcpy(line(work->scales, r), row + n_in + n_out, n_out * sizeof(float));
+            memcpy(row_of(work->scales, r), row + n_in + n_out, n_out * sizeof(float));
     }
 }
 
@@ -83,7 +86,7 @@ INLINE void forward(const Descent *d, Work *work)
         const Matrix sums = i + 1 < d->depth ? layer->slope : work->delta;
         multiply(sums, 0, plain(layer->input), layer->weights, d->batch, layer->m, layer->n);
         for (int r = 0; r < d->batch && i + 1 < d->depth; r++) {
-            Floats *sum = line(sums, r), *value = line(layer[1].input, r);
+            Floats *sum = row_of(sums, r), *value = row_of(layer[1].input, r);
             for (int v = 0; v * LANES < layer->n; v++) {
                 Floats x = sum[v], share = sigmoid(x);
                 value[v] = x * share;
@@ -95,24 +98,25 @@ INLINE void forward(const Descent *d, Work *work)
 }
 
 /* Turns the output into the gradient of the loss. */
-INLINE void pull(const Descent *d, Work *work, int last)
+INLINE void loss_gradient(const Descent *d, Work *work, int last)
 {
     const int n_out = d->widths[d->depth];
     for (int r = 0; r < d->batch; r++) {
-        Floats *out = line(work->delta, r), *target = line(work->targets, r);
+        Floats *out = row_of(work->delta, r), *target = row_of(work->targets, r);
         if (d->quantile != 0) {
             for (int v = 0; v * LANES < n_out; v++)
                 out[v] = sigmoid(8.0f * (out[v] - target[v])) - d->quantile;
             for (int c = n_out; c % LANES; c++) ((float *)out)[c] = 0;
             continue;
         }
-        Floats *scale = line(work->scales, r);
+        Floats *scale = row_of(work->scales, r);
         for (int v = 0; v * LANES < n_out; v++) out[v] = (out[v] - target[v]) * scale[v];
         for (int c = 0; last && c < n_out; c++)
             d->worst[r] = fmaxf(c ? d->worst[r] : 0, fabsf(((float *)out)[c]));
         for (int v = 0; v * LANES < n_out; v++) {
-            Floats error = clamp(out[v] * (1 / d->knee), 1e6f), size = root(error * error + 1.0f);
-            out[v] = error * scale[v] / (size * root(size));
+            Floats error = clamp(out[v] * (1 / d->knee), 1e6f);
+            Floats size = sqrt_lanes(error * error + 1.0f);
+            out[v] = error * scale[v] / (size * sqrt_lanes(size));
         }
     }
 }
@@ -123,12 +127,13 @@ INLINE void backward(const Descent *d, Work *work)
     for (int i = d->depth - 1;; i--) {
         const Layer *layer = &work->layers[i];
         const int n_in = layer->m - 1;
-        multiply(layer->gradient, 0, flipped(layer->input), delta, layer->m, d->batch, layer->n);
+        multiply(layer->gradient, 0, transposed(layer->input), delta, layer->m, d->batch, layer->n);
         if (i == 0) return;
         transpose(work->spare, layer->weights, n_in, layer->n);
         multiply(next, 0, plain(delta), work->spare, d->batch, layer->n, n_in);
         for (int r = 0; r < d->batch; r++)
-            for (int v = 0; v * LANES < n_in; v++) line(next, r)[v] *= line(layer[-1].slope, r)[v];
+            for (int v = 0; v * LANES < n_in; v++)
+                row_of(next, r)[v] *= row_of(layer[-1].slope, r)[v];
         Matrix used = delta;
         delta = next;
         next = used;
@@ -141,22 +146,23 @@ INLINE void update(const Descent *d, Work *work, int step, float rate)
     for (const Layer *x = work->layers; x < work->layers + d->depth; x++) {
         if (step % 2 == 0) {
             transpose(spare, x->gradient, x->m, x->n);
-            multiply(x->left, d->memory, plain(x->gradient), spare, x->m, x->n, x->m);
-            multiply(x->right, d->memory, flipped(x->gradient), x->gradient, x->n, x->m, x->n);
+            multiply(x->left, d->beta2, plain(x->gradient), spare, x->m, x->n, x->m);
+            multiply(x->right, d->beta2, transposed(x->gradient), x->gradient, x->n, x->m, x->n);
         }
-        multiply(spare, 0, flipped(x->u), x->gradient, x->m, x->m, x->n);
+        multiply(spare, 0, transposed(x->u), x->gradient, x->m, x->m, x->n);
         multiply(x->rotated, 0, plain(spare), x->v, x->m, x->n, x->n);
     }
-    Floats *first = (Floats *)d->first, *second = (Floats *)d->second, *way = (Floats *)d->rotated;
-    const float momentum = d->momentum, memory = d->memory;
+    Floats *first = (Floats *)d->first, *second = (Floats *)d->second;
+    Floats *change = (Floats *)d->rotated;
+    const float beta1 = d->beta1, beta2 = d->beta2;
     for (size_t v = 0; v < d->items / LANES; v++) {
-        first[v] += (1 - momentum) * (way[v] - first[v]);
-        second[v] = memory * second[v] + (1 - memory) * way[v] * way[v];
-        way[v] = -rate * first[v] / (root(second[v]) + 1e-12f);
+        first[v] += (1 - beta1) * (change[v] - first[v]);
+        second[v] = beta2 * second[v] + (1 - beta2) * change[v] * change[v];
+        change[v] = -rate * first[v] / (sqrt_lanes(second[v]) + 1e-12f);
     }
     for (const Layer *x = work->layers; x < work->layers + d->depth; x++) {
         multiply(spare, 0, plain(x->u), x->rotated, x->m, x->m, x->n);
-        multiply(x->weights, 1, plain(spare), x->v_flipped, x->m, x->n, x->n);
+        multiply(x->weights, 1, plain(spare), x->v_transposed, x->m, x->n, x->n);
     }
 }
 
@@ -168,11 +174,11 @@ TARGET int ADVANCE(const Descent *d)
     if (!scratch) return 0;
     lay_out(d, memset(scratch, 0, bytes), &work);
     for (const Layer *x = work.layers; x < work.layers + d->depth; x++)
-        transpose(x->v_flipped, x->v, x->n, x->n);
+        transpose(x->v_transposed, x->v, x->n, x->n);
     for (int step = 0; step < d->steps; step++) {
-        draw(d, &work, d->order + (size_t)step * d->batch);
+        load_batch(d, &work, d->order + (size_t)step * d->batch);
         forward(d, &work);
-        pull(d, &work, step + 1 == d->steps);
+        loss_gradient(d, &work, step + 1 == d->steps);
         backward(d, &work);
         update(d, &work, d->first_step + step, d->rates[step]);
     }

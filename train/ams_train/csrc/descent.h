@@ -1,4 +1,4 @@
-/* Some steps of SOAP, as ams_train/steps.py defines them. */
+/* The arguments of a run of SOAP steps, which ams_train/steps.py defines in NumPy. */
 #ifndef AMS_DESCENT_H
 #define AMS_DESCENT_H
 
@@ -7,7 +7,7 @@
 
 #define MAX_DEPTH 8
 
-/* Every matrix is row by row, and its rows are padded with zeros to this. */
+/* Every matrix is row-major, with its rows zero-padded to this length. */
 static inline int pitch(int columns) { return (columns + 15) / 16 * 16; }
 
 typedef struct {
@@ -19,7 +19,7 @@ typedef struct {
     const int64_t *order;
     const float *rates;
     int steps, first_step;
-    float momentum, memory;
+    float beta1, beta2; /* Adam's decay rates */
     float knee, quantile; /* the loss is the robust one if the quantile is 0 */
     float *worst;
 } Descent;

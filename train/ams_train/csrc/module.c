@@ -1,4 +1,4 @@
-/* The Python face of the steps; _descent.pyi describes it. Every size is checked here. */
+/* The Python binding of the SOAP steps; _descent.pyi describes it. Every size is checked here. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
@@ -18,7 +18,7 @@ static Advance *find_instruction_set(const char *name)
     return strcmp(name, "portable") ? NULL : advance_portable;
 }
 
-/* Fills in the rest of `d`, or says what is wrong. */
+/* Fills in the rest of `d` from the buffers. Returns an error message, or NULL. */
 static const char *describe(Descent *d, PyObject *widths, const Py_buffer *views)
 {
     size_t squares = 0;
@@ -63,7 +63,7 @@ static PyObject *advance(PyObject *Py_UNUSED(module), PyObject *args)
     if (!PyArg_ParseTuple(args, "sO!w*w*w*w*w*w*w*w*y*y*y*iffff", &name, &PyList_Type, &widths,
                           &v[WEIGHTS], &v[FIRST], &v[SECOND], &v[GRADIENTS], &v[ROTATED],
                           &v[FACTORS], &v[BASES], &v[WORST], &v[TABLE], &v[ORDER], &v[RATES],
-                          &d.first_step, &d.momentum, &d.memory, &d.knee, &d.quantile))
+                          &d.first_step, &d.beta1, &d.beta2, &d.knee, &d.quantile))
         return NULL;
     Advance *run = find_instruction_set(name);
     const char *problem = run ? describe(&d, widths, v) : "no such instruction set";

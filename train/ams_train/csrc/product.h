@@ -3,11 +3,11 @@
 
 #include "vectors.h"
 
-/* A left operand, which may be transposed: these are the steps to the next row and column. */
+/* A left operand, which may be transposed: `down` and `across` are its strides. */
 typedef struct {
     const float *first;
     ptrdiff_t down, across;
-} Left;
+} LeftOperand;
 
 /* A matrix whose rows are `pitch` floats apart, and start on a vector. */
 typedef struct {
@@ -15,13 +15,13 @@ typedef struct {
     ptrdiff_t pitch;
 } Matrix;
 
-static inline Left plain(Matrix m) { return (Left){m.first, m.pitch, 1}; }
+static inline LeftOperand plain(Matrix m) { return (LeftOperand){m.first, m.pitch, 1}; }
 
-static inline Left flipped(Matrix m) { return (Left){m.first, 1, m.pitch}; }
+static inline LeftOperand transposed(Matrix m) { return (LeftOperand){m.first, 1, m.pitch}; }
 
-INLINE Floats *line(Matrix m, ptrdiff_t row) { return (Floats *)(m.first + row * m.pitch); }
+INLINE Floats *row_of(Matrix m, ptrdiff_t row) { return (Floats *)(m.first + row * m.pitch); }
 
-INLINE void block(Matrix out, float kept, Left a, Matrix b, int inner, int row, int vector,
+INLINE void block(Matrix out, float beta, LeftOperand a, Matrix b, int inner, int row, int vector,
                   const int rows, const int vectors)
 {
     Floats sums[8][4];
@@ -31,44 +31,44 @@ INLINE void block(Matrix out, float kept, Left a, Matrix b, int inner, int row, 
     for (int k = 0; k < inner; k++, left += a.across)
         for (int i = 0; i < rows; i++)
             for (int v = 0; v < vectors; v++)
-                sums[i][v] += left[i * a.down] * line(b, k)[vector + v];
+                sums[i][v] += left[i * a.down] * row_of(b, k)[vector + v];
     for (int i = 0; i < rows; i++)
         for (int v = 0; v < vectors; v++) {
-            Floats *to = &line(out, row + i)[vector + v];
-            if (kept != 0) sums[i][v] += kept * *to;
+            Floats *to = &row_of(out, row + i)[vector + v];
+            if (beta != 0) sums[i][v] += beta * *to;
             *to = sums[i][v];
         }
 }
 
-INLINE void strip(Matrix out, float kept, Left a, Matrix b, int rows, int inner, int vector,
+INLINE void strip(Matrix out, float beta, LeftOperand a, Matrix b, int rows, int inner, int vector,
                   const int height, const int vectors)
 {
     int row = 0;
     for (; row + height <= rows; row += height)
-        block(out, kept, a, b, inner, row, vector, height, vectors);
-    for (; row + 2 <= rows; row += 2) block(out, kept, a, b, inner, row, vector, 2, vectors);
-    if (row < rows) block(out, kept, a, b, inner, row, vector, 1, vectors);
+        block(out, beta, a, b, inner, row, vector, height, vectors);
+    for (; row + 2 <= rows; row += 2) block(out, beta, a, b, inner, row, vector, 2, vectors);
+    if (row < rows) block(out, beta, a, b, inner, row, vector, 1, vectors);
 }
 
-/* out = kept * out + a b, where `a` is `rows` by `inner`. It fills `columns` up to a vector. */
-static TARGET void multiply(Matrix out, float kept, Left a, Matrix b, int rows, int inner,
+/* out = beta * out + a b, where `a` is `rows` by `inner`. It fills `columns` up to a vector. */
+static TARGET void multiply(Matrix out, float beta, LeftOperand a, Matrix b, int rows, int inner,
                             int columns)
 {
     const int vectors = (columns + LANES - 1) / LANES;
     int v = 0;
 #if LANES == 16 /* which has twice the registers */
-    for (; vectors % 3 && v + 4 <= vectors; v += 4) strip(out, kept, a, b, rows, inner, v, 4, 4);
-    for (; v + 3 <= vectors; v += 3) strip(out, kept, a, b, rows, inner, v, 8, 3);
+    for (; vectors % 3 && v + 4 <= vectors; v += 4) strip(out, beta, a, b, rows, inner, v, 4, 4);
+    for (; v + 3 <= vectors; v += 3) strip(out, beta, a, b, rows, inner, v, 8, 3);
 #endif
-    for (; v + 2 <= vectors; v += 2) strip(out, kept, a, b, rows, inner, v, LANES == 16 ? 8 : 6, 2);
-    if (v < vectors) strip(out, kept, a, b, rows, inner, v, 8, 1);
+    for (; v + 2 <= vectors; v += 2) strip(out, beta, a, b, rows, inner, v, LANES == 16 ? 8 : 6, 2);
+    if (v < vectors) strip(out, beta, a, b, rows, inner, v, 8, 1);
 }
 
 /* `in` is `rows` by `columns`. The padding of `out` becomes zero. */
 INLINE void transpose(Matrix out, Matrix in, int rows, int columns)
 {
     for (int j = 0; j < columns; j++) {
-        line(out, j)[(rows - 1) / LANES] = splat(0);
+        row_of(out, j)[(rows - 1) / LANES] = splat(0);
         for (int i = 0; i < rows; i++) out.first[j * out.pitch + i] = in.first[i * in.pitch + j];
     }
 }
