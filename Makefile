@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE := $(wildcard ams/inference/csrc/* train/ams_train/csrc/* $(addprefix ams/compiled/,csrc/* include/* fortran/*))
+NATIVE := $(shell find ams train -name "*.[ch]" -o -path "ams/compiled/fortran/*")
 
 # Whole runs, clusters and installations, which would take `make test` beyond ten minutes.
 SLOW := tests/end_to_end tests/deploy/test_deploy.py tests/deploy/compat/test_their_workflow.py \

@@ -1,4 +1,4 @@
-"""The native kernels and libams.so. Everything else about the build is in pyproject.toml."""
+"""The C core, its Python binding and libams.so. The rest of the build is in pyproject.toml."""
 
 import os
 import re
@@ -9,42 +9,42 @@ from pathlib import Path
 from setuptools import Distribution, Extension, setup
 from setuptools.command.build_ext import build_ext
 
-KERNEL = Path("ams/inference/csrc")
+CORE = Path("ams/core/csrc")
 COMPILED = Path("ams/compiled")
 LIBRARIES = ("libams", "libams_engine")
+WITH_CORE = ("binding", "libams")  # each has a copy of its own, whose symbols are hidden
+
+INCLUDE_DIRS = [str(CORE), str(COMPILED / "include"), str(COMPILED / "csrc")]
+# No -march: the instruction set is chosen at run time. No -ffast-math: the gate relies on NaN.
+FLAGS = [
+    *("-std=gnu11", "-D_GNU_SOURCE=1", "-fvisibility=hidden", "-Wall"),
+    *("-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno"),
+]
 
 
 def c_string(text: str) -> str:
     return '"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(text)) + '"'
 
 
-def vectorised(name: str, folder: Path) -> Extension:
+def sources_in(folder: Path) -> list[str]:
+    return sorted(map(str, folder.glob("*.c")))
+
+
+def extension(name: str, folder: Path, *link_flags: str) -> Extension:
     return Extension(
         name,
-        sources=sorted(str(path) for path in folder.glob("*.c")),
-        depends=sorted({str(path) for path in (*folder.glob("*.h"), *KERNEL.glob("*.h"))}),
-        include_dirs=[str(KERNEL)],
-        # No -march: the instruction set is chosen at run time. No -ffast-math: the gate relies
-        # on NaN.
-        extra_compile_args=["-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-Wall"],
-        libraries=["m"],
-        optional=True,  # without a compiler, a NumPy twin serves
-    )
-
-
-def library(name: str, *sources: str) -> Extension:
-    """A plain shared library. Neither links Python: libams.so finds one at run time."""
-    return Extension(
-        f"ams.compiled.lib.{name}",
-        sources=[str(COMPILED / "csrc" / f"{source}.c") for source in sources],
-        depends=sorted(str(path) for path in COMPILED.rglob("*.h")),
-        include_dirs=[str(COMPILED / "include")],
-        extra_compile_args=["-std=gnu11", "-fvisibility=hidden", "-Wall"],
-        # An interpreter cannot be unloaded, and so neither can these.
-        extra_link_args=[f"-Wl,-soname,{name}.so", "-Wl,-z,nodelete"],
+        sources=sources_in(folder),
+        include_dirs=[*INCLUDE_DIRS],
+        extra_compile_args=FLAGS,
+        extra_link_args=list(link_flags),
         libraries=["dl", "m", "pthread"],
-        optional=True,  # `ams config` explains
     )
+
+
+def library(name: str, folder: Path) -> Extension:
+    """A plain shared library, which links no Python. Its threads keep it from being unloaded."""
+    flags = f"-Wl,-soname,{name}.so", "-Wl,-z,nodelete"
+    return extension(f"ams.compiled.lib.{name}", folder, *flags)
 
 
 def fortran_module() -> str:
@@ -60,6 +60,17 @@ class Build(build_ext):
             return str(Path(*fullname.split("."))) + ".so"
         return super().get_ext_filename(fullname)
 
+    def build_extensions(self) -> None:
+        folders = [path for path in sorted(CORE.iterdir()) if path.name != "python"]
+        sources = [source for folder in folders for source in sources_in(folder)]
+        core = self.compiler.compile(
+            sources, self.build_temp, include_dirs=INCLUDE_DIRS, extra_postargs=FLAGS
+        )
+        for each in self.extensions:
+            if each.name.rpartition(".")[2] in WITH_CORE:
+                each.extra_objects = core
+        super().build_extensions()
+
     def run(self) -> None:
         import numpy
 
@@ -71,10 +82,10 @@ class Build(build_ext):
         if self.inplace:  # an editable install, which lies outside its environment
             paths["AMS_EDITABLE_PYTHON"] = sys.executable
             (COMPILED / "lib").mkdir(exist_ok=True)
-        for extension in self.extensions:
-            extension.include_dirs.append(numpy.get_include())
-            if extension.name.rpartition(".")[2] in LIBRARIES:
-                extension.define_macros += [(name, c_string(path)) for name, path in paths.items()]
+        for each in self.extensions:
+            each.include_dirs.append(numpy.get_include())
+            if each.name.rpartition(".")[2] in LIBRARIES:
+                each.define_macros += [(name, c_string(path)) for name, path in paths.items()]
         self.force = True  # what an earlier build left may be for another interpreter
         super().run()
         target = (Path() if self.inplace else Path(self.build_lib)) / COMPILED / "lib"
@@ -88,10 +99,10 @@ class WithData(Distribution):
 
 setup(
     ext_modules=[
-        vectorised("ams.inference._kernel", KERNEL),
-        vectorised("ams_train._descent", Path("train/ams_train/csrc")),
-        library("libams", "api", "load", "locate", "tensor"),
-        library("libams_engine", "engine", "execute", "guest"),
+        extension("ams.core.binding", CORE / "python"),
+        extension("ams_train._descent", Path("train/ams_train/csrc")),
+        library("libams", COMPILED / "csrc"),
+        library("libams_engine", COMPILED / "csrc" / "engine"),
     ],
     cmdclass={"build_ext": Build},
     distclass=WithData,

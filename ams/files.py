@@ -1,11 +1,10 @@
 """Files that appear whole or not at all, and files that only their owner can read."""
 
-import errno
 import os
-import stat
-import tempfile
 from contextlib import suppress
 from pathlib import Path
+
+from ams.core import binding
 
 # For a larger write Linux takes huge pages, which a virtual machine can be slow to provide.
 _PIECE_BYTES = 1 << 18
@@ -39,24 +38,11 @@ def write_private(path: Path, text: str) -> None:
     write_whole(path, text.encode(), mode=0o600)
 
 
-def temporary_folder_path() -> Path:
-    """Where `private_temporary_folder` is, or would be."""
-    return Path(tempfile.gettempdir(), f"ams-{os.geteuid()}")
-
-
 def private_temporary_folder() -> Path:
-    """A folder on this node that only this user can enter.
-
-    Anyone can make a folder of any name in the temporary folder, so its owner is checked.
-    """
-    folder = temporary_folder_path()
-    folder.mkdir(0o700, exist_ok=True)
-    found = folder.lstat()
-    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.geteuid() or found.st_mode & 0o022:
-        raise OSError(errno.EPERM, "it is not a private folder of this user", str(folder))
-    if found.st_mode & 0o077:  # the write of a file in it has made it again, after a clean-up
-        folder.chmod(0o700)
-    return folder
+    """A folder on this node that only this user can enter."""
+    folder = binding.user_folder()
+    binding.make_private_folder(os.fsencode(folder))
+    return Path(folder)
 
 
 def has_appeared(path: Path) -> bool:

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from ams.core.binding import detect_rank
 from ams.escapes import printable_lines
-from ams.settings import detect_rank
 
 _LEVELS = ("debug", "info", "warning", "error")
 _HANDLER_NAME = "ams-environment"

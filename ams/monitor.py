@@ -2,24 +2,21 @@
 
 import functools
 import inspect
-import os
 import threading
 from collections.abc import Callable
 from numbers import Real
 from time import perf_counter
 from typing import Any, TypeVar, cast, overload
 
-from ams.domain.meter import Meter
+from ams.core import binding
 from ams.errors import InputError
-from ams.link.link import Link
-from ams.settings import Mode, Settings
+from ams.executor import process
+from ams.settings import Settings
 from ams.transport.messages import MAX_TAG_LETTERS
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _MAX_AMOUNT = 1e15
-
-_lock = threading.RLock()  # a signal handler may use a monitor while its thread holds this
 
 
 class AMSMonitor:
@@ -95,9 +92,8 @@ class AMSMonitor:
         if not (usable and 0 <= amount <= _MAX_AMOUNT):
             raise InputError(f"{tag}: an amount is a number from 0 to 1e15, but got {amount!r}")
         tag = _checked(tag)
-        if meter := _meter():
-            with _lock:
-                meter.count(tag, amount if type(amount) is int else float(amount))
+        if monitors := _monitors():
+            monitors.add(False, tag.encode(errors="replace"), amount)
 
 
 def _checked(tag: object) -> str:
@@ -110,29 +106,23 @@ def _checked(tag: object) -> str:
 
 
 def _start() -> float:
-    _meter()  # the first use connects, which is not part of the user's time
+    _monitors()  # the first use connects, which is not part of the user's time
     return perf_counter()
 
 
 def _stop(tag: str, began: float) -> None:
     seconds = perf_counter() - began
-    if meter := _meter():
-        with _lock:
-            meter.add_time(tag, seconds)
+    if monitors := _monitors():
+        monitors.add(True, tag.encode(errors="replace"), seconds)
 
 
 @functools.cache
-def _meter() -> Meter | None:
+def _monitors() -> binding.Monitors | None:
     settings = Settings.from_environment()
-    if settings.mode is Mode.OFF or not (settings.store or settings.broker):
+    if not settings.connects:
         return None
-    return Link.meter_for(settings)
+    process.prepare(settings)
+    return binding.Monitors(settings.for_core())
 
 
-def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()
-    _meter.cache_clear()
-
-
-os.register_at_fork(after_in_child=_after_fork)
+process.after_fork.append(_monitors.cache_clear)

@@ -24,7 +24,7 @@ from timing import seconds_per_call, spread
 
 import ams
 from ams.arrays import Array
-from ams.inference.backend import chosen_kernel, open_backend
+from ams.model.backend import chosen_kernel, open_backend
 from ams.model.file import read_model
 
 NETWORKS = ("2-32-32-4", "12-64-64-64-12", "54-256-256-56", "7-50-37-6")

@@ -13,7 +13,7 @@ import numpy as np
 from misses import gated_model
 from timing import spread
 
-from ams.domain.tolerance import Tolerance
+from ams.data.tolerance import Tolerance
 from ams.model.file import encode_model
 from ams.store.writer import StoreWriter
 from ams.transport.messages import Origin

@@ -12,13 +12,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+from ams.executor.economy import Economy
 from timing import spread
 
 import ams
 from ams.arrays import Array
-from ams.domain.schema import Schema
-from ams.executor.economy import Economy
-from ams.inference.backend import evaluate
+from ams.data.schema import Schema
+from ams.model.backend import evaluate
 from ams.model.file import encode_model
 from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Gate, Model, plain_columns
 from ams_train.soap import random_layers

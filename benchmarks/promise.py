@@ -9,6 +9,7 @@ with 1 if more than 5% of the runs of a kind have more violations than the promi
 import argparse
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +17,10 @@ import scipy.signal
 import scipy.stats
 
 from ams.arrays import Array
-from ams.executor.audit import Auditor, Finding
-from ams.uq.budget import GRACE, ViolationBudget
-from ams.uq.threshold import LEVELS, Checked, ThresholdController
+from ams.core.binding import GRACE
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from core_parts import LEVELS, Part, compared, lib, new_auditor
 
 Random = np.random.Generator
 MOST_CALLS = 1500
@@ -96,32 +98,34 @@ class Tally(NamedTuple):
 def simulate_rank(random: Random, rates: Array, rows: int, risk: float, ranks: int) -> Tally:
     """Calls of `rows` rows, which violate at the mean `rates`."""
     shape = SIGHTED if random.random() < 0.5 else BLIND
-    auditor, controller = Auditor(risk, ranks, ViolationBudget(risk)), ThresholdController(risk)
-    controller.begin_model(0.0, 0, ensemble=False)
+    auditor, controller = new_auditor(Part("budget", risk), ranks), Part("threshold", risk)
+    controller.begin_model(0.0, 0, False)
     counts = random.multinomial(rows, SHARES, len(rates))
     bad_counts = random.binomial(counts, np.minimum(1, np.outer(rates, shape)))
     answers = violations = 0
     for rows_by_bin in np.stack([counts - bad_counts, bad_counts], axis=1):  # sound, violating
         accepted = rows_by_bin * (below := controller.threshold > SCORES)
-        rate = auditor.next_rate(rows, rows - int(accepted.sum()))
+        rate = auditor.rate(rows, misses := rows - int(accepted.sum()))
+        auditor.count(rows, misses, rate)
         audited = random.binomial(accepted, rate)
-        audits, finding = int(audited.sum()), Finding.PASS
+        audits, finding = int(audited.sum()), lib.AUDITS_PASS
         if audits:
             seen = int(audited[1].sum())
             finding = auditor.judge(int(accepted.sum()), audits, seen, rate).finding
         checked, weights = rows_by_bin, np.ones(len(SCORES))
-        if finding is Finding.PASS:
+        if finding == lib.AUDITS_PASS:
             answers += int(accepted.sum()) - audits
             violations += int((accepted - audited)[1].sum())
             checked, weights = rows_by_bin - accepted + audited, np.where(below, 1 / rate, 1)
-        elif finding is Finding.ALARM:
+        elif finding == lib.AUDITS_ALARM:
             controller.tighten()
-            auditor.begin_again()
+            auditor.restart()
         if checked.any():
             violated, bins = np.divmod(
                 np.repeat(np.arange(checked.size), checked.flat), len(SCORES)
             )
-            controller.update(Checked(SCORES[bins], violated, weights[bins]), auditor.escalation())
+            evidence = compared(SCORES[bins], 2 * violated, weights[bins])
+            controller.update(*evidence, auditor.escalation())
     return Tally(rows * len(rates), answers, violations)
 
 

@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
+from ams.data.schema import Schema
+from ams.data.tolerance import Tolerance
 from ams.executor.actions import DefaultPolicy
 from ams.model.file import encode_model
 from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Activation, Layer, Model, plain_columns

@@ -17,8 +17,8 @@ import numpy as np
 import pika
 
 import ams
-from ams.domain.rows import Reason, Rows, whole_call
-from ams.domain.schema import Schema
+from ams.data.rows import Reason, Rows, whole_call
+from ams.data.schema import Schema
 from ams.rabbit.address import Address
 from ams.rabbit.publisher import Publisher
 from ams.rabbit.topology import DATA, Topology

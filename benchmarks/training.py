@@ -20,10 +20,10 @@ import torch
 from timing import spread
 
 from ams.arrays import Array
-from ams.domain.rows import Reason, Rows, whole_call
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
-from ams.inference.reference import features
+from ams.data.rows import Reason, Rows, whole_call
+from ams.data.schema import Schema
+from ams.data.tolerance import Tolerance
+from ams.model.reference import features
 from ams_train.soap import optimize, random_layers, worst_errors
 from ams_train.transforms import choose_transforms, sensitivity
 

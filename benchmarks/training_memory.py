@@ -9,9 +9,9 @@ import uuid
 
 import numpy as np
 
-from ams.domain.rows import Reason, Rows, whole_call
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
+from ams.data.rows import Reason, Rows, whole_call
+from ams.data.schema import Schema
+from ams.data.tolerance import Tolerance
 from ams.store.shard import Shard
 from ams.store.writer import StoreWriter
 from ams.transport.frame import FrameId

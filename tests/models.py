@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
-from ams.inference.backend import open_backend
+from ams.data.schema import Schema
+from ams.data.tolerance import Tolerance
+from ams.model.backend import open_backend
 from ams.model.network import (
     INPUT_COLUMN,
     OUTPUT_COLUMN,

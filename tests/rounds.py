@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from ams.domain.rows import Reason, Rows
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
-from ams.inference.backend import evaluate
+from ams.data.rows import Reason, Rows
+from ams.data.schema import Schema
+from ams.data.tolerance import Tolerance
+from ams.model.backend import evaluate
 from ams_train.data_split import TrainingTask, split_rows, subsampled
 from ams_train.sizing import TrainingBudget
 from ams_train.surrogate import make_surrogate

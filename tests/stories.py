@@ -7,17 +7,18 @@ from dataclasses import replace
 import numpy as np
 from typer.testing import CliRunner
 
-from ams.domain.meter import Meter
-from ams.domain.rows import Reason, Rows, whole_call
-from ams.domain.schema import Field, Schema
-from ams.domain.stats import MISSES, Stats
-from ams.domain.tolerance import Tolerance
+from ams.data.meter import Meter
+from ams.data.rows import Reason, Rows, whole_call
+from ams.data.schema import Field, Schema
+from ams.data.stats import MISSES, Stats
+from ams.data.tolerance import Tolerance
 from ams.store.writer import StoreWriter
 from ams.transport.frame import FrameId
 from ams.transport.messages import Origin, Readings, Report, RowsMessage, Stamp
 from ams_deploy.cli import app
 from ams_orchestrator.promotion import record_failure
-from support import drain, linear_model
+from core_parts import audit_counters, stats_of
+from support import drain, linear_model, send
 
 MARKUP = "<img src=x onerror=window.hacked=1>"
 HOSTILE = [f"{MARKUP}$^^$ & \"'", "状態方程式 \u202e🔥" + "W" * 200]
@@ -68,7 +69,7 @@ class Story:
         self.send(Readings(FrameId(uuid.uuid4().hex, 1), self.run, meter, rank, stamp))
 
     def send(self, message):
-        self.archive.directory.send(message.encode())
+        send(self.archive, message.encode())
 
     def launcher(self, **facts):
         with self.archive.catalog.writing() as catalog:
@@ -86,7 +87,7 @@ def failed_run(store):
     wide = origin(HOSTILE[0], [HOSTILE_TEXT, "_" + "y" * 90], [MARKUP, "$a$"], width=20)
     single = origin(HOSTILE[1], ["密度"])
     audited = counts(900, 0.2, audits=30, novel=50, not_finite=5, models=[1], withdrawn=[1])
-    audited.add_errors(np.exp(random.normal(-3, 2, (30, 40))))
+    audited.errors = stats_of(audit_counters(np.exp(random.normal(-3, 2, (30, 40))))).errors
     audited.max_weight, audited.violations, audited.dropped = 30, 9, 77
     story.rank(wide, [audited, counts(0, 0.9, no_model=1000)], host=HOSTILE_TEXT)
     story.rank(single, [counts(0, 0.05, no_model=9)])

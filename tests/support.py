@@ -13,9 +13,10 @@ from pathlib import Path
 import numpy as np
 import sqlalchemy as sql
 
-from ams.domain.rows import Reason, Rows, whole_call
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
+from ams.core import binding
+from ams.data.rows import Reason, Rows, whole_call
+from ams.data.schema import Schema
+from ams.data.tolerance import Tolerance
 from ams.model.file import encode_model
 from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Layer, Model, plain_columns
 from ams.store.shard import Shard, read_shard
@@ -54,6 +55,15 @@ def publish(archive, model, domain="d"):
     entry = archive.add_model(domain, model, {})
     archive.publish(domain, entry)
     return entry
+
+
+def write_frame(folder, frame):
+    binding.write_frame(bytes(folder), frame)
+
+
+def send(archive, frame):
+    """As a rank without a broker does."""
+    write_frame(archive.root / "exchange/frames", frame)
 
 
 def drain(store):

@@ -10,19 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from ams.arrays import Array
-from ams.compat.models import adapted_terms
+from ams.compat.models import adapted_config
 from ams.compat.objects import Described, Objects, read_objects
 from ams.compat.rank_files import Database, RankFile
 from ams.compat.recording import Recording
-from ams.domain.stats import Stats
-from ams.domain.tolerance import DEFAULT_RISK, Bound, Tolerance
+from ams.data.stats import Stats
+from ams.data.tolerance import DEFAULT_RISK, Bound, Tolerance
 from ams.errors import InputError
+from ams.executor.callback import Physics
+from ams.executor.config import ExecutorConfig, ModelPath
 from ams.executor.executor import execute, open_runner
 from ams.executor.layout import TensorBundle
-from ams.executor.pipeline import Physics
 from ams.executor.runner import Runner
 from ams.executor.subsets import SubsetGuard
-from ams.executor.terms import ModelPath, Terms
 from ams.mpi.team import check_communicator
 from ams.rabbit.compat.config import namespace_of
 from ams.settings import Mode, Settings
@@ -116,12 +116,14 @@ def AMSRegisterAbstractModel(
     with _lock:
         model = AMSQueryModel(domain_name)
         if model < 0:
-            terms = Terms.of(domain_name, rtol, atol, risk, surrogate_path, threshold, store_data)
+            config = ExecutorConfig.of(
+                domain_name, rtol, atol, risk, surrogate_path, threshold, store_data
+            )
             model = next(_model_ids)
-            _library.models[model] = Described(terms)
-        elif not (known := _library.models[model]).terms.tolerance:
-            stated = Terms.of(domain_name, rtol, atol, risk).tolerance
-            _library.models[model] = replace(known, terms=replace(known.terms, tolerance=stated))
+            _library.models[model] = Described(config)
+        elif not (known := _library.models[model]).config.tolerance:
+            stated = ExecutorConfig.of(domain_name, rtol, atol, risk).tolerance
+            _library.models[model] = replace(known, config=replace(known.config, tolerance=stated))
         return model
 
 
@@ -129,18 +131,18 @@ def set_tolerance(model: int, tolerance: Tolerance) -> None:
     """State a model's tolerance after it is registered, as a language without keywords must."""
     with _lock:
         described = _described(model)
-        terms = described.terms
-        if tolerance == terms.tolerance:
+        config = described.config
+        if tolerance == config.tolerance:
             return
-        if any(runner.domain == terms.domain for runner in _library.executors.values()):
-            raise InputError(f"{terms.domain}: state the tolerance before making an executor")
-        _library.models[model] = replace(described, terms=replace(terms, tolerance=tolerance))
+        if any(runner.domain == config.domain for runner in _library.executors.values()):
+            raise InputError(f"{config.domain}: state the tolerance before making an executor")
+        _library.models[model] = replace(described, config=replace(config, tolerance=tolerance))
 
 
 def AMSQueryModel(domain_name: str) -> int:
     """The id of a registered domain, or -1."""
     models = list(_started().models.items())
-    return next((model for model, each in models if each.terms.domain == domain_name), -1)
+    return next((model for model, each in models if each.config.domain == domain_name), -1)
 
 
 def AMSCreateExecutor(
@@ -184,13 +186,13 @@ def _create(model: int, settings: Settings, comm: Any, *, balance: bool) -> int:
         if objects.broker and not (settings.store or settings.broker):
             namespace = namespace_of(objects.broker.data_queue)
             settings = replace(settings, broker=objects.broker.url, namespace=namespace)
-        terms, recording = adapted_terms(described, settings), None
-        if objects.database and terms.store_data and settings.mode is not Mode.OFF:
+        config, recording = adapted_config(described, settings), None
+        if objects.database and config.store_data and settings.mode is not Mode.OFF:
             debug = described.debug and not objects.database.text
-            file = objects.database.open(terms.domain, settings.rank, described.label, debug=debug)
+            file = objects.database.open(config.domain, settings.rank, described.label, debug=debug)
             _library.files[handle], recording = file, Recording(file, debug)
-        _library.guards[handle] = SubsetGuard(terms.domain)
-        _library.executors[handle] = open_runner(terms, settings, comm, balance, recording)
+        _library.guards[handle] = SubsetGuard(config.domain)
+        _library.executors[handle] = open_runner(config, settings, comm, balance, recording)
         return handle
 
 

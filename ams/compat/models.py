@@ -8,25 +8,25 @@ from pathlib import Path
 
 from ams.compat.objects import Described
 from ams.errors import FormatError, InputError
-from ams.executor.terms import Terms, in_domain
+from ams.executor.config import ExecutorConfig, in_domain
 from ams.settings import Mode, Settings
 
 log = logging.getLogger(__name__)
 
 
-def adapted_terms(described: Described, settings: Settings) -> Terms:
+def adapted_config(described: Described, settings: Settings) -> ExecutorConfig:
     """TorchScript is loaded and wrapped. If it is unusable, the physics answers."""
-    terms, policy = described.terms, described.uncertainty
-    if not (isinstance(terms.model, Path) and settings.mode in (Mode.LEARN, Mode.FROZEN)):
-        return terms
-    if not _is_script(terms.model):
+    config, policy = described.config, described.uncertainty
+    if not (isinstance(config.model, Path) and settings.mode in (Mode.LEARN, Mode.FROZEN)):
+        return config
+    if not _is_script(config.model):
         if policy.kind not in ("faiss", "random"):
-            return terms
+            return config
         log.error(
             "%s: %s needs TorchScript, which %s is not; the physics answers",
-            *(terms.domain, policy.kind, terms.model),
+            *(config.domain, policy.kind, config.model),
         )
-        return replace(terms, model=None, threshold=None)
+        return replace(config, model=None, threshold=None)
     from ams.tensors import compat
 
     try:
@@ -36,14 +36,14 @@ def adapted_terms(described: Described, settings: Settings) -> Terms:
         elif policy.kind == "deltaUQ":
             doubt = compat.spread(mean=policy.mean)
         elif policy.kind == "random":
-            seed = [zlib.crc32(terms.domain.encode()), settings.rank, 1]
+            seed = [zlib.crc32(config.domain.encode()), settings.rank, 1]
             doubt = compat.chance(seed if settings.mode is Mode.FROZEN else None)
-        return replace(terms, model=compat.TheirModel(terms.model, doubt))
+        return replace(config, model=compat.TheirModel(config.model, doubt))
     except FormatError as error:
-        log.error("%s: %s; the physics answers", terms.domain, error)
-        return replace(terms, model=None, threshold=None)
+        log.error("%s: %s; the physics answers", config.domain, error)
+        return replace(config, model=None, threshold=None)
     except InputError as error:
-        raise in_domain(terms.domain, error) from None
+        raise in_domain(config.domain, error) from None
 
 
 def _is_script(path: Path) -> bool:

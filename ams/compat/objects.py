@@ -7,10 +7,10 @@ from pathlib import Path
 
 from ams.compat.documents import Section, document, nearest
 from ams.compat.rank_files import Database
-from ams.domain.names import check_name
-from ams.domain.tolerance import DEFAULT_RISK
+from ams.data.names import check_name
+from ams.data.tolerance import DEFAULT_RISK
 from ams.errors import InputError
-from ams.executor.terms import Terms
+from ams.executor.config import ExecutorConfig
 from ams.rabbit.compat.config import BrokerConfig
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class Uncertainty:
 class Described:
     """A domain. With a `label`, its files have that name and the layout of 2024."""
 
-    terms: Terms
+    config: ExecutorConfig
     uncertainty: Uncertainty = field(default_factory=Uncertainty)
     label: str = ""
     debug: bool = False
@@ -65,7 +65,7 @@ def read_objects(path: Path) -> Objects:
             domains.append(_describe(domain, models.section(name), folder))
         uses = Counter(each.label for each in domains if each.label)
         apart = (
-            replace(each, label=f"{each.label}_{each.terms.domain}")
+            replace(each, label=f"{each.label}_{each.config.domain}")
             if uses[each.label] > 1
             else each
             for each in domains
@@ -89,7 +89,7 @@ def _describe(domain: str, model: Section, folder: Path) -> Described:
     # Without a model it means nothing, and must not be applied to one that is published later.
     threshold = model.get("threshold", float) if path else None
     label = model.get("db_label", str, None) if "store" not in model else None
-    terms = Terms.of(
+    config = ExecutorConfig.of(
         domain,
         model.get("rtol", object, None),
         model.get("atol", object, 0.0),
@@ -103,7 +103,7 @@ def _describe(domain: str, model: Section, folder: Path) -> Described:
     except InputError as error:
         raise InputError(f"{model.name('db_label')} is like a domain's name: {error}") from None
     debug = bool(label) and model.get("debug_db", bool, False)
-    return Described(terms, _uncertainty(model, folder, used=bool(path)), label or "", debug)
+    return Described(config, _uncertainty(model, folder, used=bool(path)), label or "", debug)
 
 
 def _uncertainty(model: Section, folder: Path, *, used: bool) -> Uncertainty:

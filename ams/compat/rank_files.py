@@ -1,6 +1,5 @@
 """A file for each domain and rank, in the layouts that the LLNL AMS library writes."""
 
-import atexit
 import importlib
 import logging
 import os
@@ -14,6 +13,7 @@ import numpy as np
 
 from ams.arrays import Array
 from ams.errors import InputError, StoreError
+from ams.executor import process
 from ams.floats import quiet_floats
 
 log = logging.getLogger(__name__)
@@ -144,7 +144,9 @@ class Database:
         return _files[path]
 
 
-@atexit.register
 def _flush_all() -> None:
     for file in list(_files.values()):
         file.flush()
+
+
+process.before_exit.append(_flush_all)

@@ -15,11 +15,11 @@ import numpy as np
 from ams.arrays import Values
 from ams.compat import allocators, api
 from ams.compiled.communicators import from_handle
-from ams.domain.tolerance import Tolerance
+from ams.data.tolerance import Tolerance
 from ams.errors import AMSError, InputError
+from ams.executor.callback import Physics
 from ams.executor.layout import TensorBundle
-from ams.executor.pipeline import Physics
-from ams.link.exits import leave_signals_alone
+from ams.executor.process import leave_signals_alone
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ams.arrays import Array, dtype_name
 from ams.errors import InputError
+from ams.executor.callback import Physics
 from ams.executor.layout import TensorBundle
-from ams.executor.pipeline import Physics
 from ams.memory.addresses import array_at
 from ams.tensors.memory import as_bytes, finish_work
 

@@ -31,20 +31,14 @@ def for_shell(flag: str) -> str:
     return re.sub(r"""[\s"'`$\\&|;<>()*?#]""", r"\\\g<0>", flag)
 
 
-def check_usable() -> None:
-    """Say why a compiled client could not work with this installation, if it could not."""
+def check_embeddable() -> None:
+    """Say why libams could not load this Python for a torch model or a device, if it could not."""
     name = f"libpython{sysconfig.get_config_var('LDVERSION')}.so.1.0"
     folders = ("lib", "lib64", f"lib/{sysconfig.get_config_var('MULTIARCH')}")  # as in locate.c
     if not any(Path(sys.base_prefix, folder, name).exists() for folder in folders):
         raise AMSError(
-            f"compiled clients embed Python, but the one in {sys.base_prefix} has no shared "
-            f"library ({name}). Install it (on Debian: apt install {name.partition('.so')[0]}), "
-            "or install AMS with a Python that was built with --enable-shared. Programs in "
-            "Python are not affected."
-        )
-    if not all((_LIB / file).exists() for file in ("libams.so", "libams_engine.so")):
-        raise AMSError(
-            "libams.so was not built when AMS was installed. It needs Linux, a C compiler and "
-            "Python's headers (on Debian: apt install gcc python3-dev); then install AMS again, "
-            "with pip's --no-cache-dir. Programs in Python are not affected."
+            "compiled programs cannot use torch models, devices, balancing or the files of LLNL "
+            f"AMS, since the Python in {sys.base_prefix} has no shared library ({name}). Install "
+            f"it (on Debian: apt install {name.partition('.so')[0]}), or install AMS with a Python "
+            "that was built with --enable-shared."
         )

@@ -2,6 +2,7 @@
 
 import logging
 import operator
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -9,9 +10,19 @@ import numpy as np
 from ams.arrays import Values
 from ams.errors import InputError
 from ams.executor.guises import adopt, has_dlpack
-from ams.executor.place import Place
+from ams.executor.place import HOST, Place
 
 log = logging.getLogger(__name__)
+
+Physics = Callable[[list[Values], list[Values], list[Values]], object]
+
+
+def call_on_plain_arrays(
+    physics: Physics, ins: list[Values], inouts: list[Values], outs: list[Values]
+) -> None:
+    """How the core's native operations call the physics."""
+    passed = inouts + outs
+    check_callback(physics(ins, inouts, outs), HOST, passed, passed, inouts, outs)
 
 
 def check_callback(

@@ -4,12 +4,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import ParamSpec, TypeVar
 
-from ams.domain.tolerance import DEFAULT_RISK, Bound
+from ams.data.tolerance import DEFAULT_RISK, Bound
 from ams.errors import InputError
+from ams.executor.config import Correction, ExecutorConfig, GivenModel
 from ams.executor.layout import check_row_dims
 from ams.executor.routine import Routine
-from ams.executor.serving import Correction
-from ams.executor.terms import GivenModel, Terms
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -35,13 +34,15 @@ def surrogate(
     """
     if callable(domain):
         raise InputError('the decorator needs a domain: write @ams.surrogate("name", rtol=...)')
-    terms = Terms.of(domain, rtol, atol, risk, model, threshold, True, correct, output_names)
+    config = ExecutorConfig.of(
+        domain, rtol, atol, risk, model, threshold, True, correct, output_names
+    )
     axes = check_row_dims(row_dims)
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         if isinstance(function, staticmethod | classmethod):
             return type(function)(decorate(function.__func__))
-        routine = Routine(function, terms, axes)
+        routine = Routine(function, config, axes)
 
         @functools.wraps(function)
         def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:

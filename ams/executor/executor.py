@@ -9,16 +9,15 @@ from typing import Any, Self
 import numpy as np
 
 from ams.arrays import Values
-from ams.domain.stats import Stats
-from ams.domain.tolerance import DEFAULT_RISK, Bound
+from ams.data.stats import Stats
+from ams.data.tolerance import DEFAULT_RISK, Bound
 from ams.errors import InputError
+from ams.executor.config import Correction, ExecutorConfig, GivenModel, in_domain
 from ams.executor.layout import LayoutTransform, TensorBundle, check_row_dims
 from ams.executor.metadata import has_mask_or_unit
 from ams.executor.pipeline import Physics, Policy
 from ams.executor.runner import Runner
-from ams.executor.serving import Correction
 from ams.executor.subsets import Backup, SubsetFailed, SubsetGuard, call_physics
-from ams.executor.terms import GivenModel, Terms, in_domain
 from ams.mpi.team import Team, check_communicator
 from ams.settings import Settings
 
@@ -53,9 +52,11 @@ class Executor:
         balance: bool = False,
         policy: Policy | None = None,
     ) -> None:
-        terms = Terms.of(domain, rtol, atol, risk, model, threshold, True, correct, output_names)
+        config = ExecutorConfig.of(
+            domain, rtol, atol, risk, model, threshold, True, correct, output_names
+        )
         self._row_dims = check_row_dims(row_dims)
-        self._runner = open_runner(terms, Settings.from_environment(), comm, balance, policy)
+        self._runner = open_runner(config, Settings.from_environment(), comm, balance, policy)
         self._guard = SubsetGuard(domain)
 
     def execute(
@@ -92,19 +93,23 @@ class Executor:
 
 
 def open_runner(
-    terms: Terms, settings: Settings, comm: Any, balance: bool, policy: Policy | None = None
+    config: ExecutorConfig,
+    settings: Settings,
+    comm: Any,
+    balance: bool,
+    policy: Policy | None = None,
 ) -> Runner:
     """A communicator, if there is one, says which rank this is."""
     if comm is None and not balance:
-        return Runner(terms, settings, policy)
+        return Runner(config, settings, policy)
     try:
         if comm is None:
             raise InputError("balancing needs a communicator, such as comm=MPI.COMM_WORLD")
         comm = check_communicator(comm)
     except InputError as error:
-        raise in_domain(terms.domain, error) from None
+        raise in_domain(config.domain, error) from None
     settings = replace(settings, rank=comm.rank, ranks=comm.size)
-    return Runner(terms, settings, policy, Team(terms.domain, comm) if balance else None)
+    return Runner(config, settings, policy, Team(config.domain, comm) if balance else None)
 
 
 def execute(
@@ -122,20 +127,18 @@ def execute(
             layout = _lay_out(runner.domain, physics, ins, inouts, outs, row_dims)
             _run_balanced(runner, physics, layout, guard)
         return
-    failed = False
+    failed, core = False, runner.core
     if row_dims == 1 and callable(physics) and not (guard and guard.needs_whole):
-        began = time.perf_counter()
-        if runner.economy.owed <= 0:
-            guarded = partial(guard.compute, physics, (ins, inouts, outs)) if guard else physics
-            try:
-                if runner.run_fused(guarded, ins, inouts, outs, began):
-                    return
-            except SubsetFailed:
-                failed = True
-        elif rows := _plain_rows(ins, inouts, outs):
-            began = time.perf_counter()
+        guarded = partial(guard.compute, physics, (ins, inouts, outs)) if guard else physics
+        try:
+            if core.execute(guarded, ins, inouts, outs):
+                return
+        except SubsetFailed:
+            failed = True
+        if not failed and core.in_debt and (rows := _plain_rows(ins, inouts, outs)):
+            began = time.perf_counter_ns()
             physics(list(ins), list(inouts), list(outs))
-            runner.count_aside(rows, time.perf_counter() - began)
+            core.count_direct_call(rows, time.perf_counter_ns() - began, True)
             return
     layout = _lay_out(runner.domain, physics, ins, inouts, outs, row_dims)
     if not guard:
@@ -179,7 +182,7 @@ def _masked_or_with_unit(layout: LayoutTransform) -> str | None:
 
 def _bypass(runner: Runner, physics: Physics, layout: LayoutTransform, *, undo: bool) -> None:
     """Run the physics on the caller's whole arrays. With `undo`, an error leaves them unchanged."""
-    fields, began = layout.fields, time.perf_counter()
+    fields, began = layout.fields, time.perf_counter_ns()
     backup = Backup(fields.outputs) if undo else None
     try:
         call_physics(physics, layout, fields)
@@ -188,7 +191,7 @@ def _bypass(runner: Runner, physics: Physics, layout: LayoutTransform, *, undo: 
             backup.restore()
         raise
     layout.write_back(fields.outputs)
-    runner.count_bypass(layout.rows, time.perf_counter() - began)
+    runner.core.count_direct_call(layout.rows, time.perf_counter_ns() - began, False)
 
 
 def _plain_rows(*kinds: Sequence[Values]) -> int:

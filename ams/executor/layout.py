@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ams.arrays import Values, dtype_name
-from ams.domain.schema import Field, Schema
+from ams.data.schema import Field, Schema
 from ams.errors import InputError
 from ams.executor.guises import Guise, adopt
 from ams.executor.place import HOST

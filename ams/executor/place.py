@@ -7,11 +7,11 @@ import numpy as np
 
 from ams import arrays
 from ams.arrays import KERNEL_TYPES, Array, Values, as_columns
-from ams.domain.tolerance import Tolerance
 from ams.floats import quiet_floats
-from ams.inference.backend import Backend
-from ams.link.channel import Offer
 from ams.memory.workspace import Key, Workspace
+from ams.model.backend import Backend
+from ams.model.network import Model
+from ams.model.reference import ReferenceBackend
 
 _UINT8, _FLOAT32, _FLOAT64 = np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64)
 
@@ -19,11 +19,11 @@ _UINT8, _FLOAT32, _FLOAT64 = np.dtype(np.uint8), np.dtype(np.float32), np.dtype(
 class Place(Protocol):
     """The host, whose fields are NumPy arrays, or a device, whose fields are tensors.
 
-    Only `fetch`, `matrix` and `errors` bring anything but a count to the host.
+    Only `fetch` and `matrix` bring anything but a count to the host.
     """
 
-    def backend(self, offer: Offer) -> Backend:
-        """Make a native model ready to run here."""
+    def open_backend(self, model: Model) -> Backend:
+        """Make a model ready to run in this place's own array library."""
 
     def predict(
         self,
@@ -35,29 +35,14 @@ class Place(Protocol):
     ) -> tuple[list[Values], Values, Values, int]:
         """An answer like each of `outputs`, the verdicts, the scores and the number of misses."""
 
-    def draw(self, random: "np.random.Generator", rows: int, rate: float) -> Values:
-        """A mask in which each row has this chance."""
+    def mask(self, index: Array, rows: int) -> Values:
+        """A boolean for each row, which is set for those in the host's `index`."""
 
     def rows_of(self, mask: Values) -> Values:
         """The index of the rows that are not zero."""
 
-    def rows_beside(self, index: Values, rows: int) -> Values:
-        """The index of the rows that `index` leaves out."""
-
     def buffer(self, workspace: Workspace, key: Key, rows: int, like: Values) -> Values:
         """Room for some rows of a field."""
-
-    def errors(
-        self,
-        workspace: Workspace,
-        tolerance: Tolerance,
-        predicted: Sequence[Values],
-        computed: Sequence[Values],
-    ) -> Array:
-        """On the host, each row's largest error in tolerances, which may be NaN."""
-
-    def tally(self, verdicts: Values) -> list[int]:
-        """How many rows have each verdict."""
 
     def fetch(self, workspace: Workspace, values: Values) -> Array:
         """The same on the host. It is a copy only if it has to be."""
@@ -94,8 +79,8 @@ class _Host:
     def __str__(self) -> str:
         return "the host"
 
-    def backend(self, offer: Offer) -> Backend:
-        return offer.backend
+    def open_backend(self, model: Model) -> Backend:
+        return ReferenceBackend(model)
 
     def predict(
         self,
@@ -125,33 +110,16 @@ class _Host:
             answers = list(map(_converted, answers, outputs))
         return answers, verdicts, scores, misses
 
-    def draw(self, random: "np.random.Generator", rows: int, rate: float) -> Array:
-        return random.random(rows) < rate
+    def mask(self, index: Array, rows: int) -> Array:
+        mask = np.zeros(rows, bool)
+        mask[index] = True
+        return mask
 
     def rows_of(self, mask: Array) -> Array:
         return mask.nonzero()[0]
 
-    def rows_beside(self, index: Array, rows: int) -> Array:
-        return np.delete(np.arange(rows), index)
-
     def buffer(self, workspace: Workspace, key: Key, rows: int, like: Array) -> Values:
         return workspace.array(key, (rows, *like.shape[1:]), like.dtype)
-
-    def errors(
-        self,
-        workspace: Workspace,
-        tolerance: Tolerance,
-        predicted: Sequence[Array],
-        computed: Sequence[Array],
-    ) -> Array:
-        errors = tolerance.judge(arrays.join(predicted), arrays.join(computed))[0]
-        with quiet_floats():
-            largest: Array = errors.max(axis=1)
-        return largest
-
-    def tally(self, verdicts: Array) -> list[int]:
-        counts: list[int] = np.bincount(verdicts, minlength=4).tolist()
-        return counts
 
     def fetch(self, workspace: Workspace, values: Array) -> Array:
         return values

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ams.arrays import Array, Values, dtype_name
-from ams.domain.schema import Field
+from ams.data.schema import Field
 from ams.errors import InputError
 from ams.executor.guises import Guise, Maker, adopt, has_dlpack
 from ams.executor.metadata import PLAIN_ARRAYS, WithUnit

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -12,17 +11,18 @@ from typing import Any
 import numpy as np
 
 from ams.arrays import Values, dtype_name
-from ams.domain.schema import check_columns
-from ams.domain.stats import Stats
+from ams.data.schema import check_columns
+from ams.data.stats import Stats
 from ams.errors import InputError
+from ams.executor import process
 from ams.executor.arguments import Arguments, plain_fields, plain_pattern
+from ams.executor.config import ExecutorConfig, in_domain
 from ams.executor.context import Context, attributes_read
 from ams.executor.layout import LayoutTransform, TensorBundle
 from ams.executor.place import HOST, Place
 from ams.executor.results import Form, NotRebuildable, on_grid
 from ams.executor.runner import Runner
 from ams.executor.subsets import SubsetFailed, SubsetGuard
-from ams.executor.terms import Terms, in_domain
 from ams.executor.tracing import compile_seconds, holds_tracer
 from ams.settings import Settings
 
@@ -42,23 +42,24 @@ class _WroteToArgument(Exception):
 class Routine:
     """A wrapped function. Its runner opens at the first call, when the environment is set."""
 
-    def __init__(self, function: Callable[..., Any], terms: Terms, row_dims: int) -> None:
+    def __init__(self, function: Callable[..., Any], config: ExecutorConfig, row_dims: int) -> None:
         try:
             signature = inspect.signature(function)
         except ValueError:  # compiled functions often have none
             signature = inspect.signature(lambda *args, **kwargs: None)
-        self.__setstate__((function, terms, row_dims, signature, attributes_read(function)))
+        self.__setstate__((function, config, row_dims, signature, attributes_read(function)))
 
     def __getstate__(self) -> tuple[Any, ...]:
         """A pickled copy is one that has never been called, and opens a runner of its own."""
-        return self._function, self._terms, self._row_dims, self._signature, self._watched
+        return self._function, self._config, self._row_dims, self._signature, self._watched
 
     def __setstate__(
-        self, state: tuple[Callable[..., Any], Terms, int, inspect.Signature, frozenset[str]]
+        self,
+        state: tuple[Callable[..., Any], ExecutorConfig, int, inspect.Signature, frozenset[str]],
     ) -> None:
-        self._function, self._terms, self._row_dims, self._signature, self._watched = state
+        self._function, self._config, self._row_dims, self._signature, self._watched = state
         self._runner: Runner | None = None
-        self._guard = SubsetGuard(self._terms.domain)
+        self._guard = SubsetGuard(self._config.domain)
         self._first: Context | None = None
         self._digest = ""
         self._bookkeeping: frozenset[str] | None = None  # attributes that the function changes
@@ -71,12 +72,12 @@ class Routine:
         return self._runner.stats() if self._runner else Stats()
 
     def call(self, args: Any, kwargs: Any) -> Any:
-        began, runner, failure = time.perf_counter(), self._runner, None
-        if runner and runner.economy.owed > 0 and self._row_dims == 1:
+        began, runner, failure = time.perf_counter_ns(), self._runner, None
+        if runner and runner.core.in_debt and self._row_dims == 1:
             for value in args:
                 if type(value) is np.ndarray and value.ndim and len(value):
                     result = self._function(*args, **kwargs)
-                    runner.count_aside(len(value), time.perf_counter() - began)
+                    runner.core.count_direct_call(len(value), time.perf_counter_ns() - began, True)
                     return result
         if runner and self._pattern and not (kwargs or self._guard.needs_whole):
             # The long way draws other audits, and might not meet these faults again.
@@ -87,7 +88,7 @@ class Routine:
                 failure = type(error)
         return self._call_the_long_way(args, kwargs, began, failure)
 
-    def _call_the_long_way(self, args: Any, kwargs: Any, began: float, failure: type | None) -> Any:
+    def _call_the_long_way(self, args: Any, kwargs: Any, began: int, failure: type | None) -> Any:
         """`failure` is the type of error with which the model's route has failed in this call."""
         arguments, guard = Arguments(self._signature, args, kwargs), self._guard
         as_given = partial(self._function, *args, **kwargs)
@@ -102,7 +103,7 @@ class Routine:
             fields = arguments.fields(self._row_dims)
         except InputError as error:
             if not flat:
-                raise in_domain(self._terms.domain, error) from None
+                raise in_domain(self._config.domain, error) from None
             guard.warn(str(error))
             return self._bypass(arguments, as_given)
         if arguments.names[0] != arguments.arrays[0]:  # so that no error blames a number
@@ -135,19 +136,19 @@ class Routine:
             with _opening:
                 if context and not self._first:
                     self._digest, self._first = context.digest(), context
-                self._runner = self._runner or Runner(self._terms, Settings.from_environment())
+                self._runner = self._runner or Runner(self._config, Settings.from_environment())
         return self._runner
 
     def _bypass(self, arguments: Arguments, compute: Callable[[], Any], rows: int = 0) -> Any:
         """Give what `compute` returns, and count the rows as bypassed."""
         rows = rows or math.prod(getattr(arguments.given[0], "shape", [0])[: self._row_dims])
-        runner, began = self._open(None), time.perf_counter()
+        runner, began = self._open(None), time.perf_counter_ns()
         result = compute()
-        runner.count_bypass(rows, time.perf_counter() - began)
+        runner.core.count_direct_call(rows, time.perf_counter_ns() - began, False)
         return result
 
-    def _answer_as_before(self, runner: Runner, args: Any, began: float) -> Any:
-        """A fused call for arguments like those of an earlier one, or else None."""
+    def _answer_as_before(self, runner: Runner, args: Any, began: int) -> Any:
+        """Answer plain arguments like those of an earlier call with few checks, or return None."""
         ins = plain_fields(self._pattern, args)
         form = ins and self._forms.get(_form_key(ins, ()))
         if not form:
@@ -155,7 +156,7 @@ class Routine:
         outs = form.allocate((len(ins[0]),), HOST)
         physics = partial(self._physics, partial(Arguments, self._signature, args, {}), form, HOST)
         guarded = partial(self._guard.compute, physics, (ins, (), outs))
-        return form.wrap(outs) if runner.run_fused(guarded, ins, (), outs, began) else None
+        return form.wrap(outs) if runner.core.execute(guarded, ins, (), outs, began) else None
 
     def _physics(
         self,
@@ -180,7 +181,7 @@ class Routine:
         runner: Runner,
         arguments: Arguments,
         inputs: LayoutTransform,
-        began: float,
+        began: int,
         failure: type | None,
     ) -> Any:
         key = _form_key(inputs.fields.ins, arguments.kinds())
@@ -207,22 +208,23 @@ class Routine:
         try:
             check_columns("input", sum(math.prod(x.shape[1:]) for x in inputs.fields.ins))
         except InputError as error:
-            raise in_domain(self._terms.domain, error) from None
-        began, compiled = time.perf_counter(), compile_seconds()
+            raise in_domain(self._config.domain, error) from None
+        began, compiled = time.perf_counter_ns(), compile_seconds()
         result = self._evaluate(arguments, inputs.fields.ins, inputs.place)
         # Compiling is no part of what a row costs, and so of what a model saves.
-        seconds = max(0.0, time.perf_counter() - began - (compile_seconds() - compiled))
+        compiling = round(1e9 * (compile_seconds() - compiled))
+        spent = max(0, time.perf_counter_ns() - began - compiling)
         described = self._describe(result, inputs)
         if described and any(old.units != described[0].units for old in [*self._forms.values()]):
             self._guard.give_up("the unit of the result has changed")
         if not described or self._guard.needs_whole:
-            runner.count_bypass(inputs.rows, seconds)
+            runner.core.count_direct_call(inputs.rows, spent, False)
             return self._on_grid(result, described, inputs)
         found, arrays = described
         form = found.widened(self._forms.get(key))
         layout = self._lay_out(arguments.names, inputs.given.ins, form, inputs)
         if inputs.rows:  # with no rows, functions often get the trailing axes wrong
-            runner.run(lambda _, __, outs: _fill(outs, arrays), layout, self._digest, seconds)
+            runner.run(lambda _, __, outs: _fill(outs, arrays), layout, self._digest, spent)
             self._forms[key] = form
         return form.wrap(layout.given.outs)
 
@@ -253,7 +255,7 @@ class Routine:
                 self._guard.give_up(str(error))
         except InputError as error:
             if inputs.rows > 1 or self._row_dims > 1:
-                raise in_domain(self._terms.domain, error) from None
+                raise in_domain(self._config.domain, error) from None
             self._guard.warn(f"the function drops the row axis in a call of {inputs.rows} rows")
         return None
 
@@ -296,7 +298,7 @@ class Routine:
         try:
             return LayoutTransform(TensorBundle(ins, [], outs), self._row_dims, names)
         except InputError as error:
-            raise in_domain(self._terms.domain, error) from None
+            raise in_domain(self._config.domain, error) from None
 
 
 def _form_key(ins: list[Values], kinds: tuple[object, ...]) -> tuple[Any, ...]:
@@ -324,4 +326,4 @@ def _after_fork() -> None:
     _opening = threading.Lock()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+process.after_fork.append(_after_fork)

@@ -1,324 +1,207 @@
-"""The state that an executor keeps from call to call."""
+"""Hands the calls of one domain to the core, for `Executor` and for the decorator."""
 
-import atexit
-import logging
-import os
-import threading
+import json
+import math
 import time
 import weakref
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
+from dataclasses import asdict
 
-from ams.domain.schema import Schema
-from ams.domain.stats import Stats
+import numpy as np
+
+from ams.core import binding
+from ams.data.schema import Schema
+from ams.data.stats import Stats
 from ams.errors import InputError
-from ams.executor.actions import DefaultPolicy, help_team
-from ams.executor.choice import ModelChoice
-from ams.executor.counting import Counter
-from ams.executor.economy import Economy, network_seconds
-from ams.executor.fused import Fusion
+from ams.executor import operations, process
+from ams.executor.actions import DefaultPolicy
+from ams.executor.backends import Backends
+from ams.executor.callback import Physics
+from ams.executor.config import ExecutorConfig, in_domain
+from ams.executor.given_model import load_given_model
 from ams.executor.layout import LayoutTransform
-from ams.executor.pipeline import EvalContext, Outcome, Physics, Policy
+from ams.executor.pipeline import EvalContext, Policy
 from ams.executor.place import HOST
-from ams.executor.terms import Terms, in_domain
-from ams.inference.backend import chosen_kernel
-from ams.link.channel import Channel
-from ams.link.link import Link
-from ams.link.outbox import Sender
-from ams.logs import configure_logging
+from ams.floats import quiet_floats
 from ams.memory.log import open_memory_log
 from ams.memory.workspace import Workspace
 from ams.mpi.team import Team
-from ams.settings import Mode, Settings, stated_tolerance
-from ams.transport.messages import Origin
-
-log = logging.getLogger(__name__)
+from ams.settings import Mode, Settings
 
 _runners: "weakref.WeakSet[Runner]" = weakref.WeakSet()
-# By domain, an item for each call with a workspace. A list, since threads append to it atomically.
-_calls_under_way: dict[str, list[None]] = {}
 
 
 class Runner:
-    """Runs the calls of one domain, for `Executor` and for the decorator."""
+    """An executor of the core, with what Python keeps beside it.
+
+    The core takes every call through the same steps. `core.execute` does so with its own array
+    operations, for plain float arrays. `run` does so with those of operations.py, for all others.
+    """
 
     def __init__(
         self,
-        terms: Terms,
+        config: ExecutorConfig,
         settings: Settings,
         policy: Policy | None = None,
         team: Team | None = None,
     ) -> None:
-        configure_logging()
-        native = chosen_kernel() != "numpy"
-        terms = replace(terms, tolerance=stated_tolerance(terms.domain) or terms.tolerance)
-        self._terms, self._settings = terms, settings
-        self.domain, self.team = terms.domain, team
-        # Only where the user has left it to AMS how rows are answered, and no rank waits for this.
-        self._thrifty = settings.mode is Mode.LEARN and not (policy or team)
-        self._memory_log = open_memory_log()
-        self._fusable = native and not (policy or team or terms.correct or self._memory_log)
-        self._fusion: Fusion | None = None
+        process.prepare(settings)
+        self._config, self.domain, self.team = config, config.domain, team
+        uses_model = settings.mode in (Mode.LEARN, Mode.FROZEN)
+        given, own = load_given_model(config, settings.kernel) if uses_model else (None, None)
+        reference, self._memory_log = settings.kernel == "numpy", open_memory_log()
+        self._backends = Backends(own, reference=reference)
+        # Calls may be skipped only where the user has left it to AMS how rows are answered, and no
+        # other rank waits for this one.
+        may_skip = not (policy or team)
+        native = may_skip and not (own or reference or config.correct or self._memory_log)
+        self.core = binding.Executor(
+            config.domain,
+            settings.for_core(),
+            json.dumps(asdict(config.tolerance)) if config.tolerance else None,
+            math.nan if config.threshold is None else config.threshold,
+            given,
+            None if config.model is None else config.model_name,
+            config.store_data,
+            may_skip,
+            native,
+        )
         policy = policy or DefaultPolicy()
         self._without_model = policy.make_pipeline(with_model=False)
         self._with_model = policy.make_pipeline(with_model=True)
-        self._sender = Sender(terms.domain)
-        self._choice = ModelChoice(terms, settings, self._sender)
-        self._link: Link | None = None
-        self._channel = Channel(terms.domain)
-        if (settings.store or settings.broker) and settings.mode is not Mode.OFF:
-            self._link, self._channel = Link.attach(settings, self._sender)
-            self._abandon = weakref.finalize(self, self._link.abandoned.put, self._sender)
-            self._abandon.atexit = False
-        self._collecting = bool(self._link) and terms.store_data and settings.mode != Mode.FROZEN
-        self._thrifty &= bool(self._choice.tolerance and (self._link or self._choice.given))
-        self._signature: object = None
-        self._compared: tuple[Schema | None, bool] = (None, False)
-        self._closed = False
+        self._signature: object = None  # of the last call whose fields were checked
+        self._agreed: binding.ActiveModel | None = None  # the model that all ranks of the team use
         self._idle: list[Workspace] = []
-        weakref.finalize(self, _release, self._idle)  # at exit too
-        self._start_afresh()
+        weakref.finalize(self, _release, self.core, self._idle)  # at exit too
         _runners.add(self)
-
-    def _start_afresh(self) -> None:
-        """Make what a forked process must not share with its parent."""
-        self._lock = threading.Lock()
-        self._idle.clear()
-        self._under_way = _calls_under_way.setdefault(self.domain, [])
-        self.economy = Economy(partial(_network_seconds, self._sender))
-        self._sender.stats = Stats()
-        self._counter = Counter(self._sender.stats)
-        self._choice.start_afresh()
 
     @property
     def stored_schema(self) -> Schema | None:
         """The domain's fields as the store knows them."""
-        return self._channel.schema
-
-    def run_fused(
-        self, physics: Physics, ins: object, inouts: object, outs: object, began: float
-    ) -> bool:
-        """Make an ordinary call of known fields with a native model, or else return False."""
-        fusion, economy = self._fusion, self.economy
-        if not fusion or economy.owed > 0 or economy.cheap or economy.probing:
-            return False
-        serving = None if self._is_foreign() else self._choice.swap(self._channel.offer)
-        if not serving or not isinstance(kernel := serving.offer.backend, fusion.kernel_type):
-            return False
-        if not (call := fusion.fuse(fusion.shapes, ins, inouts, outs)):
-            return False
-        if self._link:
-            self._link.keep_running()
-        workspace = self._take_workspace(call.rows)
-        try:
-            outcome = fusion.run(call, physics, serving, kernel, workspace, self._collecting)
-        finally:
-            self._put_back(workspace)
-        self._conclude(outcome, began, self._thrifty)
-        return True
+        text = self.core.stored_schema()
+        return Schema.from_json(json.loads(text)) if text else None
 
     def run(
         self,
         physics: Physics,
         layout: LayoutTransform,
         context: str = "",
-        already_spent: float | None = None,
-        began: float | None = None,
+        physics_ns: int | None = None,
+        began: int | None = None,
     ) -> None:
-        """One call. With `already_spent`, the physics has run and only hands over its result."""
-        began = began or time.perf_counter() - (already_spent or 0)
-        if self._closed:
-            raise InputError(f"{self._terms.domain}: the executor is closed")
+        """One call of any fields.
+
+        Args:
+            physics: Computes rows in place.
+            layout: The caller's fields.
+            context: A digest of a wrapped function's other arguments.
+            physics_ns: If the physics has run already and only hands over its result, its time.
+            began: When the call began, by `time.perf_counter_ns`.
+        """
+        began = began or time.perf_counter_ns() - (physics_ns or 0)
+        if self.core.closed:
+            raise InputError(f"{self.domain}: the executor is closed")
         if layout.signature() != self._signature:
             self._bind(layout, context)
         if not (layout.rows or self.team):
             return
-        fields, ordinary = layout.fields, already_spent is None and not layout.guises
-        if ordinary and self.run_fused(physics, fields.ins, fields.inouts, fields.outs, began):
+        fields, ordinary = layout.fields, physics_ns is None and not layout.guises
+        if ordinary and self.core.execute(physics, fields.ins, fields.inouts, fields.outs, began):
             layout.write_back(fields.outputs)
-            return
-        if self._link:
-            self._link.keep_running()
-
-        economy, bypassed, serving = self.economy, self._is_foreign(), None
-        aside = economy.owed > 0
-        plain = bypassed or aside or economy.cheap
-        if already_spent is None and not (plain or economy.probing):
-            serving = self._choice.swap(self._channel.offer)
-        workspace = self._take_workspace(layout.rows)
-        call = EvalContext(
-            layout.rows,
-            serving,
-            physics=physics,
-            layout=layout,
-            workspace=workspace,
-            collecting=self._collecting and not plain,
-            began=time.time_ns(),
-            team=self.team,
-        )
-        try:
-            if self.team:
-                call.serving = serving = self._choice.agree(self.team, call)
-            if layout.rows:
-                (self._with_model if serving else self._without_model).run(call)
-            help_team(call)
-        finally:
-            self._put_back(workspace)
-
-        call.physics_seconds += already_spent or 0
-        if aside:
-            self.count_aside(layout.rows, call.physics_seconds)
         else:
-            # A device's time is not the host's: its work may be queued.
-            thrifty = self._thrifty and not bypassed and layout.place is HOST
-            self._conclude(call, began, thrifty, "bypassed" if bypassed else "no_model")
+            self._run_pipeline(physics, layout, physics_ns, began)
 
-    def _take_workspace(self, rows: int) -> Workspace:
+    def _run_pipeline(
+        self, physics: Physics, layout: LayoutTransform, physics_ns: int | None, began: int
+    ) -> None:
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self.domain, self._memory_log)
-        workspace.begin(rows)
-        self._under_way.append(None)
-        stats = self._sender.stats
-        stats.concurrency = max(stats.concurrency, len(self._under_way))
-        return workspace
+        workspace.begin(layout.rows)
+        hook, team, failed = self._config.correct, self.team, True
+        call = EvalContext(physics, layout, workspace, self._backends, hook, team, time.time_ns())
+        flags = physics_ns is not None, layout.place is not HOST, bool(hook), bool(team)
+        call.begin(self.core, operations, layout.rows, began, *flags)
+        try:
+            if team:
+                call.serving = self._agree_on_model(team, call)
+            if layout.rows:
+                (self._with_model if call.serving else self._without_model).run(call)
+            if team:
+                operations.help_other_ranks(call)
+            _store_collected(call)
+            call.physics_ns, failed = call.physics_ns + (physics_ns or 0), False
+        finally:
+            call.end(failed)
+            self._idle.append(workspace)
+            if self.core.closed:  # during the call, by the physics or by another thread
+                _release(self.core, self._idle)
 
-    def _put_back(self, workspace: Workspace) -> None:
-        del self._under_way[-1:]  # it is empty if the physics has forked
-        self._idle.append(workspace)
-
-    def _conclude(self, call: Outcome, began: float, thrifty: bool, reason: str = "") -> None:
-        """Hand over what was collected, and count the call. `reason` is for having no model."""
-        economy, rows = self.economy, call.rows
-        ended = computed_at = time.perf_counter()
-        if self._closed:  # during the call, by the physics or by another thread
-            _release(self._idle)
-            self._sender.stats.dropped += sum(map(len, call.collected))
-        elif call.collected and self._link:
-            for collected in call.collected:
-                if economy.passed_over:
-                    collected.provenance["probability"] /= 1 + economy.passed_over
-                self._link.outbox.add(self._sender, collected)
-            ended = time.perf_counter()
-        with self._lock:
-            self._counter.stats.collect_seconds += ended - computed_at
-            if call.serving:
-                computed = self._counter.count(call, began, ended)
-            else:
-                computed = rows
-                reason = "too_cheap" if economy.cheap and reason == "no_model" else reason
-                self._counter.count_plain(rows, ended - began, call.physics_seconds, reason)
-            if thrifty and not self._closed:
-                served = call.serving is not None
-                economy.served(
-                    rows, ended - began, computed, call.physics_seconds, with_model=served
-                )
-        if call.alarm and self._link:
-            self._link.hurry()
-
-    def count_aside(self, rows: int, seconds: float) -> None:
-        """Count a call that the economy sent straight to the physics."""
-        economy = self.economy
-        with self._lock:
-            economy.stood_aside(rows, seconds)
-            reason = "too_cheap" if economy.cheap else "passed_over"
-            self._counter.count_plain(rows, seconds, seconds, reason)
-
-    def count_bypass(self, rows: int, seconds: float) -> None:
-        """Count a call that went straight to the physics."""
-        if self._link:
-            self._link.keep_running()
-        with self._lock:
-            self._counter.count_plain(rows, seconds, seconds, "bypassed")
+    def _agree_on_model(self, team: Team, call: EvalContext) -> binding.ActiveModel | None:
+        """A model goes into use once every rank has it, and out of use once any has dropped it."""
+        withdrawn = bool(self._agreed and self._agreed.withdrawn)
+        ours, layout = call.serving, call.layout
+        fields = [layout.place.fetch(call.workspace, field[:0]) for field in layout.fields.all]
+        ready, withdrawn = team.begin(fields, ours.sequence if ours else -1, withdrawn)
+        if len(ready) == 1:
+            self._agreed = ours
+        elif withdrawn or -1 in ready:
+            self._agreed = None
+        return self._agreed
 
     def stats(self) -> Stats:
-        copy = Stats()
-        with self._lock:
-            self._counter.settle()
-            copy.merge(self._sender.stats)
-        return copy
+        """What has happened to the executor's rows, in this process."""
+        return Stats.from_json(json.loads(self.core.counters()))
 
     def close(self) -> None:
-        with self._lock:
-            closed, self._closed, self.economy.owed = self._closed, True, 0
-            self._fusion = None
-            self._counter.settle()
-        _release(self._idle)
-        self._choice.leave_history()
-        if self.team and not closed:
+        """Deliver the rows, and refuse further calls."""
+        if self.team and not self.core.closed:
             self.team.close()
-        if self._link and not closed:
-            self._abandon.detach()
-            self._link.detach(self._sender)
+        self.core.close()
+        _release(self.core, self._idle)
 
     def _bind(self, layout: LayoutTransform, context: str) -> None:
         """Fix the domain's fields at the first call, and hold later calls to them."""
-        domain, settings = self._terms.domain, self._settings
-        with self._lock:
-            try:
-                schema = layout.schema(context).named(self._terms.output_names)
-                self._choice.check(layout, schema)
-                self._check_fields(schema)
-                tolerance = self._choice.tolerance and self._choice.tolerance.by_column(schema)
-            except InputError as error:
-                raise in_domain(domain, error) from None
-            if self._sender.origin is None:
-                self._sender.origin = Origin(domain, schema, tolerance, settings.run)
-                self._fusion = Fusion(schema) if self._fusable else None
-            self._signature = layout.signature()
+        try:
+            schema = layout.schema(context).named(self._config.output_names)
+            if self._signature is None and self._backends.own:
+                self._try_own_model(layout, schema)
+        except InputError as error:
+            raise in_domain(self.domain, error) from None
+        self.core.bind(json.dumps(asdict(schema)))
+        self._signature = layout.signature()
 
-    def _check_fields(self, schema: Schema) -> None:
-        if origin := self._sender.origin:
-            if difference := schema.difference(origin.schema):
-                raise InputError(
-                    f"{difference} as in the first call; use another domain name for other fields"
-                )
-        elif (stored := self._channel.schema) and (difference := schema.difference(stored)):
-            raise InputError(
-                f"{difference} as in the store; use another domain name or another "
-                "store, or delete the domain with `ams store remove --domain NAME --all`"
-            )
-
-    def _is_foreign(self) -> bool:
-        """Whether the store has given the domain to another routine, in this run or before."""
-        stored, origin = self._channel.schema, self._sender.origin
-        if stored and origin and stored is not self._compared[0]:
-            foreign = bool(origin.schema.difference(stored)) or not stored.same_context(
-                origin.schema
-            )
-            if foreign and not self._compared[1]:
-                log.warning(
-                    "%s: the store knows this domain with other arguments, so the physics answers; "
-                    "use another domain name or store to learn it with these",
-                    origin.domain,
-                )
-            self._compared = (stored, foreign)
-        return self._compared[1]
+    def _try_own_model(self, layout: LayoutTransform, schema: Schema) -> None:
+        """A torch model says nothing of its fields, so only a trial shows whether they fit."""
+        assert self._backends.own
+        try:
+            if not self._backends.own.warm_up(layout.fields.inputs, schema):
+                self.core.drop_given_model()
+        except InputError as error:
+            name = self._config.model_name
+            raise InputError(f"the fields do not fit the model {name}: {error}") from None
 
 
-def _network_seconds(sender: Sender) -> float:
-    assert sender.origin
-    return network_seconds(sender.origin.schema)
+def _store_collected(call: EvalContext) -> None:
+    for rows in call.collected:
+        with quiet_floats():
+            inputs, outputs = (np.ascontiguousarray(x, float) for x in (rows.inputs, rows.outputs))
+        singles = rows.inputs.dtype == np.float32, rows.outputs.dtype == np.float32
+        call.store(inputs, outputs, rows.provenance.tobytes(), *singles)
 
 
-def _release(workspaces: list[Workspace]) -> None:
+def _release(core: binding.Executor, workspaces: list[Workspace]) -> None:
+    """Give the buffers of all idle workspaces back to their allocators."""
+    core.release_buffers()
     with suppress(IndexError):  # another thread may take the last one
         while True:
             workspaces.pop().release_all()
 
 
-def _settle_all() -> None:
-    for runner in list(_runners):
-        runner.stats()
-
-
-def _after_fork() -> None:
-    _calls_under_way.clear()
+def _forget_workspaces() -> None:
     for runner in _runners:
-        runner._start_afresh()
+        runner._idle.clear()  # their buffers are the parent's to give back
 
 
-atexit.register(_settle_all)  # before the links deliver, which have registered earlier
-os.register_at_fork(after_in_child=_after_fork)
+process.after_fork.append(_forget_workspaces)

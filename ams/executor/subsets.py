@@ -12,10 +12,9 @@ from functools import partial
 import numpy as np
 
 from ams.arrays import Values
-from ams.executor.callback import check_callback
+from ams.executor.callback import Physics, check_callback
 from ams.executor.guises import adopt
 from ams.executor.layout import LayoutTransform, TensorBundle
-from ams.executor.pipeline import Physics
 from ams.executor.tracing import compile_seconds
 
 log = logging.getLogger(__name__)

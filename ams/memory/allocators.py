@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ams.core import binding
 from ams.errors import InputError
 
 
@@ -111,6 +112,7 @@ class Registry:
             )
             for resource in Resource
         }
+        binding.allocators_changed()
 
 
 registry = Registry()

@@ -10,7 +10,7 @@ import weakref
 from functools import lru_cache
 from pathlib import Path
 
-from ams.settings import detect_rank
+from ams.core.binding import detect_rank
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,6 @@
 """The buffers of a call, reused from one call to the next."""
 
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,7 +33,6 @@ class Workspace:
         self._allocators = registry.in_use
         self._buffers: dict[Key, Buffer] = {}
         self._views: dict[Key, Values] = {}
-        self._groups: dict[str, tuple[int, tuple[Values, ...]]] = {}  # rows that fit, and bytes
 
     def begin(self, rows: int) -> None:
         """Start a call. Buffers of an allocator that is no longer in use go back to it."""
@@ -72,16 +70,6 @@ class Workspace:
             self._log.record("tensor", **facts, shape=list(shape), dtype=dtype_name(view))
         return view
 
-    def group(self, name: str, sizes: Sequence[tuple[Key, int]], rows: int) -> tuple[Values, ...]:
-        """Host bytes for `rows` rows under several keys, given the bytes of a row for each."""
-        if (found := self._groups.get(name)) and rows <= found[0]:
-            return found[1]
-        del found  # or it would hold up the release of buffers that are too small
-        buffers = [(self._at_least(key, size * rows), size) for key, size in sizes]
-        memory = tuple(buffer.bytes for buffer, _ in buffers)
-        self._groups[name] = min(b.nbytes // max(size, 1) for b, size in buffers), memory
-        return memory
-
     def allocate(
         self,
         key: Key,
@@ -99,7 +87,6 @@ class Workspace:
         if key not in self._buffers:
             raise InputError(f"{self._domain}: {_name(key)} has no buffer to release")
         self._views.pop(key, None)
-        self._groups.clear()
         self._buffers.pop(key).release()
 
     def release_all(self) -> None:

@@ -2,18 +2,18 @@
 
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 from ams.arrays import Array
-from ams.domain.schema import Schema
-from ams.domain.tolerance import tolerance_from_json
+from ams.data.schema import Schema
+from ams.data.tolerance import tolerance_from_json
 from ams.errors import FormatError
 from ams.file_formats import foreign_model
 from ams.model.card import Card
@@ -27,6 +27,8 @@ from ams.model.network import (
     Layer,
     Model,
 )
+
+_Loaded = TypeVar("_Loaded")
 
 FORMAT_VERSION = 2
 _CARD_READERS = {"1": Card.from_format_1, "2": Card.from_json}  # by format
@@ -118,10 +120,15 @@ def decode_model(data: bytes) -> Model:
 
 def read_model(path: Path) -> Model:
     """Load a model's file; the error names the file."""
+    return load_file(path, decode_model)
+
+
+def load_file(path: Path, decode: Callable[[bytes], _Loaded]) -> _Loaded:
+    """The same with another reader of the file's bytes, such as the core's."""
     try:
         if path.stat().st_size > MAX_MODEL_BYTES:
             raise FormatError(f"it is larger than the limit of {MAX_MODEL_BYTES >> 20} MiB")
-        return decode_model(path.read_bytes())
+        return decode(path.read_bytes())
     except (OSError, FormatError) as error:
         raise FormatError(f"cannot load the model {path}: {foreign_model(path) or error}") from None
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ams.arrays import Array
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
+from ams.data.schema import Schema
+from ams.data.tolerance import Tolerance
 from ams.errors import FormatError
 from ams.model.card import Card
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pika.channel import Channel
 
-from ams.domain.names import folder_name
+from ams.data.names import folder_name
 from ams.rabbit.queues import CLASSIC, declare_classic
 from ams.transport.parts import PART_BYTES
 

@@ -1,40 +1,26 @@
-"""What a relay must know, and which ranks share one."""
+"""What a relay must know."""
 
-import hashlib
-import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
+from ams.core import binding
 from ams.rabbit.address import Address
-
-# A rank passes the configuration in this variable, since anyone can read a command line.
-VARIABLE = "AMS_RELAY"
 
 
 @dataclass(frozen=True)
 class RelayConfig:
-    """`spool` is the folder for the namespace's frames while the broker cannot take them."""
+    """A relay's broker and namespace, its spool, and the folder in which it meets its ranks."""
 
     address: Address
     namespace: str
     spool: Path
-
-    @property
-    def key(self) -> str:
-        """Equal for processes that can share a relay.
-
-        The host's name is part of it because several hosts may share one temporary folder.
-        """
-        words = [os.uname().nodename, asdict(self.address), self.namespace]
-        return hashlib.sha256(json.dumps(words, default=str).encode()).hexdigest()[:32]
-
-    def to_json(self) -> str:
-        return json.dumps(asdict(self), default=str)
+    folder: Path
 
     @classmethod
-    def from_json(cls, text: str) -> "RelayConfig":
-        data = json.loads(text)
-        certificate = data["address"].pop("certificate")
-        address = Address(**data["address"], certificate=certificate and Path(certificate))
-        return cls(address, data["namespace"], Path(data["spool"]))
+    def of(cls, broker: str, namespace: str, spool_root: Path) -> "RelayConfig":
+        """`broker` is a URL or a credentials file, as in `AMS_BROKER`."""
+        address = Address.of(broker)
+        address.check()
+        folder = binding.relay_folder(os.fsencode(broker), namespace.encode())
+        return cls(address, namespace, spool_root / namespace, Path(folder))

@@ -8,8 +8,8 @@ from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from ams.domain.names import folder_name
-from ams.files import private_temporary_folder, temporary_folder_path, write_whole
+from ams.core import binding
+from ams.files import write_whole
 from ams.transport.directory import DirectoryTransport
 
 
@@ -24,11 +24,6 @@ class RelayStatus:
     spooled_frames: int = 0
     spooled_bytes: int = 0
     parts_heard: int = 0  # of large models; it grows while one is arriving
-
-    @property
-    def unreachable(self) -> bool:
-        """Whether the broker has refused every attempt, so that waiting for it is in vain."""
-        return bool(self.problem) and not self.was_connected
 
 
 class FileLock:
@@ -63,20 +58,18 @@ class FileLock:
 
 
 class RelayFolder:
-    """It lies in a folder that only its user can enter, so nobody else reads or feeds it."""
+    """The relay's side of the folder; the ranks' is in core/csrc/transport/relay.c.
 
-    def __init__(self, key: str) -> None:
-        self.path = temporary_folder_path() / key
-        self.log = self.path / "relay.log"
+    It lies in a folder that only its user can enter, so nobody else reads or feeds it.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self.transport = DirectoryTransport(self.path, durable=False)
         self._ranks_lock, self._relay_lock = self.path / "ranks.lock", self.path / "relay.lock"
         self._status, self._wanted = self.path / "status.json", self.path / "wanted"
         self._dismissal = self.path / "dismissed"
         self._known_wishes: set[str] = set()
-
-    def join(self) -> FileLock | None:
-        """Count as a rank until the lock is closed. None while a relay is removing the folder."""
-        return self._lock(self._ranks_lock, fcntl.LOCK_SH)
 
     def lock_relay(self) -> FileLock | None:
         """The right to be the relay, unless another process has it."""
@@ -102,11 +95,6 @@ class RelayFolder:
             shutil.rmtree(self.path.rename(self.path.with_name(f".{os.urandom(16).hex()}")))
         return True
 
-    def want(self, domain: str) -> None:
-        """Ask the relay for a domain's models."""
-        if not (path := self._wanted / folder_name(domain)).exists():
-            write_whole(path, domain.encode(), durable=False)
-
     def newly_wanted(self) -> list[str]:
         """The domains that ranks have asked for since the last call."""
         try:
@@ -115,12 +103,6 @@ class RelayFolder:
             return []
         new, self._known_wishes = names - self._known_wishes, names
         return [(self._wanted / name).read_bytes().decode() for name in new]
-
-    def status(self) -> RelayStatus:
-        try:
-            return RelayStatus(**json.loads(self._status.read_bytes()))
-        except (FileNotFoundError, ValueError):  # a crash of the node can leave the file empty
-            return RelayStatus()
 
     def write_status(self, status: RelayStatus) -> None:
         write_whole(self._status, json.dumps(asdict(status)).encode(), durable=False)
@@ -133,7 +115,7 @@ class RelayFolder:
         return self._dismissal.exists()
 
     def _lock(self, path: Path, kind: int) -> FileLock | None:
-        private_temporary_folder()
+        binding.make_private_folder(os.fsencode(self.path.parent))
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         try:
             return FileLock.acquire(path, kind)

@@ -51,8 +51,9 @@ class Relay:
     know it by its id.
     """
 
-    def __init__(self, config: RelayConfig, folder: RelayFolder, lock: FileLock) -> None:
-        self._folder, self._lock, self._transport = folder, lock, folder.transport
+    def __init__(self, config: RelayConfig, lock: FileLock) -> None:
+        self._folder, self._lock = RelayFolder(config.folder), lock
+        self._transport = self._folder.transport
         self._spool, topology = Spool(config.spool), Topology(config.namespace)
         # Two connections, since a broker that is short of memory blocks the one that publishes.
         self._publisher = Publisher(config.address, topology, self._spool)
@@ -160,6 +161,7 @@ class Relay:
         """The status goes first: a rank that finds its frame gone must learn if it is spooled."""
         publisher = self._publisher
         with publisher.changed:
+            self._spool.heartbeat()
             safe = [self._safe.popleft() for _ in range(len(self._safe))]
             status = RelayStatus(
                 connected=publisher.ready,
@@ -184,11 +186,11 @@ def serve(config: RelayConfig, stop: threading.Event, lifetime: Lifetime) -> boo
 
     One that is to run `UNTIL_STOPPED` stands by while another serves, and takes over from it.
     """
-    folder, stays = RelayFolder(config.key), lifetime is Lifetime.UNTIL_STOPPED
+    folder, stays = RelayFolder(config.folder), lifetime is Lifetime.UNTIL_STOPPED
     while True:
         if lock := folder.lock_relay() or (stop.is_set() and _wait_for_other(folder)):
             with closing(lock):
-                Relay(config, RelayFolder(config.key), lock).run(stop, lifetime)
+                Relay(config, lock).run(stop, lifetime)
             if stop.is_set() or not stays:
                 return True
         elif stop.is_set() or not stays:

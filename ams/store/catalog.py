@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sql
 
-from ams.domain.schema import Schema
-from ams.domain.stats import Stats
-from ams.domain.tolerance import Tolerance, tolerance_from_json
+from ams.data.schema import Schema
+from ams.data.stats import Stats
+from ams.data.tolerance import Tolerance, tolerance_from_json
 from ams.errors import InputError, StoreError
 from ams.store import frame_ids, reports, tables
 from ams.store.database import in_batches, open_database

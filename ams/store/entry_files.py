@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ams.domain.rows import Reason
+from ams.data.rows import Reason
 from ams.errors import FormatError
 from ams.model.file import read_model
 from ams.store.catalog import Entry, EntryType, Transaction

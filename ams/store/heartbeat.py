@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from enum import StrEnum
 
-from ams.domain.meter import Meter
+from ams.data.meter import Meter
 from ams.errors import BrokerError, StoreError
 from ams.store.catalog import Catalog
 from ams.store.history import ServiceRecord

@@ -5,9 +5,9 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from ams.domain.meter import Meter
-from ams.domain.stats import Stats
-from ams.domain.timeline import Timeline
+from ams.data.meter import Meter
+from ams.data.stats import Stats
+from ams.data.timeline import Timeline
 from ams.store.runs import KEPT_PROCESSES, RunRecord, RunTable
 from ams.store.tables import MONITORS, reports, rounds, services, totals
 from ams.transport.messages import Stamp

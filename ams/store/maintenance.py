@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ams.domain.names import folder_name
+from ams.data.names import folder_name
 from ams.errors import StoreError
 from ams.store import POSTGRES_FILE
 from ams.store.catalog import Catalog, Entry, EntryType

@@ -12,9 +12,9 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from ams.domain.meter import Meter
-from ams.domain.stats import Stats
-from ams.domain.timeline import Timeline
+from ams.data.meter import Meter
+from ams.data.stats import Stats
+from ams.data.timeline import Timeline
 from ams.store.database import in_batches
 from ams.store.runs import RunTable
 from ams.store.tables import ALL_RUNS, MONITORS, reports, totals

@@ -11,7 +11,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ams.domain.rows import Rows
+from ams.data.rows import Rows
 from ams.errors import FormatError
 from ams.files import write_whole
 from ams.transport.frame import FrameId

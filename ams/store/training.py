@@ -8,7 +8,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ams.domain.tolerance import Tolerance
+from ams.data.tolerance import Tolerance
 from ams.files import has_appeared, write_whole
 from ams.store.catalog import Entry
 from ams.store.shard import Shard

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ams.domain.names import folder_name
+from ams.data.names import folder_name
 from ams.errors import FormatError, StoreError
 from ams.files import write_whole
 from ams.model.file import decode_model, encode_model, read_model

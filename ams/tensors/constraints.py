@@ -6,7 +6,7 @@ It follows ams/inference/constraints.py. `limits` has four rows: rtol, atol, low
 import torch
 from torch import Tensor, nn
 
-from ams.inference.constraints import DEPENDENT, HELD, LEFT_OF_ATOL, LEFT_OF_TERMS, PASSES, UNMET
+from ams.model.constraints import DEPENDENT, HELD, LEFT_OF_ATOL, LEFT_OF_TERMS, PASSES, UNMET
 
 # The units in the last place that rounding may leave. It matters only without float64.
 _ROUNDING = 32

@@ -10,13 +10,12 @@ import torch
 from torch import Tensor
 
 from ams.arrays import Array, dtype_name
-from ams.domain.tolerance import Tolerance
 from ams.errors import InputError
 from ams.floats import quiet_floats
-from ams.inference.backend import Backend
-from ams.link.channel import Offer
 from ams.memory.allocators import Resource
 from ams.memory.workspace import Key, Workspace
+from ams.model.backend import Backend
+from ams.model.network import Model
 from ams.tensors.dlpack import import_array
 from ams.tensors.memory import finish_work
 from ams.tensors.precision import full_float32
@@ -36,8 +35,8 @@ class Device:
     def __str__(self) -> str:
         return f"the device {self._device}"
 
-    def backend(self, offer: Offer) -> Backend:
-        return TwinBackend(offer.model, self._device)
+    def open_backend(self, model: Model) -> Backend:
+        return TwinBackend(model, self._device)
 
     def predict(
         self,
@@ -62,39 +61,17 @@ class Device:
             misses = backend.predict(inputs, answers, threshold, verdicts, scores)
         return list(map(_converted, answers, outputs)), verdicts, scores, misses
 
-    def draw(self, random: np.random.Generator, rows: int, rate: float) -> Tensor:
-        # Not torch's global generator, whose sequence is the application's.
-        generator = torch.Generator(self._device).manual_seed(int(random.integers(1 << 62)))
-        return torch.rand(rows, generator=generator, dtype=self._wide, device=self._device) < rate
+    def mask(self, index: Array, rows: int) -> Tensor:
+        mask = torch.zeros(rows, dtype=torch.bool, device=self._device)
+        return mask.index_fill_(0, self.take(index), True)
 
     def rows_of(self, mask: Tensor) -> Tensor:
         return mask.nonzero()[:, 0]
-
-    def rows_beside(self, index: Tensor, rows: int) -> Tensor:
-        every = torch.ones(rows, dtype=torch.bool, device=self._device)
-        return self.rows_of(every.index_fill_(0, index, False))
 
     def buffer(self, workspace: Workspace, key: Key, rows: int, like: Tensor) -> Tensor:
         shape = (rows, *like.shape[1:])
         made: Tensor = workspace.array(key, shape, like.dtype, Resource.DEVICE, self._device)
         return made
-
-    def errors(
-        self,
-        workspace: Workspace,
-        tolerance: Tolerance,
-        predicted: Sequence[Tensor],
-        computed: Sequence[Tensor],
-    ) -> Array:
-        with quiet_floats():
-            physics = join(computed, self._wide)
-            error = (join(predicted, self._wide) - physics).abs()
-            rtol, atol = physics.new_tensor([tolerance.rtol, tolerance.atol])
-            ratios = torch.where(error == 0, error, error / (atol + rtol * physics.abs()))
-        return self.fetch(workspace, ratios.amax(1))
-
-    def tally(self, verdicts: Tensor) -> list[int]:
-        return [int(count) for count in torch.bincount(verdicts, minlength=4).tolist()]
 
     def fetch(self, workspace: Workspace, values: Tensor) -> Array:
         dtype = np.dtype(dtype_name(values))

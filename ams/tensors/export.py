@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ams.arrays import Array
-from ams.domain.schema import Schema
+from ams.data.schema import Schema
 from ams.errors import FormatError, InputError
 from ams.files import write_whole
 from ams.floats import quiet_floats
-from ams.inference.backend import evaluate
+from ams.model.backend import evaluate
 from ams.model.file import decode_model, encode_model
 from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Activation, Layer, Model, plain_columns
 

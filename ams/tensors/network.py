@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ams.arrays import Array
-from ams.inference.reference import LEAST_ERROR
 from ams.model.network import Activation, Constraints, Layer, Model, Warp
+from ams.model.reference import LEAST_ERROR
 from ams.tensors.constraints import Projection, allowed_error, in_tolerances
 
 

@@ -12,8 +12,8 @@ import torch
 
 from ams import arrays
 from ams.arrays import Values
-from ams.domain.rows import Reason
-from ams.domain.schema import Schema
+from ams.data.rows import Reason
+from ams.data.schema import Schema
 from ams.errors import InputError
 from ams.floats import quiet_floats
 from ams.tensors.modules import CPU, Network

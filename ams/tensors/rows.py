@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ams.arrays import Values, column_spans
-from ams.domain.rows import Reason
+from ams.data.rows import Reason
 
 _ACCEPTED, _NOT_FINITE = Reason.ACCEPTED.value, Reason.NOT_FINITE.value
 _UNCERTAIN = Reason.UNCERTAIN.value

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ams.arrays import Values
-from ams.domain.rows import Reason
+from ams.data.rows import Reason
 from ams.floats import quiet_floats
 from ams.model.network import Model
 from ams.tensors.network import TorchModel, model_tables

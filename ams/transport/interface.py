@@ -1,9 +1,9 @@
-"""What ranks and services ask of a transport.
+"""What the services ask of a transport. The ranks' end is in the core.
 
 Frames arrive at least once and in any order. Their ids make that exactly once.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 from ams.transport.messages import Publication
@@ -14,22 +14,6 @@ class Delivery(NamedTuple):
 
     tag: Hashable
     data: bytes
-
-
-class Uplink(Protocol):
-    """A rank's end. Only `close` may wait for the network."""
-
-    def send(self, frame: bytes) -> None:
-        """Take charge of a frame, or raise `OSError`. Any thread may call this."""
-
-    def news(self, domains: Sequence[str]) -> list[str]:
-        """Those for which `latest` may have changed since the last call. It is cheap for many."""
-
-    def latest(self, domain: str, after: int = 0) -> Publication | None:
-        """The domain's newest publication so far, if its sequence number is above `after`."""
-
-    def close(self, seconds: float) -> None:
-        """Deliver what is held, within a limit."""
 
 
 class Downlink(Protocol):

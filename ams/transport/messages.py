@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from ams.domain.evidence import STAKES
-from ams.domain.meter import MAX_NAMES, Meter
-from ams.domain.names import check_name
-from ams.domain.rows import PROVENANCE, Rows
-from ams.domain.schema import Schema
-from ams.domain.stats import ERROR_BINS, ERROR_COLUMNS, TIMING_SUMS, Stats
-from ams.domain.tolerance import Tolerance, tolerance_from_json
+from ams.core.binding import BET_SIZES, ERROR_COLUMNS, TIMING_SUMS
+from ams.data.meter import MAX_NAMES, Meter
+from ams.data.names import check_name
+from ams.data.rows import PROVENANCE, Rows
+from ams.data.schema import Schema
+from ams.data.stats import ERROR_BINS, Stats
+from ams.data.tolerance import Tolerance, tolerance_from_json
 from ams.errors import FormatError
 from ams.model.file import MAX_MODEL_BYTES
 from ams.transport.frame import MAX_HEADER_BYTES, Frame, FrameId, Kind, decode_frame, encode_frame
@@ -222,7 +222,7 @@ def _stats(data: Any, schema: Schema) -> Stats:
         else:
             _check_counts(name, value if isinstance(blank, list) else [value])
         setattr(stats, name, type(blank)(value))
-    for name, length in (("penalties", len(STAKES)), ("timing_sums", TIMING_SUMS)):
+    for name, length in (("penalties", len(BET_SIZES)), ("timing_sums", TIMING_SUMS)):
         if len(getattr(stats, name)) not in (0, length):
             raise ValueError(f"{name} has the wrong length")
     if worst := stats.worst_audit:

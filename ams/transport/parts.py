@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from ams.domain.names import check_name
+from ams.data.names import check_name
 from ams.errors import FormatError
 from ams.transport.frame import FrameId, Kind, decode_frame, encode_frame
 from ams.transport.messages import MAX_PUBLICATION_BYTES, Publication, reading

@@ -1,1 +1,1 @@
-"""Uncertainty quantification: the statistics that ranks and services share."""
+"""The statistics that the services need. Those of a rank are in core/csrc/uq/."""

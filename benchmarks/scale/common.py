@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from ams.domain.rows import Reason, Rows, whole_call
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
+from ams.data.rows import Reason, Rows, whole_call
+from ams.data.schema import Schema
+from ams.data.tolerance import Tolerance
 from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Layer, Model, plain_columns
 from ams.store.shard import Shard
 from ams.store.writer import StoreWriter

@@ -10,6 +10,9 @@ import uuid
 from contextlib import ExitStack, closing
 from functools import partial
 
+from ams.link.link import Link
+from ams.link.outbox import Sender
+from ams.relay.uplink import RelayUplink
 from common import (
     Figures,
     compare,
@@ -25,13 +28,10 @@ from common import (
     wait_for,
 )
 
-from ams.domain.stats import Stats
-from ams.link.link import Link
-from ams.link.outbox import Sender
+from ams.data.stats import Stats
 from ams.rabbit.address import Address
 from ams.rabbit.control import RabbitControl
 from ams.rabbit.topology import Topology
-from ams.relay.uplink import RelayUplink
 from ams.settings import Settings
 from ams.store.writer import StoreWriter
 from ams.transport.frame import FrameId

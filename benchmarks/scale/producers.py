@@ -22,6 +22,8 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from ams.link.outbox import Outbox, Sender
+from ams.relay.uplink import RelayUplink
 from common import (
     SCHEMA,
     Figures,
@@ -41,12 +43,10 @@ from common import (
 )
 
 import ams
-from ams.domain.stats import ERROR_BINS, Stats
-from ams.link.outbox import Outbox, Sender
+from ams.data.stats import ERROR_BINS, Stats
 from ams.rabbit.address import Address
 from ams.rabbit.control import RabbitControl
 from ams.rabbit.topology import Topology
-from ams.relay.uplink import RelayUplink
 from ams.settings import Settings
 from ams_deploy.broker.private import PrivateBroker
 

@@ -3,13 +3,13 @@
 from contextlib import suppress
 from pathlib import Path
 
-from ams.domain.tolerance import Tolerance
+from ams.core.binding import ACCEPT_NOTHING
+from ams.data.tolerance import Tolerance
 from ams.errors import FormatError, StoreError
 from ams.model.file import read_model
 from ams.model.network import Model
 from ams.store.catalog import EntryType
 from ams.store.writer import StoreWriter
-from ams.uq.threshold import ACCEPT_NOTHING
 
 PROVISIONAL = "provisional: it answers nothing until a rank's audits find it a threshold"
 

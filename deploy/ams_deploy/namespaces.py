@@ -6,7 +6,7 @@ import uuid
 from contextlib import suppress
 from pathlib import Path
 
-from ams.domain.names import check_namespace
+from ams.data.names import check_namespace
 from ams.files import write_whole
 
 _RECORD = "namespace"

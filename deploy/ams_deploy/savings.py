@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ams.domain.stats import Stats
+from ams.data.stats import Stats
 
 # The ridge penalty, as a share of the calls. It pulls the fit towards a cost in proportion to the
 # rows.

@@ -3,12 +3,12 @@
 import textwrap
 from pathlib import Path
 
-from ams.domain.evidence import CONFIDENCE
-from ams.domain.stats import Stats
+from ams.data.stats import Stats
 from ams.escapes import printable
 from ams.store.catalog import Domain
 from ams.store.training import MIN_TRAINING_ROWS, held_out_rows
 from ams.store.writer import StoreWriter
+from ams.uq.confidence import CONFIDENCE
 from ams_deploy.savings import saving_text
 from ams_deploy.status.records import DomainStatus
 from ams_deploy.verdict import error_table, verdict_text, violation_bound

@@ -5,12 +5,11 @@ from enum import StrEnum
 
 import numpy as np
 
-from ams.domain.audit_errors import LARGEST
-from ams.domain.evidence import CONFIDENCE, MIN_RATE, violations_at_most
-from ams.domain.schema import Schema
-from ams.domain.stats import Stats
-from ams.domain.tolerance import Tolerance
-from ams.uq.budget import GRACE
+from ams.core.binding import GRACE, LARGEST_ERROR, MIN_RATE
+from ams.data.schema import Schema
+from ams.data.stats import Stats
+from ams.data.tolerance import Tolerance
+from ams.uq.confidence import CONFIDENCE, violations_at_most
 
 _Z_95 = 1.96  # the normal quantile for a two-sided 95% interval
 _BIASES_SHOWN, _INPUTS_SHOWN = 6, 8
@@ -96,7 +95,11 @@ def error_table(stats: Stats, schema: Schema, tolerance: Tolerance) -> list[tupl
         pairs = list(zip(schema.input_names(), worst.inputs, strict=False))[:_INPUTS_SHOWN]
         inputs = ", ".join(f"{name} = {value:.6g}" for name, value in pairs)
         inputs += ", ..." * (schema.n_inputs > len(pairs))
-        size = f"{worst.error:.3g} tolerances" if worst.error < LARGEST else "beyond any tolerance"
+        size = (
+            f"{worst.error:.3g} tolerances"
+            if worst.error < LARGEST_ERROR
+            else "beyond any tolerance"
+        )
         physics = "no finite value" if worst.physics is None else f"{worst.physics:.6g}"
         name = schema.output_names()[worst.column]
         found = f"the model gave {worst.answer:.6g} and the physics {physics}"

@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from ams.domain.evidence import Detector
-from ams.domain.stats import Stats
+from ams.core.binding import Cusum
+from ams.data.stats import Stats
 from ams.errors import FormatError
 from ams.model.file import read_model
 from ams.model.network import Model
@@ -62,7 +62,7 @@ class _PooledAudits:
     """The audits of one publication, summed over all ranks, with their change detector."""
 
     sequence: int
-    detector: Detector
+    detector: Cusum
     audits: int = 0
     violations: int = 0
     failures: int = 0
@@ -81,16 +81,16 @@ class AuditMonitor:
         audits, violations, failures = stats.checks.get(str(sequence), (0, 0, 0))
         pool = self._pools.get(domain)
         if not pool or pool.sequence != sequence:
-            pool = self._pools[domain] = _PooledAudits(sequence, Detector(risk, 1))
-        alarm = pool.detector.weigh(audits - pool.audits, violations - pool.violations)
+            pool = self._pools[domain] = _PooledAudits(sequence, Cusum(risk))
+        alarm = pool.detector.update(audits - pool.audits, violations - pool.violations)
         pool.audits, pool.violations = audits, violations
         failed, pool.failures = failures > pool.failures, failures
-        if not (failed or alarm is not None):
+        if not (failed or alarm):
             return
         with self._store.catalog.reading() as catalog:
             runs = catalog.history.counts_by_run(domain).values()
         if not any(is_widespread(ranks, sequence, risk) for ranks in runs):
-            pool.detector = Detector(risk, 1)
+            pool.detector = Cusum(risk)
         elif model := self._store.model_in_use(domain):
             self._apply(domain, model, choose_remedy(model, audits, mild=not failures, risk=risk))
 

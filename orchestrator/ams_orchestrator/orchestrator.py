@@ -11,8 +11,8 @@ from functools import cache
 from queue import SimpleQueue
 from typing import Any
 
-from ams.domain.stats import Stats
-from ams.domain.tolerance import Tolerance
+from ams.data.stats import Stats
+from ams.data.tolerance import Tolerance
 from ams.errors import FormatError, InputError
 from ams.settings import retention_bytes
 from ams.store.catalog import Domain

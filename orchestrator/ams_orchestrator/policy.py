@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 from pydantic import BaseModel, ConfigDict
 
-from ams.domain.tolerance import Tolerance
+from ams.data.tolerance import Tolerance
 from ams.store.training import (
     EXPENSIVE_ROW_SECONDS,
     FEWEST_HELD_OUT,

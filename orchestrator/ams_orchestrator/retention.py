@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 
-from ams.domain.rows import PROVENANCE
+from ams.data.rows import PROVENANCE
 from ams.store.catalog import Entry, EntryType, Transaction
 from ams.store.writer import StoreWriter
 

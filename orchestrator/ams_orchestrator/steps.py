@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ams.domain.names import folder_name
+from ams.data.names import folder_name
 from ams.store.training import (
     MODEL_FILE,
     SELECTED_FILE,

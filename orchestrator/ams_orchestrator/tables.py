@@ -18,8 +18,8 @@ from pydantic import (
     model_validator,
 )
 
-from ams.domain.names import check_name
-from ams.domain.tolerance import DEFAULT_RISK, Tolerance
+from ams.data.names import check_name
+from ams.data.tolerance import DEFAULT_RISK, Tolerance
 from ams_orchestrator.schedulers.interface import JobSpec, Resources
 
 PLACEHOLDERS = ("store", "domain", "input", "output")

@@ -1,5 +1,5 @@
 """The orchestrator's timers and counters. A process has at most one orchestrator."""
 
-from ams.domain.meter import Meter
+from ams.data.meter import Meter
 
 meter = Meter()

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ams.arrays import Array, join
-from ams.domain.rows import Reason, Rows
+from ams.data.rows import Reason, Rows
 from ams.errors import InputError
 
 

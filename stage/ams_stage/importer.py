@@ -12,9 +12,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from ams.domain.names import check_name
-from ams.domain.rows import Reason, Rows, whole_call
-from ams.domain.schema import Schema
+from ams.data.names import check_name
+from ams.data.rows import Reason, Rows, whole_call
+from ams.data.schema import Schema
 from ams.errors import FormatError, InputError, StoreError
 from ams.model.file import read_model
 from ams.store.catalog import Entry, EntryType

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ams.domain.meter import Meter
-from ams.domain.rows import Rows
-from ams.domain.schema import Schema
+from ams.data.meter import Meter
+from ams.data.rows import Rows
+from ams.data.schema import Schema
 from ams.errors import FormatError
 from ams.store import quarantine
 from ams.store.catalog import EntryType

@@ -7,7 +7,7 @@ import os
 import pytest
 
 import ams
-from ams.domain.meter import MAX_NAMES, OTHERS
+from ams.data.meter import MAX_NAMES, OTHERS
 from support import ams_command, drain, run, script
 
 

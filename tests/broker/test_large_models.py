@@ -5,14 +5,13 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from ams.domain.schema import Schema
+from ams.data.schema import Schema
 from ams.rabbit.control import RabbitControl
 from ams.rabbit.publisher import Publisher
 from ams.rabbit.topology import Topology, model_key, parts_key
-from ams.relay.uplink import RelayUplink
-from ams.settings import Settings
 from ams.transport.messages import Publication
 from ams.transport.parts import split
+from core_parts import Uplink
 from support import wait_for
 
 
@@ -30,7 +29,7 @@ def announce(broker, news):
 @pytest.fixture
 def start_rank(request):
     def start():
-        uplink = RelayUplink(Settings.from_environment())
+        uplink = Uplink()
         request.addfinalizer(lambda: uplink.close(0))
         return uplink
 

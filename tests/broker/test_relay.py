@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -34,7 +33,6 @@ def node(tmp_path, monkeypatch):
     """A temporary folder that no other test's relay is in."""
     (folder := tmp_path / "node").mkdir()
     monkeypatch.setenv("TMPDIR", str(folder))
-    monkeypatch.setattr(tempfile, "tempdir", None)
     monkeypatch.setenv("AMS_MODE", "collect")
     return folder
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ams.core.binding import ACCEPT_NOTHING
 from ams.model.card import Card
-from ams.uq.threshold import ACCEPT_NOTHING
 from ams_deploy.report.cards import summarise_model
 from ams_deploy.status.records import DomainStatus
 from llnl import in_process

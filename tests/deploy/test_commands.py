@@ -8,10 +8,19 @@ import numpy as np
 import pytest
 
 import ams
-from ams.transport.directory import FrameWriter
 from ams_stage.stager import shared_stage_lock
 from llnl import in_process
-from support import ams_command, commit, dear, linear_model, message_of, numbered, save
+from support import (
+    ams_command,
+    commit,
+    dear,
+    linear_model,
+    message_of,
+    numbered,
+    save,
+    send,
+    write_frame,
+)
 
 
 def hdf5(name="rows.h5", **datasets):
@@ -90,7 +99,7 @@ def test_training_on_too_few_rows_says_how_many_it_needs(archive):
 
 
 def test_training_stages_the_waiting_frames_unless_a_stager_runs(archive):
-    archive.directory.send(message_of(numbered(0, 500)).encode())
+    send(archive, message_of(numbered(0, 500)).encode())
     with shared_stage_lock(archive.root):
         assert "a stager is still to commit" in in_process("train", code=1)
     assert archive.directory.waiting() == 1
@@ -99,7 +108,7 @@ def test_training_stages_the_waiting_frames_unless_a_stager_runs(archive):
 
 
 def test_a_store_with_only_spooled_frames_is_not_called_empty(archive):
-    FrameWriter(archive.root / "spool/default/rank").write(message_of(numbered(0, 5)).encode())
+    write_frame(archive.root / "spool/default/rank", message_of(numbered(0, 5)).encode())
     assert "only spooled frames; `ams import" in in_process("train", code=1)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ams.inference.backend import KERNELS
+from ams.model.backend import KERNELS
 from ams_deploy.doctor.contents import check_contents
 from ams_deploy.doctor.environment import check_broker, check_scheduler, check_settings
 from ams_deploy.doctor.installation import (

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import stories
-from ams.domain.rows import Reason
+from ams.data.rows import Reason
 from ams.store.writer import StoreWriter
 from ams_deploy.report.page import render
 from ams_deploy.report.sampling import sample_inputs

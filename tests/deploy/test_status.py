@@ -11,9 +11,9 @@ import pytest
 
 import ams
 import stories
-from ams.domain.evidence import MIN_RATE
-from ams.domain.meter import Meter
-from ams.domain.tolerance import Tolerance
+from ams.core.binding import MIN_RATE
+from ams.data.meter import Meter
+from ams.data.tolerance import Tolerance
 from ams.store.history import RoundRecord
 from ams.store.maintenance import move_to_postgres
 from ams_deploy.status.bottlenecks import find_bottlenecks

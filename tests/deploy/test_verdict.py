@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import ams
-from ams.domain.evidence import STEADY_RATE, penalties
-from ams.domain.stats import Stats
+from ams.data.stats import Stats
 from ams.executor.actions import DefaultPolicy
 from ams_deploy.report.page import render
 from ams_deploy.savings import physics_alone_seconds, saved_seconds, saving_text
@@ -19,6 +18,7 @@ from ams_deploy.status.json_output import as_json
 from ams_deploy.status.reading import read_status
 from ams_deploy.summary import summarise
 from ams_deploy.verdict import Verdict, verdict, verdict_text
+from core_parts import STEADY_RATE, ffi, lib, penalties, stats_of
 from support import Recorder, drain, linear_model, save, wait_for
 
 
@@ -110,6 +110,7 @@ def test_a_later_run_may_rename_the_outputs(archive):
 def timed_run(fixed, per_miss, per_accepted, rows):
     """The counts of 2,000 calls with such physics, and what they would take without a model."""
     rng, stats, alone = np.random.default_rng(0), Stats(), 0.0
+    counters = ffi.new("Counters *")
     for _ in range(2000):
         misses, audits, answers = rng.multinomial(rows, [0.02, 0.01, 0.97]).tolist()
         seconds = (fixed + per_miss * misses + per_accepted * audits) * rng.uniform(0.9, 1.1)
@@ -117,10 +118,11 @@ def timed_run(fixed, per_miss, per_accepted, rows):
         stats.surrogate_rows += answers
         stats.physics_rows += misses + audits
         if misses + audits:
-            stats.add_timing(misses, audits, seconds)
+            lib.count_timing(counters, misses, audits, seconds)
             stats.physics_seconds += seconds
         else:
             stats.calls_without_physics += 1
+    stats.timing_sums = stats_of(counters).timing_sums
     stats.total_seconds = stats.physics_seconds + 2000 * 1e-4
     return stats, alone
 

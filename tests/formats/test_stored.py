@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import ams
-from ams.inference.backend import KERNELS
+from ams.model.backend import KERNELS
 from ams.model.file import read_model
 from ams.store.maintenance import rebuild
 from ams.store.training import TrainingRequest, round_folder

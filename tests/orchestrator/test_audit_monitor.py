@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ams
-from ams.domain.stats import Stats
+from ams.data.stats import Stats
 from ams.model.network import Gate, Layer
 from ams.store.training import Metrics, TrainingRequest, TrainingResult, round_folder
 from ams.transport.frame import FrameId

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from ams.domain.tolerance import Tolerance
+from ams.data.tolerance import Tolerance
 from ams.store.training import Metrics, TrainingResult
 from ams_orchestrator.policy import (
     DomainPhase,

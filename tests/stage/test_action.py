@@ -12,6 +12,7 @@ from support import (
     numbered,
     publish,
     script,
+    send,
     stored_rows,
     wait_for,
 )
@@ -53,7 +54,7 @@ def frames(archive):
     for start in (0, 10, 20):
         rows = numbered(start, start + 10)
         rows.provenance["model"] = rows.inputs[:, 0]
-        archive.directory.send(message_of(rows).encode())
+        send(archive, message_of(rows).encode())
 
 
 def stage(name, *words, code=0):

@@ -5,19 +5,20 @@ from dataclasses import replace
 
 import pytest
 
-from ams.domain.stats import Stats
+from ams.data.stats import Stats
 from ams.transport.frame import FrameId
 from ams.transport.messages import Report, Stamp
 from support import drain, message_of, numbered, origin_of
+from support import send as deliver
 
 
 def send(archive, run, rtol, began=None):
     """A frame of rows, and a report if the time is given."""
     origin = replace(origin_of(numbered(0, 1), rtol=rtol), run=run)
-    archive.directory.send(replace(message_of(numbered(0, 1)), origin=origin).encode())
+    deliver(archive, replace(message_of(numbered(0, 1)), origin=origin).encode())
     if began:
         id, stamp = FrameId(uuid.uuid4().hex, 1), Stamp("", began, began + 1)
-        archive.directory.send(Report(id, origin, Stats(rows=1), 0, stamp).encode())
+        deliver(archive, Report(id, origin, Stats(rows=1), 0, stamp).encode())
 
 
 def staged_rtol(archive):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ams.domain.stats import Stats
+from ams.data.stats import Stats
 from ams.transport.frame import FrameId
 from ams.transport.messages import Report
 from support import (
@@ -18,13 +18,14 @@ from support import (
     numbered,
     rows_of,
     run,
+    send,
     stored_rows,
 )
 
 
 def send_numbered(archive, frames):
     for n in range(frames):
-        archive.directory.send(message_of(numbered(10 * n, 10 * n + 10)).encode())
+        send(archive, message_of(numbered(10 * n, 10 * n + 10)).encode())
 
 
 def assert_each_once(archive, frames):
@@ -37,7 +38,7 @@ def test_a_frame_that_comes_again_is_dropped(archive):
     frame = message_of(numbered(0, 10)).encode()
     for copies in (2, 1):
         for _ in range(copies):
-            archive.directory.send(frame)
+            send(archive, frame)
         assert_each_once(archive, 1)
 
 
@@ -46,8 +47,8 @@ def test_what_cannot_be_stored_goes_to_quarantine_and_the_rest_goes_on(archive):
     wider = message_of(rows_of(np.ones((2, 3)), np.ones(2))).encode()
     bad = [b"", b"junk" * 20, wider[:-1], wider]
     for data in bad:
-        archive.directory.send(data)
-    archive.directory.send(message_of(numbered(10, 20)).encode())
+        send(archive, data)
+    send(archive, message_of(numbered(10, 20)).encode())
     assert drain(archive.root).quarantined == 4
     kept = sorted(archive.root.glob("quarantine/*.frame"))
     assert [path.read_bytes() for path in kept] == bad
@@ -59,7 +60,7 @@ def test_the_latest_report_of_each_process_counts(archive):
     origin = message_of(numbered(0, 1)).origin
     for producer, sequence, rows in [("a", 5, 50), ("a", 2, 20), ("b", 1, 7)]:
         report = Report(FrameId(producer * 32, sequence), origin, Stats(rows=rows))
-        archive.directory.send(report.encode())
+        send(archive, report.encode())
     drain(archive.root)
     with archive.catalog.reading() as catalog:
         assert catalog.stats()["d"].rows == 57

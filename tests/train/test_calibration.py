@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ams.domain.rows import Reason
+from ams.data.rows import Reason
 from ams_train.calibration import THRESHOLDS, calibrate, upper_bound
 from ams_train.selection import draw_weights
 from support import numbered

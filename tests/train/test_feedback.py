@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import ams
-from ams.domain.schema import Field, Schema
-from ams.domain.tolerance import Tolerance
-from ams.inference.backend import evaluate
-from ams.inference.reference import features
+from ams.data.schema import Field, Schema
+from ams.data.tolerance import Tolerance
+from ams.model.backend import evaluate
+from ams.model.reference import features
 from ams_train import sizing
 from ams_train.constraints import find_constraints
 from ams_train.feedback import find_feedback

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
+from ams.data.schema import Schema
+from ams.data.tolerance import Tolerance
 from ams.model.file import read_model
 from ams.store.training import TrainingRequest
 from ams_train import checkpoint as checkpoints

@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pytest
 
-from ams.domain.schema import Field, Schema
-from ams.domain.tolerance import Tolerance
-from ams.inference.backend import evaluate
+from ams.data.schema import Field, Schema
+from ams.data.tolerance import Tolerance
+from ams.model.backend import evaluate
 from ams_train.data_split import UnusableRows
 from rounds import share, train
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from ams.domain.rows import Rows
+from ams.data.rows import Rows
 from ams_train.selection import hold_out, subsample
 from support import rows_of
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ams.domain.schema import Schema
+from ams.data.schema import Schema
 from ams.model.card import Card, TrainingRecord
 from ams_train.sizing import (
     MAX_TRAINING_VALUES,

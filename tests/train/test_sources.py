@@ -1,6 +1,6 @@
 import numpy as np
 
-from ams.domain.rows import Rows
+from ams.data.rows import Rows
 from ams.store.catalog import Entry, EntryType
 from ams.store.shard import Shard
 from ams.transport.frame import FrameId

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ams.errors import InputError
-from ams.inference.backend import KERNELS
+from ams.model.backend import KERNELS
 from ams_train.soap import optimize, random_layers, worst_errors
 from ams_train.steps import Loss, NativeOptimizer, Variables, advance
 from ams_train.torch_steps import TorchOptimizer

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ams.arrays import Array
-from ams.domain.rows import Rows
-from ams.domain.tolerance import Tolerance
-from ams.inference.reference import features, forward
+from ams.data.rows import Rows
+from ams.data.tolerance import Tolerance
 from ams.model.network import Model, Warp
+from ams.model.reference import features, forward
 from ams_train.calibration import ModelErrors
 
 _BOX_MARGINS = (0.02, 0.04, 0.07, 0.1, 0.14, 0.2, 0.28, 0.4, 0.6, 1.0, 1.5)

@@ -6,12 +6,12 @@ import numpy as np
 from scipy.special import betaincinv
 
 from ams.arrays import Array
-from ams.domain.evidence import CONFIDENCE
-from ams.domain.rows import Reason, Rows
-from ams.domain.tolerance import Tolerance
-from ams.inference.backend import evaluate
+from ams.data.rows import Reason, Rows
+from ams.data.tolerance import Tolerance
+from ams.model.backend import evaluate
 from ams.model.network import Model
 from ams.store.training import Metrics
+from ams.uq.confidence import CONFIDENCE
 
 # A score is the log of the error to expect, in tolerances, so one grid serves every model.
 THRESHOLDS = np.log([0.06, 0.12, 0.2, 0.3, 0.42, 0.56, 0.75, 1.0])

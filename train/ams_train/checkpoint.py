@@ -11,8 +11,8 @@ import safetensors
 import safetensors.numpy
 
 from ams.arrays import Array
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
+from ams.data.schema import Schema
+from ams.data.tolerance import Tolerance
 from ams.files import write_whole
 from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Model
 from ams_train.fitting import FitProgress

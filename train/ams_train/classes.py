@@ -3,8 +3,8 @@
 import numpy as np
 
 from ams.arrays import Array
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
+from ams.data.schema import Schema
+from ams.data.tolerance import Tolerance
 
 _MAX_CLASSES = 32
 _SHARE_OF_A_STEP = 0.25  # the cap on atol and on rtol * value, so that an error of 1 violates

@@ -4,10 +4,10 @@ import numpy as np
 import scipy.linalg
 
 from ams.arrays import Array
-from ams.domain.rows import Rows
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
-from ams.inference.constraints import constrain
+from ams.data.rows import Rows
+from ams.data.schema import Schema
+from ams.data.tolerance import Tolerance
+from ams.model.constraints import constrain
 from ams.model.network import MAX_LAWS, Constraints, Warp
 
 # Solvers leave values just below zero. This much, in tolerances, still counts as never negative.

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ams.arrays import Array
-from ams.domain.rows import Rows
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
+from ams.data.rows import Rows
+from ams.data.schema import Schema
+from ams.data.tolerance import Tolerance
 from ams.model.network import Model
 from ams.store.training import FEWEST_HELD_OUT, MIN_TRAINING_ROWS, held_out_rows
 from ams_train.backtest import Backtest, GuardMargins

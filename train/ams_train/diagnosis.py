@@ -4,10 +4,10 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ams.arrays import Array
-from ams.domain.rows import Rows
-from ams.inference.backend import evaluate
-from ams.inference.reference import features
+from ams.data.rows import Rows
+from ams.model.backend import evaluate
 from ams.model.network import Model
+from ams.model.reference import features
 
 _MAX_ROWS = 2000
 _RESOLUTION = 1e5  # an output's range in tolerances, beyond which float32 cannot resolve it

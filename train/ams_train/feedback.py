@@ -3,9 +3,9 @@
 import numpy as np
 
 from ams.arrays import Array
-from ams.domain.rows import Rows
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
+from ams.data.rows import Rows
+from ams.data.schema import Schema
+from ams.data.tolerance import Tolerance
 
 _SAMPLE_ROWS = 2000
 # An output follows an input if they differ, row by row, by less than this share of its spread.

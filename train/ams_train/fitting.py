@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ams.arrays import Array
-from ams.domain.rows import Rows
-from ams.inference.reference import features
+from ams.data.rows import Rows
 from ams.model.network import Layer, Model
+from ams.model.reference import features
 from ams_train.data_split import TrainingTask
 from ams_train.feedback import find_feedback
 from ams_train.sizing import (

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ams.arrays import Array
-from ams.inference.reference import forward
 from ams.model.network import Gate, Layer
+from ams.model.reference import forward
 from ams_train.soap import optimize, random_layers
 
 _QUANTILE = 0.9

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ams.domain.meter import Meter
+from ams.data.meter import Meter
 from ams.errors import FormatError
 from ams.files import write_whole
 from ams.model.file import encode_model, read_model

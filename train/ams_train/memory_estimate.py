@@ -4,7 +4,7 @@ import math
 
 import psutil
 
-from ams.domain.rows import PROVENANCE
+from ams.data.rows import PROVENANCE
 from ams.model.network import Model
 from ams_train.data_split import TrainingTask
 from ams_train.sizing import (

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ams.arrays import Array
-from ams.domain.rows import Reason, Rows
+from ams.data.rows import Reason, Rows
 from ams_train.ordering import STAMP_STEP
 
 RARE = 0.005

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ams.arrays import Array
-from ams.inference.reference import forward
 from ams.model.network import Activation, Layer
+from ams.model.reference import forward
 from ams_train.steps import (
     BETA1,
     BETA2,

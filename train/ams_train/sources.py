@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ams.domain.rows import Rows
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
+from ams.data.rows import Rows
+from ams.data.schema import Schema
+from ams.data.tolerance import Tolerance
 from ams.errors import FormatError
 from ams.store.catalog import Entry, EntryType
 from ams.store.shard import Shard, read_shard

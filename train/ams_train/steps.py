@@ -12,15 +12,9 @@ from typing import Protocol
 import numpy as np
 
 from ams.arrays import Array
-from ams.inference.backend import chosen_kernel
+from ams.model.backend import chosen_kernel
+from ams_train._descent import advance as _advance_in_c
 from ams_train.buffers import BufferLayout, ParameterBuffers
-
-try:
-    from ams_train._descent import advance as _advance_in_c
-except ImportError:  # installed without a C compiler
-    _NATIVE = False
-else:
-    _NATIVE = True
 
 BETA1 = 0.97
 BETA2 = 0.97  # the decay of the second moments and of Shampoo's factors
@@ -110,7 +104,7 @@ def advance(
     for a quantile loss.
     """
     worst, kernel = np.zeros(order.shape[1], np.float32), chosen_kernel()
-    if _NATIVE and kernel != "numpy":
+    if kernel != "numpy":
         buffers = [variables.flat[name] for name in ELEMENTWISE + SQUARE]
         numbers = first_step, BETA1, BETA2, loss.knee, loss.quantile
         _advance_in_c(kernel, variables.widths, *buffers, worst, table, order, rates, *numbers)  # type: ignore[arg-type,call-arg]

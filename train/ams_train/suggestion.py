@@ -3,10 +3,10 @@
 import numpy as np
 
 from ams.arrays import Array
-from ams.domain.rows import Reason, Rows
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
-from ams.inference.backend import evaluate
+from ams.data.rows import Reason, Rows
+from ams.data.schema import Schema
+from ams.data.tolerance import Tolerance
+from ams.model.backend import evaluate
 from ams.model.network import Model, Warp
 from ams_train.calibration import calibrate
 

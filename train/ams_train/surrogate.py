@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from ams.arrays import Array
-from ams.domain.rows import Rows
-from ams.domain.tolerance import Tolerance
-from ams.inference.reference import features, forward
+from ams.data.rows import Rows
+from ams.data.tolerance import Tolerance
 from ams.model.card import Card, TrainingRecord
 from ams.model.network import MAX_COUNTEREXAMPLES, Ensemble, Gate, Layer, Model
+from ams.model.reference import features, forward
 from ams_train.calibration import ModelErrors
 from ams_train.classes import exact_for_classes
 from ams_train.constraints import describe_bounds, describe_laws, find_constraints

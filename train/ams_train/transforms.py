@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ams.arrays import Array
-from ams.domain.rows import Rows
-from ams.domain.schema import Schema
-from ams.domain.tolerance import Tolerance
-from ams.inference.reference import features, increments, unwarp, warp
+from ams.data.rows import Rows
+from ams.data.schema import Schema
+from ams.data.tolerance import Tolerance
 from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Layer, Warp, plain_columns
+from ams.model.reference import features, increments, unwarp, warp
 from ams_train.classes import find_classes, integer_columns
 
 _TRIAL_ROWS = 1500

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ams.arrays import Array
-from ams.domain.rows import Reason, Rows, whole_call
+from ams.data.rows import Reason, Rows, whole_call
 from ams.errors import FormatError
 from ams.files import has_appeared
 from ams.model.card import Card

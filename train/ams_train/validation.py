@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ams.arrays import Array
-from ams.domain.rows import Rows
-from ams.domain.tolerance import Tolerance
+from ams.core.binding import ACCEPT_NOTHING
+from ams.data.rows import Rows
+from ams.data.tolerance import Tolerance
 from ams.model.card import CalibrationRecord
 from ams.model.file import decode_model, encode_model
 from ams.model.network import Model
 from ams.store.training import Metrics
-from ams.uq.threshold import ACCEPT_NOTHING
 from ams_train.calibration import THRESHOLDS, ModelErrors, calibrate
 from ams_train.data_split import DataSplit, TrainingTask
 from ams_train.diagnosis import explain_failure

@@ -1,66 +1,84 @@
-/* The functions of ams.h. Each checks its pointers and hands over to bridge.py. */
-#include <stdio.h>
-#include <string.h>
+/* The functions of ams.h.
 
-#include "library.h"
+   They work on the core, and Python is loaded only for an executor or a call that needs it. If the program
+   is Python itself, or if AMS_OBJECTS configures the library, bridge.py has all the models and executors. */
+#include <stdlib.h>
+#include <sys/stat.h>
 
-static _Thread_local char last_error[MESSAGE_BYTES];
-static _Thread_local unsigned failures;
+#include "allocators.h"
+#include "base/clock.h"
+#include "client/world.h"
+#include "creation.h"
+#include "data/names.h"
+#include "execution.h"
+#include "executor/process.h"
+#include "locate.h"
+#include "log.h"
+#include "python.h"
 
-int fail(int status, const char *format, ...)
+static _Atomic enum { STOPPED, IN_CORE, IN_PYTHON } state;
+
+#define REQUIRE_STARTED() \
+    if (state == STOPPED) return fail(AMS_ERROR_INPUT, "call AMSInit first, and check that it returns 0")
+
+static void client_started(int rank, int ranks, bool supervised)
 {
-    va_list values;
-    va_start(values, format);
-    vsnprintf(last_error, sizeof last_error, format, values);
-    va_end(values);
-    failures++;
-    return status;
+    static atomic_flag registered = ATOMIC_FLAG_INIT;
+    (void)supervised; /* a compiled program's signals stay its own */
+    if (!atomic_flag_test_and_set(&registered)) atexit(core_deliver);
+    if (ranks > 1) check_world(rank, ranks, linked_world_size());
 }
 
-static int not_started(void)
-{
-    return fail(AMS_ERROR_INPUT, "call AMSInit first, and check that it returns 0");
-}
-
-static int call(const char *name, Result *result, const char *format, ...)
-{
-    const Engine *engine = loaded_engine();
-    if (!engine) return not_started();
-    char message[MESSAGE_BYTES];
-    va_list values;
-    va_start(values, format);
-    int status = engine->call(name, result, format, values, message);
-    va_end(values);
-    return status ? fail(status, "%s", message) : AMS_SUCCESS;
-}
-
-const char *AMSGetLastError(void)
-{
-    return last_error;
-}
+const char *AMSGetLastError(void) { return last_error(); }
 
 int AMSInit(void)
 {
-    int status = load_engine();
-    return status ? status : call("init", NULL, "()");
+    core_start(&(Host){write_log, .client_started = client_started, .find_python = find_python, .ignores_python_home = true},
+               allocate_buffer, release_buffer);
+    Settings settings;
+    const int status = settings_from_environment(&settings);
+    settings_free(&settings);
+    if (status || state == IN_CORE) return status;
+    const bool in_python = state == IN_PYTHON || host_runs_python() || *variable("AMS_OBJECTS");
+    if (in_python && start_python()) return last_status();
+    state = in_python ? IN_PYTHON : IN_CORE;
+    return AMS_SUCCESS;
 }
 
 int AMSFinalize(void)
 {
-    return loaded_engine() ? call("finalize", NULL, "()") : AMS_SUCCESS;
+    for (AMSExecutor executor; state == IN_CORE && (executor = next_executor_or_reset()) >= 0;) AMSDestroyExecutor(executor);
+    /* A Python host may start the library again by its own AMSInit, and then share its handles. */
+    if (!host_runs_python()) state = STOPPED;
+    return finalize_python();
 }
 
-int AMSRegisterAbstractModel(const char *domain_name, double threshold, const char *surrogate_path,
-                             int store_data, AMSCAbstrModel *model)
+static int check_registration(const char *domain, const char *path)
+{
+    const char *problem = domain_name_problem(domain);
+    if (problem) return fail(AMS_ERROR_INPUT, "a domain name %s, but got '%.60s'", problem, domain);
+    struct stat found;
+    if (!path || (!stat(path, &found) && S_ISREG(found.st_mode))) return 0;
+    return fail(AMS_ERROR_INPUT, "%s: the model %s does not exist, or is not a file", domain, path);
+}
+
+int AMSRegisterAbstractModel(const char *domain_name, double threshold, const char *surrogate_path, int store_data,
+                             AMSCAbstrModel *model)
 {
     REQUIRE(model);
     *model = -1;
     REQUIRE(domain_name);
-    Result id = {.number = -1};
-    int status =
-        call("register_model", &id, "(ydyi)", domain_name, threshold, surrogate_path, store_data);
-    *model = (int)id.number;
-    return status;
+    REQUIRE_STARTED();
+    if (state == IN_PYTHON) {
+        Result id = {.number = -1};
+        const int status = call_python("register_model", &id, "(ydyi)", domain_name, threshold, surrogate_path, store_data);
+        return *model = (int)id.number, status;
+    }
+    if ((*model = find_model(domain_name)) >= 0) return AMS_SUCCESS;
+    char *path = surrogate_path && *surrogate_path ? absolute_path(surrogate_path) : NULL;
+    if (check_registration(domain_name, path)) return free(path), last_status();
+    *model = add_model((Registration){duplicate_text(domain_name), path, threshold, store_data, NULL});
+    return AMS_SUCCESS;
 }
 
 int AMSSetTolerance(AMSCAbstrModel model, double rtol, double atol, double risk)
@@ -68,13 +86,16 @@ int AMSSetTolerance(AMSCAbstrModel model, double rtol, double atol, double risk)
     return AMSSetTolerances(model, 1, &rtol, &atol, risk);
 }
 
-int AMSSetTolerances(AMSCAbstrModel model, int count, const double *rtol, const double *atol,
-                     double risk)
+int AMSSetTolerances(AMSCAbstrModel model, int count, const double *rtol, const double *atol, double risk)
 {
     if (count < 1) return fail(AMS_ERROR_INPUT, "count must be at least 1, but is %d", count);
     if (!rtol && !atol) return fail(AMS_ERROR_INPUT, "rtol and atol are both null pointers");
-    size_t size = (size_t)count * sizeof(double);
-    return call("set_tolerance", NULL, "(iy#y#d)", model, rtol, size, atol, size, risk);
+    REQUIRE_STARTED();
+    const size_t size = (size_t)count * sizeof(double);
+    if (state == IN_PYTHON) return call_python("set_tolerance", NULL, "(iy#y#d)", model, rtol, size, atol, size, risk);
+    const double zero = 0;
+    Tolerance *tolerance = tolerance_new(rtol ?: &zero, rtol ? count : 1, atol ?: &zero, atol ? count : 1, risk);
+    return tolerance ? set_model_tolerance(model, tolerance) : last_status();
 }
 
 int AMSQueryModel(const char *domain_name, AMSCAbstrModel *model)
@@ -82,106 +103,155 @@ int AMSQueryModel(const char *domain_name, AMSCAbstrModel *model)
     REQUIRE(model);
     *model = -1;
     REQUIRE(domain_name);
-    Result id = {.number = -1};
-    int status = call("query_model", &id, "(y)", domain_name);
-    *model = (int)id.number;
-    return status;
+    REQUIRE_STARTED();
+    Result id = {.number = find_model(domain_name)};
+    const int status = state == IN_PYTHON ? call_python("query_model", &id, "(y)", domain_name) : AMS_SUCCESS;
+    return *model = (int)id.number, status;
+}
+
+static int create(AMSCAbstrModel model, Placement placement, AMSExecutor *executor)
+{
+    REQUIRE(executor);
+    *executor = -1;
+    REQUIRE_STARTED();
+    return (state == IN_PYTHON ? create_python_executor : create_executor)(model, placement, executor);
 }
 
 int AMSCreateExecutor(AMSCAbstrModel model, int process_id, int world_size, AMSExecutor *executor)
 {
-    REQUIRE(executor);
-    Result handle = {.number = -1};
-    int status = call("create_executor", &handle, "(iii)", model, process_id, world_size);
-    *executor = handle.number;
-    return status;
+    return create(model, (Placement){.process_id = process_id, .world_size = world_size}, executor);
 }
 
-int AMSCreateDistributedExecutor(AMSCAbstrModel model, int comm, int process_id, int world_size,
-                                 AMSExecPolicy policy, AMSExecutor *executor)
+int AMSCreateDistributedExecutor(AMSCAbstrModel model, int comm, int process_id, int world_size, AMSExecPolicy policy,
+                                 AMSExecutor *executor)
 {
-    REQUIRE(executor);
-    Result handle = {.number = -1};
-    int status = call("create_distributed_executor", &handle, "(iiiii)", model, comm, process_id,
-                      world_size, (int)policy);
-    *executor = handle.number;
-    return status;
+    return create(model, (Placement){true, comm, process_id, world_size, policy}, executor);
 }
+
+/* An executor's parts: `core` may be NULL, and `python` may be -1. */
+typedef struct {
+    ExecutorEntry *entry; /* NULL if Python has all executors */
+    Executor *core;
+    long long python;
+} Parts;
+
+static void end_parts(const Parts *parts)
+{
+    if (parts->entry) end_use(parts->entry);
+}
+
+/* Declares `parts` for the rest of the function, or returns an error. */
+#define USE_EXECUTOR(handle)                                                                        \
+    REQUIRE_STARTED();                                                                              \
+    __attribute__((cleanup(end_parts))) Parts parts = {.python = (handle)};                         \
+    if (state == IN_CORE) {                                                                         \
+        if (!(parts.entry = begin_use(handle))) return last_status();                               \
+        parts.core = parts.entry->core, parts.python = parts.entry->python;                         \
+    }                                                                                               \
+    const bool in_python = !parts.entry || parts.python >= 0
 
 int AMSDestroyExecutor(AMSExecutor executor)
 {
-    return call("destroy_executor", NULL, "(L)", (long long)executor);
+    USE_EXECUTOR(executor);
+    if (parts.entry && !remove_executor(parts.entry)) return AMS_SUCCESS; /* another thread is at it */
+    if (parts.core) executor_close(parts.core, true);
+    return in_python ? call_python("destroy_executor", NULL, "(L)", parts.python) : AMS_SUCCESS;
 }
 
-int AMSCExecute(AMSExecutor executor, DomainCFn physics, void *args, const AMSTensor *ins,
-                int n_ins, const AMSTensor *inouts, int n_inouts, const AMSTensor *outs, int n_outs)
+static int execute(Request *request)
 {
-    return AMSCExecuteGrid(executor, 1, physics, args, ins, n_ins, inouts, n_inouts, outs, n_outs);
+    USE_EXECUTOR(request->executor);
+    bool on_device;
+    const int status = check_request(request, &on_device);
+    /* The other ranks of a balanced call wait for this one. */
+    if (status && in_python) call_python("abandon_call", NULL, "(L)", parts.python);
+    if (status) return status;
+    if (parts.core && !on_device) return execute_in_core(parts.core, request, monotonic_ns());
+    if (!in_python && add_python_executor(parts.entry)) return last_status();
+    if (parts.entry) request->executor = parts.entry->python;
+    return execute_in_python(request);
 }
 
-int AMSCExecuteGrid(AMSExecutor executor, int row_dims, DomainCFn physics, void *args,
-                    const AMSTensor *ins, int n_ins, const AMSTensor *inouts, int n_inouts,
-                    const AMSTensor *outs, int n_outs)
+int AMSCExecute(AMSExecutor executor, DomainCFn physics, void *args, const AMSTensor *ins, int n_ins,
+                const AMSTensor *inouts, int n_inouts, const AMSTensor *outs, int n_outs)
 {
-    const Engine *engine = loaded_engine();
-    if (!engine) return not_started();
-    Request request = {
-        executor, row_dims, physics, args, {ins, inouts, outs}, {n_ins, n_inouts, n_outs},
-    };
-    int status = check_request(&request);
-    if (status) {
-        call("abandon_call", NULL, "(L)", (long long)executor);
-        return status;
-    }
-    char message[MESSAGE_BYTES];
-    unsigned before = failures;
-    if (!(status = engine->execute(&request, message))) return AMS_SUCCESS;
-    if (status == AMS_ERROR_PHYSICS && failures != before) { /* which is most likely the cause */
-        size_t used = strlen(message);
-        snprintf(message + used, sizeof message - used, ", after this error: %.1900s", last_error);
-    }
-    return fail(status, "%s", message);
+    return execute(&(Request){executor, 1, physics, args, {{ins, inouts, outs}, {n_ins, n_inouts, n_outs}}});
+}
+
+int AMSCExecuteGrid(AMSExecutor executor, int row_dims, DomainCFn physics, void *args, const AMSTensor *ins, int n_ins,
+                    const AMSTensor *inouts, int n_inouts, const AMSTensor *outs, int n_outs)
+{
+    return execute(&(Request){executor, row_dims, physics, args, {{ins, inouts, outs}, {n_ins, n_inouts, n_outs}}});
+}
+
+static void add_counters(AMSStats *stats, Executor *executor)
+{
+    WITHOUT_TRAPS;
+    Counters counters = {0};
+    executor_counters(executor, &counters);
+#define ADD(name) stats->name += counters.name;
+    ADD(calls) ADD(rows) ADD(surrogate_rows) ADD(physics_rows) ADD(no_model) ADD(not_finite) ADD(novel) ADD(uncertain)
+    ADD(recomputed) ADD(bypassed) ADD(audits) ADD(violations) ADD(sampled_out) ADD(dropped) ADD(physics_seconds)
+    ADD(total_seconds)
+    if (counters.models.count > stats->models) stats->models = counters.models.count;
+    if (counters.withdrawn.count > stats->withdrawn) stats->withdrawn = counters.withdrawn.count;
+    counters_free(&counters);
 }
 
 int AMSGetStats(AMSExecutor executor, AMSStats *stats)
 {
     REQUIRE(stats);
     *stats = (AMSStats){0};
-    return call("stats", &(Result){0, stats, sizeof *stats}, "(L)", (long long)executor);
+    USE_EXECUTOR(executor);
+    if (in_python && call_python("stats", &(Result){0, stats, sizeof *stats}, "(L)", parts.python)) return last_status();
+    if (parts.core) add_counters(stats, parts.core);
+    return AMS_SUCCESS;
 }
 
 int AMSConfigureFSDatabase(AMSDBType db_type, const char *path)
 {
     if (db_type != AMS_NONE) REQUIRE(path);
-    return call("configure_database", NULL, "(iy)", (int)db_type, path ? path : "");
+    REQUIRE_STARTED();
+    if (db_type == AMS_NONE && !python_is_loaded()) return AMS_SUCCESS;
+    if ((state == IN_CORE && start_python()) || call_python("configure_database", NULL, "(iy)", (int)db_type, path ?: ""))
+        return last_status();
+    set_writes_rank_files(db_type != AMS_NONE);
+    return AMS_SUCCESS;
 }
 
 int AMSGetDatabaseName(AMSExecutor executor, char *name, size_t size)
 {
     REQUIRE(name);
     if (size) *name = 0;
-    return call("database_name", &(Result){0, name, size}, "(L)", (long long)executor);
+    USE_EXECUTOR(executor);
+    return in_python ? call_python("database_name", &(Result){0, name, size}, "(L)", parts.python) : AMS_SUCCESS;
 }
 
-int AMSRegisterAllocator(AMSResourceType resource, const char *name, AMSAllocateFn allocate,
-                         AMSFreeFn release, void *context, int priority)
+int AMSRegisterAllocator(AMSResourceType resource, const char *name, AMSAllocateFn allocate, AMSFreeFn release,
+                         void *context, int priority)
 {
-    typedef unsigned long long Address;
     REQUIRE(name);
     REQUIRE(allocate);
-    return call("register_allocator", NULL, "(iyKKKi)", (int)resource, name, (Address)allocate,
-                (Address)release, (Address)context, priority);
+    const Allocator allocator = {resource, (char *)name, allocate, release, context, priority, NULL};
+    return allocator_register(allocator) ?: forward_allocator(&allocator);
 }
 
 int AMSSetAllocator(AMSResourceType resource, const char *name)
 {
     REQUIRE(name);
-    return call("set_allocator", NULL, "(iy)", (int)resource, name);
+    const int status = allocator_choose(resource, name);
+    /* Python may know further names, if the program has registered allocators there. */
+    return python_is_loaded() ? call_python("set_allocator", NULL, "(iy)", (int)resource, name) : status;
 }
 
 int AMSGetAllocatorName(AMSResourceType resource, char *name, size_t size)
 {
     REQUIRE(name);
     if (size) *name = 0;
-    return call("allocator_name", &(Result){0, name, size}, "(i)", (int)resource);
+    if (python_is_loaded()) return call_python("allocator_name", &(Result){0, name, size}, "(i)", (int)resource);
+    const char *found;
+    if (allocator_name_in_use(resource, &found)) return last_status();
+    if (strlen(found) >= size) return fail(AMS_ERROR_INPUT, "the name needs %zu bytes, but size is %zu", strlen(found) + 1, size);
+    strcpy(name, found);
+    return AMS_SUCCESS;
 }

@@ -8,9 +8,7 @@
 
 #include <stdarg.h>
 
-#include "ams.h"
-
-#define MESSAGE_BYTES 2048
+#include "request.h"
 
 /* Where the result of a function of bridge.py goes: an integer, or else bytes. */
 typedef struct {
@@ -19,17 +17,6 @@ typedef struct {
     size_t size;
 } Result;
 
-enum { INS, INOUTS, OUTS, KINDS };
-
-typedef struct {
-    AMSExecutor executor;
-    int row_dims;
-    DomainCFn physics;
-    void *args;
-    const AMSTensor *tensors[KINDS];
-    int counts[KINDS];
-} Request;
-
 /* Each function returns an AMSStatus, and explains a failure in `message`. */
 typedef struct {
     /* Starts `python`, or does nothing if the process runs Python already. */
@@ -37,7 +24,8 @@ typedef struct {
     /* Calls a function of bridge.py, with arguments as for Py_BuildValue. */
     int (*call)(const char *name, Result *result, const char *format, va_list values,
                 char *message);
-    int (*execute)(const Request *request, char *message);
+    /* Also sets `*code` to what the physics returned. */
+    int (*execute)(const Request *request, int *code, char *message);
 } Engine;
 
 #endif

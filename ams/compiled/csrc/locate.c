@@ -3,19 +3,40 @@
  * A wheel is built by another interpreter than the one that installs it, so only an editable
  * install can have the path compiled in.
  */
-#define _GNU_SOURCE
+#include "locate.h"
+
+#include <dlfcn.h>
 #include <limits.h>
 #include <patchlevel.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "library.h"
+#include "base/error.h"
 
 #define TEXT(x) #x
 #define VERSION(major, minor) TEXT(major) "." TEXT(minor)
 #define PYTHON "python" VERSION(PY_MAJOR_VERSION, PY_MINOR_VERSION)
+
+static char folder[PATH_MAX]; /* SITE/ams/compiled/lib */
+
+/* This runs at load: the library's path may be relative, and the host may change directory. */
+__attribute__((constructor)) static void find_folder(void)
+{
+    Dl_info own;
+    if (dladdr(folder, &own) && realpath(own.dli_fname, folder)) *strrchr(folder, '/') = 0;
+}
+
+const char *library_folder(void) { return folder; }
+
+int find_site(char *site)
+{
+    char path[PATH_MAX + 16];
+    snprintf(path, sizeof path, "%s/../../..", folder);
+    return realpath(path, site) ? AMS_SUCCESS : fail(AMS_ERROR_PYTHON, "cannot find where libams.so lies");
+}
 
 /* Writes a path, and says whether there is such a file. */
 __attribute__((format(printf, 2, 3))) static int exists(char *path, const char *format, ...)
@@ -61,8 +82,9 @@ static int from_command(const char *prefix, char *python)
     return exists(python, "%.*s", (int)strcspn(line + quoted, end), line + quoted);
 }
 
-int find_python(const char *site, char *python)
+int find_python(char *python, char *site)
 {
+    if (find_site(site)) return last_status();
     const char *chosen = getenv("AMS_PYTHON");
     if (chosen && *chosen) {
         if (exists(python, "%s", chosen)) return AMS_SUCCESS;
@@ -103,7 +125,7 @@ int find_libpython(const char *python, char *libpython)
         read_line(config, "home = ", path) && in_prefix(climb(path, 1), libpython))
         return AMS_SUCCESS;
     return fail(AMS_ERROR_PYTHON,
-                "%s has no shared library " AMS_LIBPYTHON " to embed; `ams config` says how to "
+                "%s has no shared library " AMS_LIBPYTHON " to embed; `ams doctor` says how to "
                 "get one",
                 python);
 }

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from ams.domain.names import check_namespace, folder_name
+from ams.data.names import check_namespace, folder_name
 from ams.errors import InputError
 from ams.settings import DEFAULT_NAMESPACE
 

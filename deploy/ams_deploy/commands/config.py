@@ -22,7 +22,6 @@ def config(
 
     Example: cc sim.c $(ams config --cflags --libs)
     """
-    install.check_usable()
     if not (cflags or libs or fortran_source or cmake_dir):
         cflags = libs = True
     words = [

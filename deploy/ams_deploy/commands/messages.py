@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ams.domain.names import check_namespace
+from ams.data.names import check_namespace
 from ams.errors import InputError
 from ams.settings import DEFAULT_NAMESPACE
 from ams_deploy.commands.options import DEFAULT_STORE, BrokerOption, existing_store, signal_event

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ams.domain.names import check_namespace
+from ams.data.names import check_namespace
 from ams.errors import InputError, StoreError
 from ams_orchestrator.schedulers.target import SchedulerKind
 

@@ -26,14 +26,12 @@ def relay(
     Example: ams relay --broker credentials.json
     """
     from ams.logs import configure_logging
-    from ams.rabbit.address import Address
     from ams.relay.config import RelayConfig
     from ams.relay.server import Lifetime, serve
 
     stop = signal_event(signal.SIGINT, signal.SIGTERM)
     configure_logging()
-    config = RelayConfig(Address.of(broker), namespace, spool_folder(store) / namespace)
-    config.address.check()
+    config = RelayConfig.of(broker, namespace, spool_folder(store))
     lifetime = Lifetime.UNTIL_STOPPED if stay else Lifetime.FROM_FIRST_RANK
     if not serve(config, stop, lifetime) and not stay:
         print("this node has a relay for that broker and namespace already")

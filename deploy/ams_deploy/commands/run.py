@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from ams.domain.names import check_namespace
+from ams.data.names import check_namespace
 from ams.settings import Mode
 from ams_deploy.commands.options import DEFAULT_STORE, SchedulerOption
 from ams_deploy.display import open_display

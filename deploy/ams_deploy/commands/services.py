@@ -103,7 +103,7 @@ def import_(
 
     Example: ams import --domain eos --inputs rho,T --outputs p table.csv
     """
-    from ams.domain.names import check_name
+    from ams.data.names import check_name
     from ams.store.writer import StoreWriter
     from ams_deploy.importing import BulkImport
     from ams_stage.importer import Importer

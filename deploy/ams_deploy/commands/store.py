@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ams.domain.names import check_name
+from ams.data.names import check_name
 from ams.errors import InputError, StoreError
 from ams.escapes import printable
 from ams_deploy import adapters

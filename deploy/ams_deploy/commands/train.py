@@ -10,7 +10,7 @@ from ams_deploy import adapters
 from ams_deploy.commands.options import DEFAULT_STORE, StoreOption
 
 if TYPE_CHECKING:
-    from ams.domain.tolerance import Tolerance
+    from ams.data.tolerance import Tolerance
     from ams.store.writer import StoreWriter
 
 _GOOD_SHARE = 0.98
@@ -72,7 +72,7 @@ def _resolve_tolerance(
     risk: float | None,
 ) -> "Tolerance":
     """The domain's tolerance with the command line's overrides, which are then recorded."""
-    from ams.domain.tolerance import DEFAULT_RISK, Tolerance
+    from ams.data.tolerance import DEFAULT_RISK, Tolerance
     from ams.transport.messages import Origin
 
     domain = store.domain(name)

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ams.domain.rows import Rows
+from ams.data.rows import Rows
 from ams.rabbit.address import Address
 from ams.rabbit.compat.config import BrokerConfig
 from ams.rabbit.compat.control import Destination, Receiver

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ams.compat.documents import Section
-from ams.domain.names import check_name, folder_name
+from ams.data.names import check_name, folder_name
 from ams.errors import AMSError, InputError
 from ams.store.catalog import EntryType
 from ams.store.writer import StoreWriter

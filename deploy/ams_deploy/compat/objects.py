@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ams.domain.names import folder_name
+from ams.data.names import folder_name
 from ams.errors import StoreError
 from ams.files import write_private
 from ams.model.file import read_model

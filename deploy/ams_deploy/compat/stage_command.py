@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ams.domain.rows import Reason, Rows, whole_call
+from ams.data.rows import Reason, Rows, whole_call
 from ams.errors import FormatError, InputError
 from ams.rabbit.address import Address
 from ams.rabbit.compat.config import namespace_of

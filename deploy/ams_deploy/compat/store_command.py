@@ -7,8 +7,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from ams.domain.names import check_name, folder_name
-from ams.domain.rows import Rows
+from ams.data.names import check_name, folder_name
+from ams.data.rows import Rows
 from ams.errors import InputError, StoreError
 from ams.store.catalog import Entry, EntryType
 from ams.store.maintenance import remove_entries

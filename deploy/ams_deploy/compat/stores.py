@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from ams.domain.names import folder_name
+from ams.data.names import folder_name
 from ams.errors import InputError, StoreError
 from ams.store.catalog import Entry, EntryType
 from ams.store.writer import StoreWriter

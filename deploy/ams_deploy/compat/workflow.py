@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ams.compat.documents import Section, document, nearest
-from ams.domain.names import check_name
+from ams.data.names import check_name
 from ams.errors import InputError
 from ams_deploy.compat.job_runner import STEPS
 from ams_deploy.compat.jobs import CLI_KEYS, JOB_KEYS, arguments, job_table

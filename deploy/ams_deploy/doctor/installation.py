@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ams.compiled import install
 from ams.errors import AMSError
-from ams.inference.backend import KERNELS, chosen_kernel
+from ams.model.backend import KERNELS, chosen_kernel
 from ams_deploy.doctor.result import CheckResult, Severity
 from ams_orchestrator.schedulers.local import mpi_launcher
 
@@ -42,13 +42,7 @@ def check_kernel() -> Iterator[CheckResult]:
     except AMSError as error:
         yield CheckResult(Severity.ERROR, str(error), "unset AMS_KERNEL")
         return
-    if KERNELS == ("numpy",):
-        fix = (
-            "install a C compiler and Python's headers (on Debian: apt install gcc python3-dev), "
-            "then AMS again, with pip's --no-cache-dir"
-        )
-        yield CheckResult(Severity.WARNING, "numpy, because the faster C kernel was not built", fix)
-    elif kernel != KERNELS[0]:
+    if kernel != KERNELS[0]:
         yield CheckResult(
             Severity.WARNING, f"{kernel}, but {KERNELS[0]} is faster", "unset AMS_KERNEL"
         )
@@ -100,10 +94,9 @@ def are_incompatible(library: str, launcher: str) -> bool:
 def check_c_library() -> Iterator[CheckResult]:
     """Builds a program as the manual says, and runs it."""
     try:
-        install.check_usable()
+        install.check_embeddable()
     except AMSError as error:
         yield CheckResult(Severity.WARNING, str(error))
-        return
     compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
     if not shutil.which(compiler[0]):
         problem = f"libams.so is there, but no {compiler[0]} to try it with"

@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from ams.core.binding import write_frame
 from ams.files import write_whole
 from ams.store import POSTGRES_FILE
-from ams.transport.directory import FrameWriter
 from ams_deploy.doctor.contents import check_contents
 from ams_deploy.doctor.result import CheckResult, Severity
 from ams_deploy.file_systems import is_shared, kind_of
@@ -55,7 +55,7 @@ def check_file_system(kind: str, *, locks: bool, sqlite: bool) -> Iterator[Check
 
 def _probe(scratch: Path) -> bool:
     """Write as ranks and services do, and say whether files can be locked."""
-    FrameWriter(scratch).write(b"")
+    write_frame(os.fsencode(scratch), b"")
     write_whole(scratch / "file", b"ams")
     (scratch / "link").symlink_to("file")
     with (scratch / "file").open("r+b") as file:

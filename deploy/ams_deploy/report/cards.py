@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ams.domain.evidence import CONFIDENCE
 from ams.errors import FormatError
 from ams.model.file import read_model
 from ams.model.network import Model
 from ams.store.catalog import Entry
+from ams.uq.confidence import CONFIDENCE
 from ams_deploy.models import is_provisional
 from ams_deploy.status.formatting import LabelledRows, tolerance_text
 from ams_deploy.status.records import DomainStatus

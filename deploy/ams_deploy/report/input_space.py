@@ -5,7 +5,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
 from ams.arrays import Array
-from ams.domain.rows import Reason
+from ams.data.rows import Reason
 from ams_deploy.report.canvas import Plot, canvas, label, legend, logarithmic, to_plot
 from ams_deploy.report.timeline import MISS_COLOURS
 from ams_deploy.status.formatting import MISS_LABELS

@@ -8,12 +8,12 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from ams.domain.evidence import CONFIDENCE
-from ams.domain.meter import Meter
+from ams.data.meter import Meter
 from ams.escapes import printable
 from ams.store.catalog import EntryType
 from ams.store.history import DomainTotals, RoundRecord
 from ams.store.writer import StoreWriter
+from ams.uq.confidence import CONFIDENCE
 from ams_deploy.report import learning, timeline
 from ams_deploy.report.canvas import Plot, styled
 from ams_deploy.report.cards import ModelSummary, summarise_model

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ams.domain.stats import Stats
+from ams.data.stats import Stats
 from ams.store.history import ProcessRecord
 from ams_deploy.report.canvas import (
     BLUE,

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ams.arrays import Array
-from ams.domain.rows import Reason
+from ams.data.rows import Reason
 from ams.errors import FormatError
 from ams.store.catalog import Entry
 from ams.store.shard import open_hdf5

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from ams.arrays import Array
-from ams.domain.stats import ERROR_BINS, ERROR_EDGES, MISSES, Stats
-from ams.domain.timeline import Timeline
+from ams.data.stats import ERROR_BINS, ERROR_EDGES, MISSES, Stats
+from ams.data.timeline import Timeline
 from ams_deploy.report.canvas import (
     BLUE,
     GREEN,

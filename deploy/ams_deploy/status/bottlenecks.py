@@ -6,7 +6,7 @@ Faults come first. Then the time of the run's last quarter is divided among its 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ams.domain.stats import MISSES, Stats
+from ams.data.stats import MISSES, Stats
 from ams.store.heartbeat import ServiceRole
 from ams_deploy.status.records import DomainStatus, RunState, StoreStatus
 from ams_deploy.status.remedies import remedy

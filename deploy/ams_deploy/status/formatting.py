@@ -2,9 +2,9 @@
 
 import textwrap
 
-from ams.domain.meter import Meter
-from ams.domain.stats import MISSES
-from ams.domain.tolerance import Tolerance
+from ams.data.meter import Meter
+from ams.data.stats import MISSES
+from ams.data.tolerance import Tolerance
 from ams.escapes import printable
 from ams_deploy.status.bottlenecks import Bottleneck, find_bottlenecks
 from ams_deploy.status.records import DomainStatus, RunState, ServiceStatus, StoreStatus

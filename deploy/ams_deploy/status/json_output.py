@@ -3,10 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
-from ams.domain.audit_errors import WorstAudit
-from ams.domain.meter import Meter
-from ams.domain.schema import Schema
-from ams.domain.stats import MISSES
+from ams.data.meter import Meter
+from ams.data.schema import Schema
+from ams.data.stats import MISSES, WorstAudit
 from ams_deploy.savings import saved_seconds
 from ams_deploy.status.bottlenecks import find_bottlenecks
 from ams_deploy.status.records import DomainStatus, ModelStatus, StoreStatus

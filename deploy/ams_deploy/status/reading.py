@@ -4,9 +4,9 @@ import math
 import time
 from pathlib import Path
 
-from ams.domain.meter import Meter
-from ams.domain.stats import Stats
-from ams.domain.tolerance import Tolerance
+from ams.data.meter import Meter
+from ams.data.stats import Stats
+from ams.data.tolerance import Tolerance
 from ams.errors import StoreError
 from ams.store import POSTGRES_FILE, quarantine
 from ams.store.database import SQLITE_FILE

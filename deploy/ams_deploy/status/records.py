@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from ams.domain.meter import Meter
-from ams.domain.schema import Schema
-from ams.domain.stats import Stats
-from ams.domain.tolerance import Tolerance
+from ams.data.meter import Meter
+from ams.data.schema import Schema
+from ams.data.stats import Stats
+from ams.data.tolerance import Tolerance
 from ams.store.history import RoundRecord
 from ams_orchestrator.policy import TrainingProgress
 

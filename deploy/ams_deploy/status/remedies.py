@@ -1,6 +1,6 @@
 """The description of each bottleneck, and the advice for it."""
 
-from ams.domain.evidence import MIN_RATE
+from ams.core.binding import MIN_RATE
 from ams.settings import Mode
 from ams.store.heartbeat import ServiceRole
 from ams.store.training import MIN_TRAINING_ROWS, held_out_rows

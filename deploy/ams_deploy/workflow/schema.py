@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from ams.domain.names import check_namespace
+from ams.data.names import check_namespace
 from ams.settings import Mode
 from ams_deploy.commands.options import DEFAULT_STORE
 from ams_orchestrator.schedulers.target import SchedulerKind

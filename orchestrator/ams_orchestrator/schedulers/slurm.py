@@ -9,8 +9,8 @@ import re
 import time
 from pathlib import Path
 
+from ams.core.binding import SPLIT_WORLD_VARIABLE
 from ams.files import has_appeared
-from ams.link.world import SPLIT_WORLD_VARIABLE
 from ams_orchestrator.schedulers.interface import JobSpec, JobState, JobStatus, Resources
 from ams_orchestrator.schedulers.slurm_mpi import mpi_options
 

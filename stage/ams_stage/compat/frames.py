@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 
 from ams.arrays import Array, join
-from ams.domain.names import check_name
-from ams.domain.rows import Reason, Rows, whole_call
-from ams.domain.schema import Schema
+from ams.data.names import check_name
+from ams.data.rows import Reason, Rows, whole_call
+from ams.data.schema import Schema
 from ams.errors import FormatError, InputError
 from ams.transport.frame import FrameId
 from ams.transport.messages import FromRank, Origin, RowsMessage, decode_from_rank

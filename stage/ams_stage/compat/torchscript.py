@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from ams.domain.names import check_name, folder_name
+from ams.data.names import check_name, folder_name
 from ams.errors import StoreError
 from ams.files import write_whole
 from ams.store.catalog import Entry, EntryType

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from ams.arrays import Array, join
-from ams.domain.schema import Schema
+from ams.data.schema import Schema
 from ams.errors import FormatError
 from ams.store.shard import open_hdf5
 from ams.transport.messages import Origin

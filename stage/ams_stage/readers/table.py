@@ -8,7 +8,7 @@ from pathlib import Path
 import chardet
 import numpy as np
 
-from ams.domain.schema import Schema
+from ams.data.schema import Schema
 from ams.errors import FormatError, InputError
 from ams_stage.readers.arrays import RowChunk
 from ams_stage.readers.columns import ColumnSelection

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import torch
 
-from ams.domain.stats import Stats
-from ams.inference.reference import ReferenceBackend
+from ams.core.binding import ACCEPT_NOTHING
+from ams.data.stats import Stats
 from ams.model.network import Warp
+from ams.model.reference import ReferenceBackend
 from ams.transport.frame import FrameId
 from ams.transport.messages import Origin, Report
-from ams.uq.threshold import ACCEPT_NOTHING
 from ams_deploy.compat.objects import write_objects
 from llnl import in_process, jit
 from models import answer, constant_members, random_refined

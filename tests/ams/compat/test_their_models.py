@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 import ams
-from ams.domain.schema import Schema
-from ams.inference.backend import evaluate
+from ams.data.schema import Schema
+from ams.model.backend import evaluate
 from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Activation, Gate, Layer, Model
 from ams.rabbit.address import Address
 from ams_deploy.broker.setup import free_ports

@@ -51,8 +51,12 @@ def shell(prefix, line):
     return run(["bash", "-ec", line], env={"PATH": path, "EXAMPLES": EXAMPLES})
 
 
+NEEDS_PYTHON = {"AMS_KERNEL": "numpy"}
+
+
 def runs_in(prefix, program):
-    done = run([program, 1], env={})
+    assert not run([program, 1], env={}).stderr
+    done = run([program, 1], env=NEEDS_PYTHON)
     assert "answered 0 of 500 rows" in done.stdout
     assert set(done.stderr.replace(str(prefix), "|")) == {"|"}
 
@@ -70,11 +74,13 @@ def test_a_wheel_in_an_environment_of_its_own(wheel):
         gfortran ams.f90 "$EXAMPLES/emission.f90" -o emission $(ams config --libs)
         """,
     )
-    assert str(prefix) in run(["./a.out"], env={}).stderr
+    run(["./a.out"], env={})
     runs_in(prefix, "./emission")
-    run([prefix / "bin/python", "-c", "import ams.inference._kernel"])
+    run([prefix / "bin/python", "-c", "import ams.core.binding"])
 
-    absent = subprocess.run(["./emission"], env={"AMS_PYTHON": "/nowhere"}, capture_output=True)
+    nowhere = {"AMS_PYTHON": "/nowhere"}
+    run(["./emission", 1], env=nowhere)
+    absent = subprocess.run(["./emission"], env=nowhere | NEEDS_PYTHON, capture_output=True)
     assert absent.returncode == 1 and b"AMS_PYTHON is /nowhere" in absent.stdout
 
 
@@ -96,10 +102,7 @@ def test_ams_config_prints_each_part():
     assert flags[0].startswith("-I") and flags[1].endswith("ams.f90") and flags[-1] == "-lams"
 
 
-def test_ams_config_explains_what_is_missing(monkeypatch, tmp_path):
-    monkeypatch.setattr(install, "_LIB", tmp_path)
-    with pytest.raises(AMSError, match=r"was not built.*a C compiler"):
-        install.check_usable()
+def test_a_python_that_cannot_be_embedded_is_explained(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "base_prefix", str(tmp_path))
     with pytest.raises(AMSError, match=r"has no shared library.*--enable-shared"):
-        install.check_usable()
+        install.check_embeddable()

@@ -1,9 +1,9 @@
 """Programs in C, C++ and Fortran. Those in C, and the library under them, run with sanitizers."""
 
 import os
-import shutil
+import re
+import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
 import h5py
@@ -13,37 +13,29 @@ import torch
 
 import ams
 from ams.model.file import encode_model
-from compilers import PROGRAMS, SANITIZERS, build, marked_model, need
+from compilers import PROGRAMS, SANITIZERS, build, build_library, marked_model
 from servers import mpiexec
-from support import ROOT, drain, run
+from support import ams_command, drain, linear_model, publish, run, stored_rows, wait_for
 
-SOURCES = ROOT / "ams/compiled/csrc"
+# A memory log takes an executor to Python, and a configuration of LLNL AMS the whole library.
+RUNTIMES = {
+    "core": {},
+    "an executor in Python": {"AMS_MEMORY_LOG": "memory.log"},
+    "all in Python": {"AMS_OBJECTS": "objects.json"},
+}
 
 
 @pytest.fixture(autouse=True)
 def model_file(clean_environment):
     Path("model.safetensors").write_bytes(encode_model(marked_model()))
+    Path("objects.json").write_text('{"ml_models": {}, "domain_models": {}}')
 
 
 @pytest.fixture(scope="module")
 def sanitized(tmp_path_factory):
     """calls.c and host.c, with a build of the library of their own."""
     site = tmp_path_factory.mktemp("sanitized")
-    library = site / "ams/compiled/lib"
-    library.mkdir(parents=True)
-    shutil.copy(SOURCES.parent / "embedding.py", library.parent)
-    variables = sysconfig.get_config_vars()
-    flags = [
-        *("-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", *SANITIZERS),
-        *(f"-isystem{sysconfig.get_path('include')}", f"-isystem{np.get_include()}"),
-        f"-I{SOURCES.parent / 'include'}",
-        f'-DAMS_EDITABLE_PYTHON="{sys.executable}"',
-        f'-DAMS_LIBPYTHON="libpython{variables["LDVERSION"]}.so.1.0"',
-        f'-DAMS_MULTIARCH="{variables.get("MULTIARCH") or ""}"',
-    ]
-    engine = {SOURCES / f"{name}.c" for name in ("engine", "execute", "guest")}
-    for name, files in ("libams", set(SOURCES.glob("*.c")) - engine), ("libams_engine", engine):
-        run([need("gcc"), *flags, "-fvisibility=hidden", *files, "-o", library / f"{name}.so"])
+    library = build_library(site, *SANITIZERS)
     return {
         name: build(PROGRAMS / f"{name}.c", site, *SANITIZERS, "-fopenmp", library=library)
         for name in ("calls", "host")
@@ -62,8 +54,42 @@ def passes(*command, **variables):
 @pytest.mark.parametrize(
     "scenario", ["layouts", "grids", "bad_calls", "bad_arguments", "allocators"]
 )
-def test_the_functions_of_the_header(sanitized, scenario):
-    passes(sanitized["calls"], scenario)
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_the_functions_of_the_header(sanitized, scenario, runtime):
+    passes(sanitized["calls"], scenario, **RUNTIMES[runtime])
+
+
+def test_a_rank_collects_and_takes_up_a_model_without_python(sanitized, archive, spawn):
+    command, pipe = [sanitized["host"], "learns"], subprocess.PIPE
+    process = spawn(command, stdout=pipe, stderr=pipe, env=os.environ | {"AMS_LOG_LEVEL": "info"})
+    wait_for(lambda: drain(archive.root).rows or process.poll() is not None)
+    exact = linear_model(marked_model().layers[0].weight[:3], schema=archive.domain("d").schema)
+    publish(archive, exact)
+    output, log = process.communicate()
+    assert output == "passed\n", log
+    assert re.fullmatch(r"\[AMS:INFO:.+:0:\d+\] [-\d]+ [:\d]+,\d{3} d: using model 1\n", log)
+    assert set(stored_rows(archive.root).provenance["reason"]) == {0, 3, 4}
+
+
+def test_a_rank_starts_its_relay_and_needs_only_the_broker(sanitized, broker, tmp_path):
+    passes(sanitized["calls"], "tolerances", TMPDIR=str(tmp_path))
+    ams_command("stage", "--until-idle", "--store", "store")
+    assert len(ams.Store("store").read("état")[0]) == 7
+
+
+def test_a_broker_that_cannot_be_used_is_named(sanitized, tmp_path):
+    command, variables = [sanitized["calls"], "tolerances"], {"TMPDIR": str(tmp_path)}
+    assert "neither a URL" in run(command, 9, env=variables | {"AMS_BROKER": "typo"}).stderr
+    said = run(command, env=variables | {"AMS_BROKER": "amqp://a:secret@127.0.0.1:port"}).stderr
+    assert "address is unusable" in said and "secret" not in said and "wait in" in said
+
+
+def test_the_log_goes_where_the_variables_say(sanitized):
+    Path("model.safetensors").write_bytes(b"\x1b no model")
+    variables = {"AMS_LOG_DIR": "logs/new", "AMS_LOG_PREFIX": "sim<RID>", "PMI_RANK": "3"}
+    run([sanitized["calls"], "layouts"], 9, env=variables)  # whose answers lack the model's mark
+    log = Path(f"logs/new/sim.{os.uname().nodename}.3.log").read_text()
+    assert log.startswith("[AMS:ERROR:") and "damaged" in log and "the physics answers" in log
 
 
 def test_a_tolerance_and_a_unicode_name_reach_the_store(sanitized, store, archive):
@@ -81,14 +107,16 @@ def test_a_rank_file_is_whole_after_an_exit_without_finalize(sanitized):
         assert file["output_data"][13].tolist() == [24, 2, 36]
 
 
-def test_signals_and_the_locale_stay_the_hosts(sanitized, store):
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_signals_and_the_locale_stay_the_hosts(sanitized, store, runtime):
     hostile = {"PYTHONHOME": "/nowhere", "PYTHONFAULTHANDLER": "1", "LC_ALL": "C.UTF-8"}
-    passes(sanitized["host"], "settings", AMS_RUN="supervised", **hostile)
+    passes(sanitized["host"], "settings", AMS_RUN="supervised", **hostile, **RUNTIMES[runtime])
 
 
 @pytest.mark.parametrize("scenario", ["traps", "threads"])
-def test_floating_point_traps_and_threads(sanitized, store, scenario):
-    passes(sanitized["host"], scenario)
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_floating_point_traps_and_threads(sanitized, store, scenario, runtime):
+    passes(sanitized["host"], scenario, **RUNTIMES[runtime])
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
@@ -103,9 +131,10 @@ def test_a_torch_model_leaves_the_hosts_openmp_alone():
     passes(build(PROGRAMS / "host.c", ".", "-fopenmp"), "torch_model")
 
 
-def test_rows_arrive_once_from_forks_that_never_finalize(sanitized, store):
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_rows_arrive_once_from_forks_that_never_finalize(sanitized, store, runtime):
     # The leak checker takes the threads that a fork leaves behind for leaks.
-    passes(sanitized["host"], "exits", ASAN_OPTIONS="detect_leaks=0")
+    passes(sanitized["host"], "exits", ASAN_OPTIONS="detect_leaks=0", **RUNTIMES[runtime])
     drain(store)
     inputs, outputs = ams.Store(store).read("d")
     assert sorted(inputs[:, 1]) == sorted(3 * list(range(7)))
@@ -115,8 +144,9 @@ def test_rows_arrive_once_from_forks_that_never_finalize(sanitized, store):
 def test_a_balanced_executor_on_the_programs_own_mpi():
     launcher, prefix = mpiexec(2), Path(sys.prefix)
     mpi = [f"-isystem{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
-    done = run([*launcher, build(PROGRAMS / "ranks.c", ".", *mpi)], timeout=100)
-    assert done.stdout.count("passed") == 2
+    program = build(PROGRAMS / "ranks.c", ".", *mpi)
+    for arguments in ([], ["too early"]):
+        assert run([*launcher, program, *arguments], timeout=100).stdout.count("passed") == 2
 
 
 def test_the_cpp_layer():

@@ -3,9 +3,8 @@ import pytest
 import torch
 
 import ams
-from ams.domain.evidence import MIN_RATE, STEADY_RATE
-from ams.executor.audit import Auditor, Finding
-from ams.uq.budget import ViolationBudget
+from ams.core.binding import MIN_RATE
+from core_parts import STEADY_RATE, Part, ffi, lib, new_auditor
 from support import Recorder, linear_model, publish, save
 
 
@@ -69,16 +68,16 @@ def test_each_output_has_its_own_tolerance(monkeypatch):
 
 def auditor_after(answers, violating=0, risk=0.01):
     """In a run that has had so many answers, and so many violations by the audits' estimate."""
-    budget = ViolationBudget(risk)
+    budget = Part("budget", risk)
     budget.credit(answers)
     budget.charge(violating, 0.5)
-    return Auditor(risk, 1, budget)
+    return new_auditor(budget)
 
 
 def audits_until_alarm(rate, rng, limit):
     auditor = auditor_after(10**7)
     for calls, violations in enumerate(rng.binomial(20, rate, limit // 20), start=1):
-        if auditor.judge(40, 20, violations, 0.5).finding is Finding.ALARM:
+        if auditor.judge(40, 20, violations, 0.5).finding == lib.AUDITS_ALARM:
             return 20 * calls
     return None
 
@@ -91,20 +90,20 @@ def test_a_sound_model_is_rarely_withdrawn_and_a_poor_one_soon():
 
 def test_the_rate_falls_with_the_answers_and_rises_after_a_violation():
     auditor = auditor_after(0)
-    assert auditor.rate(5) == 1
+    assert auditor.rate(5, 0) == 1
     auditor.judge(5, 5, 0, 1)
-    assert 0.25 < auditor.rate(100) < 0.3
-    auditor.next_rate(10**6, 0)
-    assert auditor.rate(100) == STEADY_RATE
+    assert 0.25 < auditor.rate(100, 0) < 0.3
+    auditor.count(10**6, 0, auditor.rate(10**6, 0))
+    assert auditor.rate(100, 0) == STEADY_RATE
     auditor.judge(100, 1, 1, STEADY_RATE)
-    assert auditor.rate(100) > 10 * STEADY_RATE
+    assert auditor.rate(100, 0) > 10 * STEADY_RATE
 
 
 def test_a_long_run_is_audited_less_only_while_it_has_violations_to_spare():
     def rate(*past, risk=0.01):
         auditor = auditor_after(*past, risk=risk)
         auditor.judge(200, 100, 0, 0.5)
-        return auditor.rate(10**7)
+        return auditor.rate(10**7, 0)
 
     assert rate(10**6, 0) == STEADY_RATE > rate(3 * 10**6, 0) > rate(10**7, 0) == MIN_RATE
     assert rate(10**7, 75_000) == rate(10**7, 0, risk=0.001) == STEADY_RATE
@@ -114,9 +113,22 @@ def test_a_run_beyond_its_aim_is_watched_more_closely():
     within, beyond = auditor_after(100_000, 400), auditor_after(100_000, 750)
     for auditor in (within, beyond):
         auditor.judge(200, 100, 0, 0.5)
-    assert beyond.rate(10_000) > 2 * within.rate(10_000)
+    assert beyond.rate(10_000, 0) > 2 * within.rate(10_000, 0)
     findings = [auditor.judge(40, 20, 2, 0.5).finding for auditor in (within, beyond)]
-    assert findings == [Finding.PASS, Finding.ALARM]
+    assert findings == [lib.AUDITS_PASS, lib.AUDITS_ALARM]
+
+
+@pytest.mark.parametrize("rows", [1, 7, 500])
+@pytest.mark.parametrize("rate", [0.005, 0.1, 0.6])
+def test_every_place_in_a_call_is_drawn_at_the_rate(rate, rows):
+    random, drawn, calls = ffi.new("Random *", [rows]), np.zeros(rows), 3000
+    for _ in range(calls):
+        row = -1
+        while (row := lib.next_drawn_row(random, rate, row + 1, rows)) < rows:
+            drawn[row] += 1
+    spread = np.sqrt(calls * rate * (1 - rate))
+    assert np.abs(drawn - calls * rate).max() < 5 * spread
+    assert abs(drawn.mean() - calls * rate) < 4 * spread / np.sqrt(rows)
 
 
 def edited(share):

@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 
 import ams
-from ams.domain.schema import Field, Schema
-from ams.executor.audit import Auditor
+from ams.data.schema import Field, Schema
 from ams.executor.routine import Routine
-from ams.inference.backend import chosen_kernel
+from ams.model.backend import chosen_kernel
 from support import linear_model, publish, save
 
 X = np.array([0.25, 0.75, 0.125])
@@ -282,9 +281,8 @@ def test_other_keywords_are_other_inputs():
 
 
 @pytest.mark.parametrize("fault", ["write", "width"])
-def test_a_fault_that_only_an_audit_sees_is_not_forgotten(monkeypatch, fault):
-    rates, faulty, x = iter([1.0]), False, np.zeros(3)
-    monkeypatch.setattr(Auditor, "rate", lambda *_: next(rates, 0.0))
+def test_a_fault_that_only_an_audit_sees_is_not_forgotten(fault):
+    faulty, x = False, np.zeros(3)  # so few rows that a model's first call audits them all
 
     @ams.surrogate("d", rtol=1e-3, model=save(linear_model([[1]])))
     def f(x):

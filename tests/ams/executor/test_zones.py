@@ -5,7 +5,7 @@ import pytest
 
 import ams
 from ams.executor.actions import DefaultPolicy
-from ams.uq.zones import MAX_ZONES, ExclusionZones
+from core_parts import compared, doubles, ffi, lib
 from rounds import train
 from support import linear_model, publish
 
@@ -91,24 +91,35 @@ def test_a_model_refuses_from_the_start_what_stored_rows_have_shown(archive, phy
     assert rare.sum() > 10 and wrong[rare].mean() < 0.15 and stats.share > 0.85
 
 
+COLUMNS = ffi.from_buffer(linear_model([[1, 1]]).inputs)
+
+
+def boxes_of(zones):
+    boxes = np.empty((lib.zones_count(zones), 2, 2))
+    lib.zones_copy_boxes(zones, doubles(boxes))
+    return boxes
+
+
 def test_zones_that_find_nothing_close_and_their_cost_is_bounded():
     """Violations that are scattered at random have no neighbourhood to refuse."""
-    zones, columns, rng = ExclusionZones(), linear_model([[1, 1]]).inputs, np.random.default_rng(0)
+    zones, rng = ffi.gc(lib.zones_new(2), lib.zones_free), np.random.default_rng(0)
     refused = most = 0
     for _ in range(500):
         x, errors = rng.random((2000, 2)), np.where(rng.random(2000) < 0.004, 1e4, 0)
         excluded, audited = np.zeros(2000, bool), rng.random(2000) < 0.01
-        for low, high in () if zones.boxes is None else zones.boxes:
+        for low, high in boxes_of(zones):
             excluded |= ((x >= low) & (x <= high)).all(axis=1)
-        zones.note_audits(x[audited], 2000, 0.01)
+        for inputs in x[audited]:
+            lib.zones_note_audit(zones, doubles(inputs), 2000, 0.01)
         seen = excluded | audited
-        zones.update(columns, x[seen], errors[seen], excluded[seen])
+        scores, inputs = np.where(excluded, np.inf, -1)[seen], x[seen]
+        lib.zones_update(zones, COLUMNS, *compared(scores, errors[seen], 1, inputs), 0, False)
         refused += excluded.sum()
-        most = max(most, 0 if zones.boxes is None else len(zones.boxes))
-    assert 0 < refused < 0.01 * 10**6 and most <= MAX_ZONES
+        most = max(most, lib.zones_count(zones))
+    assert 0 < refused < 0.01 * 10**6 and most <= lib.MAX_ZONES
 
 
 def test_each_of_many_counterexamples_gets_a_zone():
-    zones, points = ExclusionZones(), np.arange(20.0)[:, None] * [1, 1]
-    zones.adopt(linear_model([[1, 1]]).inputs, np.column_stack([points, np.full(20, np.inf)]))
-    assert sorted(zones.boxes.mean(axis=1)[:, 0].round(6)) == list(range(20))
+    zones, points = ffi.gc(lib.zones_new(2), lib.zones_free), np.arange(20.0)[:, None] * [1, 1]
+    lib.zones_adopt(zones, COLUMNS, doubles(np.column_stack([points, np.full(20, np.inf)])), 20)
+    assert sorted(boxes_of(zones).mean(axis=1)[:, 0].round(6)) == list(range(20))

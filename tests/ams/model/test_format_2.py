@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from ams.domain.tolerance import Tolerance
+from ams.data.tolerance import Tolerance
 from ams.errors import FormatError
 from ams.model.card import CalibrationRecord, Card, TrainingRecord
 from ams.model.file import decode_model, encode_model

@@ -8,11 +8,8 @@ import pytest
 import sqlalchemy as sql
 
 import ams
-from ams.domain.audit_errors import WorstAudit
-from ams.domain.evidence import STAKES
-from ams.domain.stats import ERROR_BINS, SUMMED_LISTS, TIMING_SUMS, Stats
-from ams.link.outbox import Outbox, Sender
-from ams.settings import Settings
+from ams.core.binding import BET_SIZES, TIMING_SUMS
+from ams.data.stats import ERROR_BINS, SUMMED_LISTS, Stats, WorstAudit
 from ams.store import tables
 from ams.store.database import open_database
 from ams.store.maintenance import move_to_postgres, remove_domain
@@ -54,13 +51,12 @@ def test_ids_in_any_order_are_known_exactly_and_end_as_one_record_for_each_produ
 
 
 @pytest.mark.parametrize("archive", ["sqlite"], indirect=True)
-def test_a_ranks_reports_leave_no_gaps_among_its_ids(archive):
-    outbox, sender = Outbox(archive.directory, Settings.from_environment()), Sender("d")
-    sender.origin = ORIGIN
-    for n in range(5):
-        outbox.add(sender, numbered(n, n + 1))
-        outbox.flush()
-        outbox.report(ORIGIN, Stats(rows=n), 0.0)
+def test_a_ranks_reports_leave_no_gaps_among_its_ids(archive, monkeypatch):
+    monkeypatch.setenv("AMS_STORE", str(archive.root))
+    with ams.Executor("d", rtol=1e-3):  # keeps the process one producer
+        for _ in range(5):
+            with ams.Executor("d", rtol=1e-3) as executor:  # which sends its rows and a report
+                executor.execute(lambda *_: None, [np.ones((1, 2))], outs=[np.ones(1)])
     assert drain(archive.root).rows["d"] == 5 and id_records(archive) == 1
 
 
@@ -94,7 +90,7 @@ def test_shards_share_a_transaction_and_none_repeats_a_frame_of_another(archive)
 def increase(random, step):
     """Something in every count, so that a new one cannot be left out of the sums."""
     stats = Stats(
-        penalties=random.random(len(STAKES)).tolist(),
+        penalties=random.random(len(BET_SIZES)).tolist(),
         checks={f"{step:03}": tuple(random.integers(9, size=3).tolist())},
         errors=random.integers(9, size=(2, ERROR_BINS)).tolist(),
         models=[step],

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import sqlalchemy as sql
 
-from ams.domain.meter import Meter
-from ams.domain.stats import Stats
-from ams.domain.timeline import MAX_MARKS, MAX_STEPS, Timeline
+from ams.data.meter import Meter
+from ams.data.stats import Stats
+from ams.data.timeline import MAX_MARKS, MAX_STEPS, Timeline
 from ams.errors import BrokerError
 from ams.store import heartbeat, history, runs, tables
 from ams.store.database import open_database

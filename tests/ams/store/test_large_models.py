@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ams
-from ams.domain.schema import Schema
+from ams.data.schema import Schema
 from ams.errors import FormatError
 from ams.model import file
 from ams.model.network import Layer

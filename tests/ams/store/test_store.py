@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import ams
-from ams.domain.rows import Rows
+from ams.data.rows import Rows
 from ams.store.locks import file_lock
 from ams.store.maintenance import move_to_postgres, rebuild, remove_domain, remove_entries
 from ams.store.shard import Shard, write_shard

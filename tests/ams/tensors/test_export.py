@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 import ams
-from ams.inference.backend import KERNELS
+from ams.model.backend import KERNELS
 
 
 def never(ins, inouts, outs):

@@ -12,7 +12,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import ams
-from ams.domain.rows import Reason
+from ams.data.rows import Reason
 from ams.tensors.twin import TwinBackend
 from devices import anywhere, device  # noqa: F401
 from servers import mpiexec
@@ -171,8 +171,7 @@ def test_only_collected_rows_cross_to_the_host_and_through_pinned_memory(
     handed = [record for record in handed if record["event"] == "tensor"]
     assert {record["resource"] for record in handed} == {"device", "pinned"}
     crossed = sum(record["bytes"] for record in handed if record["resource"] == "pinned")
-    # With the reason, whether it was drawn, and an audit's input, prediction and result.
-    assert crossed == len(rows) * (8 + 8 + 1 + 1) + 3 * 8 * stats.audits
+    assert crossed == len(rows) * (8 + 8 + 8 + 1)  # an input, a result, a prediction and a verdict
 
 
 def test_a_models_tensors_go_with_the_executor_and_not_with_the_background_thread(

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import ams
-from ams.domain.schema import Schema
+from ams.data.schema import Schema
 from ams.transport.messages import Publication
 from devices import anywhere  # noqa: F401
 from support import Recorder, linear_model, publish

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ams.domain.stats import Stats
+from ams.data.stats import Stats
 from ams.errors import FormatError
 from ams.transport.batch import BATCH_BYTES, pack, unpack
 from ams.transport.frame import FrameId, Kind, encode_frame

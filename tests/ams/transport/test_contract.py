@@ -6,32 +6,33 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ams.domain.schema import Schema
+from ams.data.schema import Schema
 from ams.model.file import MAX_MODEL_BYTES
 from ams.rabbit.control import RabbitControl
 from ams.rabbit.downlink import RabbitDownlink
 from ams.rabbit.topology import Topology
-from ams.relay.uplink import RelayUplink
-from ams.settings import Settings
 from ams.transport.directory import DirectoryTransport
 from ams.transport.messages import Publication
+from core_parts import Uplink
 from support import wait_for
 
 
 class Directory:
     def __init__(self, request, stack):
-        self._store = request.getfixturevalue("store")
+        self._store, self._stack = request.getfixturevalue("store"), stack
 
     def uplink(self):
-        return DirectoryTransport(self._store)
+        self._stack.callback((uplink := Uplink()).close, 0)
+        return uplink
 
-    downlink = uplink
+    def downlink(self):
+        return DirectoryTransport(self._store)
 
     def drop(self, downlink):
         pass
 
     def publish(self, publication):
-        self.uplink().publish(publication)
+        self.downlink().publish(publication)
 
 
 class Rabbit:
@@ -40,7 +41,7 @@ class Rabbit:
         self._place = broker.address, Topology(broker.namespace)
 
     def uplink(self):
-        uplink = RelayUplink(Settings.from_environment())
+        uplink = Uplink()
         self._stack.callback(uplink.close, 0)
         return uplink
 
@@ -113,15 +114,13 @@ def test_domains_are_kept_apart(transport):
     assert [wait_for(lambda name=name: uplink.latest(name)).domain for name in names] == names
 
 
-def test_news_names_a_published_domain_at_once_and_few_others(transport):
+def test_news_names_a_published_domain_once_and_no_other(transport):
     names, uplink = [f"d{n}" for n in range(5)], transport.uplink()
     assert [uplink.latest(name) for name in names] == [None] * 5
-    assert uplink.news(names) == names and len(uplink.news(names)) <= 1
+    assert uplink.news(names) == []
     transport.publish(publication(1, "d4"))
-    wait_for(lambda: uplink.latest("d4"))
-    news = uplink.news(names)
-    assert "d4" in news and len(news) <= 2 and "d4" not in uplink.news(names)
-    assert "late" in uplink.news([*names, "late"])
+    assert wait_for(lambda: uplink.news(names)) == ["d4"] and uplink.latest("d4")
+    assert uplink.news(names) == []
 
 
 def large(sequence, size):

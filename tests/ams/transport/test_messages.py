@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ams.domain.meter import Meter, Timer
-from ams.domain.stats import Stats
+from ams.data.meter import Meter, Timer
+from ams.data.stats import Stats
 from ams.errors import FormatError
 from ams.transport.frame import FrameId, Kind, decode_frame, encode_frame
 from ams.transport.messages import Publication, Readings, Report, Stamp, decode_from_rank

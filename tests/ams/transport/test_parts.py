@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from ams.domain.schema import Schema
+from ams.data.schema import Schema
 from ams.errors import FormatError
 from ams.transport.messages import Publication, decode_from_rank
 from ams.transport.parts import (

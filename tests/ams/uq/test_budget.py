@@ -2,8 +2,8 @@
 
 import pytest
 
-from ams.uq.budget import ViolationBudget
 from benchmarks.promise import KINDS, kept, simulate_run
+from core_parts import Part
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -14,7 +14,7 @@ def test_simulated_runs_keep_the_promise(kind):
 
 
 def test_a_call_gets_the_audits_of_its_rows_one_by_one():
-    whole, parts, audits = ViolationBudget(0.01), ViolationBudget(0.01), 0
+    whole, parts, audits = Part("budget", 0.01), Part("budget", 0.01), 0
     for _ in range(2000):
         audits += 10 * parts.audit_rate(10)
         parts.credit(5)  # half of the allowance goes to violations
@@ -22,7 +22,7 @@ def test_a_call_gets_the_audits_of_its_rows_one_by_one():
 
 
 def test_the_reserve_is_never_overdrawn():
-    budget = ViolationBudget(0.01)
+    budget = Part("budget", 0.01)
     for rows in [1, 10**6, 100, 10**4] * 50:
         rate = budget.audit_rate(rows)
         budget.credit(rows * (1 - rate))

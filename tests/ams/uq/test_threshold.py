@@ -3,14 +3,12 @@
 import numpy as np
 import pytest
 
-from ams.uq.threshold import (
-    ACCEPT_NOTHING,
-    LEVELS,
-    Checked,
-    ThresholdController,
-    fails_at_its_tightest,
-    violation_rates,
-)
+from ams.core.binding import ACCEPT_NOTHING
+from core_parts import LEVELS, Part, compared, doubles, lib
+
+
+def update(controller, scores, violated, weights):
+    controller.update(*compared(scores, 2 * violated, weights), 1)
 
 
 def draw(rng, rows, optimism):
@@ -28,13 +26,13 @@ def serve(controller, rng, optimism, calls):
         checked = ~accepted | (rng.random(500) < 0.02)
         answers, wrong = answers + (~checked).sum(), wrong + violated[~checked].sum()
         weights = np.where(accepted, 50, 1)
-        controller.update(Checked(scores[checked], violated[checked], weights[checked]))
+        update(controller, scores[checked], violated[checked], weights[checked])
     return answers / (500 * calls), wrong / max(1, answers)
 
 
 def begun(calibrated=ACCEPT_NOTHING, ensemble=True):
-    controller = ThresholdController(0.01)
-    controller.begin_model(calibrated, 0, ensemble=ensemble)
+    controller = Part("threshold", 0.01)
+    controller.begin_model(calibrated, 0, ensemble)
     return controller
 
 
@@ -62,9 +60,9 @@ def test_it_tightens_when_errors_grow_and_loosens_when_they_shrink():
 def test_calibration_stands_until_rows_refute_it(ensemble, forgiven):
     controller = begun(-1.0, ensemble)
     for score in [-0.5, *[-1.5] * forgiven]:
-        controller.update(Checked(np.array([score]), np.ones(1), np.ones(1)))
+        update(controller, np.array([score]), np.ones(1), np.ones(1))
     assert controller.threshold == -1
-    controller.update(Checked(np.array([-1.5]), np.ones(1), np.ones(1)))
+    update(controller, np.array([-1.5]), np.ones(1), np.ones(1))
     assert controller.threshold < -1.5
 
 
@@ -74,7 +72,7 @@ def test_an_alarm_tightens_at_once_and_the_threshold_comes_back_slowly():
     before = controller.threshold
     controller.tighten()
     assert controller.threshold == pytest.approx(before - np.log(4))
-    controller.update(Checked(np.full(16, -4.0), np.zeros(16), np.ones(16)))
+    update(controller, np.full(16, -4.0), np.zeros(16), np.ones(16))
     assert controller.threshold < before - 1
 
 
@@ -82,14 +80,17 @@ def test_a_successor_begins_at_the_threshold_that_the_rank_has_found():
     controller = begun()
     serve(controller, np.random.default_rng(0), 10, 100)
     found = controller.threshold
-    controller.begin_model(0.0, 0, ensemble=True)
+    controller.begin_model(0.0, 0, True)
     assert controller.threshold == pytest.approx(found, abs=0.4)
 
 
 def test_estimated_rates_rise_with_the_score():
     rng = np.random.default_rng(0)
-    checked = rng.integers(500, size=len(LEVELS))
-    rates = violation_rates(checked, rng.binomial(checked, 0.05), 0.01)
+    checked = rng.integers(500, size=len(LEVELS) + 1)
+    rates = np.empty(len(checked))
+    lib.violation_rates(
+        doubles(checked), doubles(rng.binomial(checked, 0.05)), 0.01, doubles(rates)
+    )
     assert (np.diff(rates) >= 0).all() and rates.min() > 0.02
 
 
@@ -97,4 +98,4 @@ def test_estimated_rates_rise_with_the_score():
 def test_a_model_fails_only_if_its_best_rows_violate_too(optimism, fails):
     scores, violated = draw(np.random.default_rng(0), 500, optimism)
     assert violated.mean() > 0.4
-    assert fails_at_its_tightest(Checked(scores, violated, np.ones(500)), 0.01) == fails
+    assert lib.fails_at_its_tightest(*compared(scores, 2 * violated), 0.01) == fails

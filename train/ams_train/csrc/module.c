@@ -3,7 +3,7 @@
 #include <Python.h>
 
 #include "descent.h"
-#include "machine.h"
+#include "base/processor.h"
 
 enum {
     WEIGHTS, FIRST, SECOND, GRADIENTS, ROTATED, FACTORS, BASES, WORST, TABLE, ORDER, RATES, ALL

@@ -1,7 +1,7 @@
 /* Products of small matrices. The including file defines TARGET and LANES. */
 #include <stddef.h>
 
-#include "vectors.h"
+#include "kernel/vectors.h"
 
 /* A left operand, which may be transposed: `down` and `across` are its strides. */
 typedef struct {

@@ -106,7 +106,7 @@ static int thread_states(void)
     *(void **)&first = dlsym(RTLD_DEFAULT, "PyInterpreterState_ThreadHead");
     *(void **)&next = dlsym(RTLD_DEFAULT, "PyThreadState_Next");
     int count = 0;
-    for (void *state = first(interpreter()); state; state = next(state)) count++;
+    for (void *state = interpreter ? first(interpreter()) : NULL; state; state = next(state)) count++;
     return count;
 }
 
@@ -137,6 +137,27 @@ static void threads(void)
     OK(AMSGetStats(shared, &stats));
     EXPECT(stats.calls == 4 * 51 + 6);
     OK(AMSFinalize());
+}
+
+static int slowly(void *args, const AMSTensor *x, int a, const AMSTensor *y, int b,
+                  const AMSTensor *z, int c)
+{
+    return usleep(10000), physics(args, x, a, y, b, z, c);
+}
+
+/* It goes on until a model has come, has been audited and has answered. */
+static void learns(void)
+{
+    OK(AMSSetTolerance(model_of(0), 1e-3, 0, AMS_DEFAULT_RISK));
+    AMSExecutor executor = executor_of(0);
+    for (AMSStats stats = {0}; !stats.surrogate_rows;) {
+        Fields f;
+        lay_out(&f);
+        OK(execute(executor, slowly, NULL, &f));
+        verify(f.inout, f.out, 0);
+        OK(AMSGetStats(executor, &stats));
+    }
+    EXPECT(!dlsym(RTLD_DEFAULT, "Py_IsInitialized"));
 }
 
 static void torch_model(void)
@@ -181,6 +202,7 @@ int main(int argc, char **argv)
     SCENARIO(settings);
     SCENARIO(traps);
     SCENARIO(threads);
+    SCENARIO(learns);
     SCENARIO(torch_model);
     SCENARIO(exits);
     return 1;

@@ -1,21 +1,28 @@
 /* Two ranks of the program's own MPI share the physics. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <mpi.h>
 
 #include "common.h"
 
-int main(void)
+int main(int argc, char **argv)
 {
     AMSCAbstrModel model = model_of(0);
     AMSExecutor executor;
-    REFUSED("call MPI_Init first", AMSCreateDistributedExecutor(model, 0, -1, -1, 0, &executor));
+    if (argc > 1)
+        REFUSED("call MPI_Init first", AMSCreateDistributedExecutor(model, 0, -1, -1, 0, &executor));
 
     int rank;
     MPI_Comm backwards;
     MPI_Errhandler handler;
-    MPI_Init(NULL, NULL);
+    MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &backwards);
     int comm = MPI_Comm_c2f(backwards);
+    /* Without balancing, the core asks MPI itself. */
+    OK(AMSCreateDistributedExecutor(model, comm, 1 - rank, 2, AMS_UBALANCED, &executor));
+    one_call(executor, 0);
+    EXPECT(!dlsym(RTLD_DEFAULT, "Py_IsInitialized") == (argc == 1));
     REFUSED("not a communicator", AMSCreateDistributedExecutor(model, 77, -1, -1, 0, &executor));
     REFUSED("this is rank", AMSCreateDistributedExecutor(model, comm, rank, 2, 0, &executor));
     REFUSED("policy", AMSCreateDistributedExecutor(model, comm, -1, -1, 2, &executor));

@@ -1,0 +1,1 @@
+"""The C core of a rank, in csrc/, and its one binding to Python."""

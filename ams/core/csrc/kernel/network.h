@@ -1,0 +1,143 @@
+/* A model and a call, as the kernel sees them. docs/formats.md defines what is computed. */
+#ifndef AMS_NETWORK_H
+#define AMS_NETWORK_H
+
+#include <math.h>
+#include <string.h>
+
+#include "data/rows.h"
+
+/* No instruction set has more rows in a tile, or more floats in a vector. */
+#define MAX_TILE 64
+#define LINE 16
+/* On a tile, this many outputs of a layer are computed together. */
+#define PANEL 6
+#define MAX_LAWS 32
+/* The range of errors that a score stands for, in tolerances. It keeps the log finite. */
+#define LEAST_ERROR 1e-4
+#define MOST_ERROR 1e30
+#define MAX_NEIGHBOURS (1 << 16)
+
+/* These two enums repeat ams/model/network.py. */
+enum { NONE, SILU, LEAKY_RELU, TANH, SIGMOID, GELU, GELU_TANH, SOFTPLUS, ELU };
+enum { WARP_NONE, WARP_LOG, WARP_ASINH, WARP_ROOT };
+
+typedef struct {
+    int n_in, n_out, activation;
+    float parameter;
+    float *panels; /* for each panel: PANEL biases, then PANEL weights for each input */
+    float *lines;  /* for single rows: the biases, then each input's weights, padded to LINE */
+} Layer;
+
+typedef struct {
+    double warp, unit, shift, scale, low, high;
+} InputColumn;
+
+/* The transform of one value, before its shift and scale. columns.h has the vector form. */
+static inline double transform_input(const InputColumn *column, double x)
+{
+    if (column->warp == WARP_ROOT) return sqrt(sqrt(fmax(x, 0) + column->unit));
+    if (column->warp == WARP_NONE) return x;
+    return column->warp == WARP_LOG ? log(x / column->unit) : asinh(x / column->unit);
+}
+
+static inline double untransform_input(const InputColumn *column, double w)
+{
+    if (column->warp == WARP_ROOT) return w * w * w * fabs(w) - column->unit;
+    if (column->warp == WARP_NONE) return w;
+    return column->unit * (column->warp == WARP_LOG ? exp(w) : sinh(w));
+}
+
+typedef struct {
+    double warp, unit, shift, scale, base, whole;
+} OutputColumn;
+
+/* The tolerance of an output column, and the range that its answers are kept in. */
+typedef struct {
+    double rtol, atol, low, high;
+} OutputLimits;
+
+/* The largest error of the members' mean at a row, in tolerances: among the outputs that a residual
+   can correct, and among those that the network gives as constants. */
+typedef struct {
+    float variable, constant;
+} RowErrors;
+
+/* A ring of the latest rows that the physics computed. */
+typedef struct {
+    int capacity, count, next;
+    float radius;
+    float *features;  /* [capacity + LINE][n_in], as the first layer gets them */
+    float *residuals; /* [capacity][member][n_out], as the last layer should have added */
+    RowErrors *errors; /* [capacity] */
+} Neighbours;
+
+typedef struct {
+    int n_in, n_out;
+    /* `layers` is the body; then the critic and the whitening, or else the second member. */
+    int n_layers, n_body, n_critic, n_second;
+    size_t widest;        /* with room for whole panels, padded to LINE */
+    Layer *layers;
+    InputColumn *inputs;
+    OutputColumn *outputs;
+    float limit, gain;
+    OutputLimits *limits; /* NULL unless there is a second member or a constraint */
+    int n_laws;
+    double *laws; /* [n_laws][n_out + n_in + 1] */
+    Neighbours *neighbours;
+} Network;
+
+/* One column of a caller's array. It need not be aligned. */
+typedef struct {
+    char *first;
+    ptrdiff_t stride;
+    int single; /* float32, not float64 */
+} Column;
+
+static inline char *cell(const Column *column, ptrdiff_t row)
+{
+    return column->first + row * column->stride;
+}
+
+static inline double read_cell(const Column *column, ptrdiff_t row)
+{
+    float single;
+    double value;
+    if (column->single) return memcpy(&single, cell(column, row), sizeof single), single;
+    return memcpy(&value, cell(column, row), sizeof value), value;
+}
+
+static inline void write_cell(const Column *column, ptrdiff_t row, double value)
+{
+    if (column->single)
+        memcpy(cell(column, row), &(float){(float)value}, sizeof(float));
+    else
+        memcpy(cell(column, row), &value, sizeof value);
+}
+
+typedef struct {
+    ptrdiff_t rows;
+    const Column *inputs, *outputs;
+    double threshold; /* rounded to a float only where that cannot trap */
+    uint8_t *verdicts;
+    float *scores;
+    float *scratch; /* scratch_bytes(network), aligned to 64 bytes */
+} KernelCall;
+
+static inline size_t padded(size_t count, size_t step) { return (count + step - 1) / step * step; }
+
+static inline size_t scratch_bytes(const Network *network)
+{
+    /* In buffers of floats for the widest layer. `Scratch` in predict.h lays them out. */
+    return sizeof(float) * MAX_TILE * (network->limits ? 9 : 3) * network->widest;
+}
+
+/* Each fills in verdicts, scores and outputs, and returns how many rows it did not accept. */
+typedef ptrdiff_t Predict(const Network *, const KernelCall *);
+Predict predict_portable, predict_avx2, predict_avx512;
+
+/* Each adds a call's rows, whose outputs are the physics', to the network's neighbours. */
+typedef void Remember(const Network *, const KernelCall *);
+Remember remember_portable, remember_avx2, remember_avx512;
+
+#endif

@@ -1,0 +1,180 @@
+"""The array operations of a call's steps, for NumPy arrays of any dtype and for torch tensors.
+
+The core calls these functions by name, and makes every decision. `CallOps` in
+core/csrc/executor/call_state.h says what each must do, and native.c has the same for plain floats.
+"""
+
+import math
+import time
+from functools import partial
+
+import numpy as np
+
+from ams.arrays import Array, Values, column_spans
+from ams.core.binding import DRAWN
+from ams.data.rows import PROVENANCE, Reason, Rows
+from ams.executor.callback import check_callback
+from ams.executor.layout import TensorBundle
+from ams.executor.pipeline import Batch, EvalContext
+
+_ACCEPTED = Reason.ACCEPTED.value
+_WANTED_ROWS, _OTHER_ROWS, _ALL_ROWS = range(3)  # `BatchKind`
+_KINDS = ("ins", "inouts", "outs")
+
+
+def predict(call: EvalContext) -> None:
+    assert call.serving
+    fields, place = call.layout.fields, call.layout.place
+    backend = call.backends.find(call.serving, place)
+    call.answers, call.verdicts, call.scores, call.misses = place.predict(
+        call.workspace, backend, fields.inputs, fields.outputs, call.threshold
+    )
+
+
+def exclude(call: EvalContext, boxes: bytes, count: int) -> None:
+    place = call.layout.place
+    for low, high in place.take(np.frombuffer(boxes).reshape(count, 2, -1).copy()):
+        inside = place.rows_of(call.verdicts == _ACCEPTED)
+        for field, span in column_spans(call.layout.fields.inputs):
+            values = field[inside].reshape(len(inside), span.stop - span.start)
+            inside = inside[((values >= low[span]) & (values <= high[span])).all(1)]
+        call.verdicts[inside], call.scores[inside] = Reason.UNCERTAIN.value, math.inf
+        call.misses, call.excluded = call.misses + len(inside), call.excluded + len(inside)
+
+
+def correct(call: EvalContext) -> None:
+    assert call.correction
+    layout = call.layout
+    index = layout.place.rows_of(call.verdicts == _ACCEPTED)
+    inputs = [field[index] for field in layout.fields.inputs]
+    outputs = [answer[index] for answer in call.answers]
+    outs, ins = len(layout.fields.outs), len(layout.fields.ins)
+    before = TensorBundle(inputs[:ins], inputs[ins:], outputs[:outs])
+    after = TensorBundle(inputs[:ins], outputs[outs:], outputs[:outs])
+    if layout.guises:
+        before, after = layout.dress(before), layout.dress(after)
+    call.correction(before.inputs, after.outputs)
+    for answer, output in zip(call.answers, outputs, strict=True):
+        answer[index] = output
+        not_finite = index[~(abs(output.reshape(len(index), -1) * 1.0) < math.inf).all(1)]
+        call.verdicts[not_finite] = Reason.NOT_FINITE.value
+    call.misses = len(layout.place.rows_of(call.verdicts))
+
+
+def mark_drawn(call: EvalContext, rows: bytes) -> None:
+    call.drawn = call.layout.place.mask(np.frombuffer(rows, np.intp).copy(), call.rows)
+
+
+def pack(
+    call: EvalContext, kind: int, needs_inputs: bool
+) -> tuple[int, Array | None, Array | None]:
+    """Returns the batch's size, and on the host its verdicts and its inputs."""
+    place, workspace, verdicts = call.layout.place, call.workspace, None
+    if kind == _ALL_ROWS:
+        batch, count = call.whole, call.rows
+    else:
+        marked = call.verdicts + 0  # a copy
+        if call.drawn is not None:
+            marked[call.drawn] |= DRAWN
+        index = place.rows_of(marked if kind == _WANTED_ROWS else marked == _ACCEPTED)
+        if not (count := len(index)):
+            return 0, None, None
+        call.batches.append(batch := Batch(index, _gather(call, index, kind), None))
+        verdicts = place.fetch(workspace, marked[index])
+    if needs_inputs:
+        batch.inputs = place.matrix(workspace, batch.fields.inputs)
+    return count, verdicts, _as_doubles(batch.inputs)
+
+
+def run_physics(call: EvalContext, kind: int) -> None:
+    fields = _batch(call, kind).fields
+    if not call.team:
+        _compute(call, fields)
+        return
+    place, written = call.layout.place, len(fields.ins)
+    rows = [place.fetch(call.workspace, field) for field in fields.all]  # ranks meet on the host
+    call.team.share(rows, written, partial(_compute_shared, call))
+    for field, computed in zip(fields.all[written:], rows[written:], strict=True):
+        if computed is not field:
+            field[...] = place.take(computed)
+
+
+def fetch_results(
+    call: EvalContext, kind: int, needs_predictions: bool, needs_scores: bool
+) -> tuple[Array | None, Array | None, Array | None]:
+    """Returns, on the host, the batch's outputs, predictions and scores."""
+    batch, place, workspace = _batch(call, kind), call.layout.place, call.workspace
+    batch.outputs, predicted, scores = place.matrix(workspace, batch.fields.outputs), None, None
+    if needs_predictions:
+        predicted = place.matrix(workspace, [answer[batch.index] for answer in call.answers])
+    if needs_scores:
+        scores = place.fetch(workspace, call.scores[batch.index])
+    return _as_doubles(batch.outputs), _as_doubles(predicted), scores
+
+
+def help_other_ranks(call: EvalContext) -> None:
+    assert call.team
+    call.team.help(len(call.layout.fields.ins), partial(_compute_shared, call))
+
+
+def scatter(call: EvalContext) -> None:
+    for batch in call.batches:
+        for answer, computed in zip(call.answers, batch.fields.outputs, strict=True):
+            answer[batch.index] = computed
+    call.layout.write_back(call.answers or call.layout.fields.outputs)
+    if call.batches[1:]:  # a second copy of nearly all rows is not worth keeping
+        given = call.layout.fields
+        for name, fields in zip(_KINDS, (given.ins, given.inouts, given.outs), strict=True):
+            for i in range(len(fields)):
+                call.workspace.release((f"recomputed {name}", i))
+
+
+def keep_rows(call: EvalContext, kind: int, provenance: bytes) -> None:
+    batch = _batch(call, kind)
+    assert batch.inputs is not None and batch.outputs is not None
+    records = np.frombuffer(bytearray(provenance), PROVENANCE)
+    call.collected.append(Rows(batch.inputs, batch.outputs, records))
+
+
+def _as_doubles(matrix: Array | None) -> Array | None:
+    """A matrix as the core takes it."""
+    with np.errstate(invalid="ignore"):  # for a signalling NaN
+        return None if matrix is None else np.ascontiguousarray(matrix, np.float64)
+
+
+def _batch(call: EvalContext, kind: int) -> Batch:
+    return call.whole if kind == _ALL_ROWS else call.batches[kind]
+
+
+def _gather(call: EvalContext, index: Values, kind: int) -> TensorBundle:
+    """The outs are gathered too, since the physics may leave some of their values as they were."""
+    given, place, packed = call.layout.fields, call.layout.place, []
+    for name, sources in zip(_KINDS, (given.ins, given.inouts, given.outs), strict=True):
+        for i, field in enumerate(sources):
+            key = f"recomputed {name}" if kind == _OTHER_ROWS else name, i
+            packed.append(place.buffer(call.workspace, key, len(index), field))
+            packed[-1][...] = field[index]
+    return given.like(packed)
+
+
+def _compute_shared(call: EvalContext, rows: list[Array]) -> None:
+    """Run the physics on rows of several ranks, which are on the host."""
+    given, place, workspace = call.layout.fields, call.layout.place, call.workspace
+    fields = []
+    for i, (array, like) in enumerate(zip(rows, given.all, strict=True)):
+        fields.append(place.buffer(workspace, ("shared", i), len(array), like))
+        fields[-1][...] = place.take(array)
+    _compute(call, given.like(fields))
+    for i in range(len(given.ins), len(rows)):
+        rows[i][...] = place.fetch(workspace, fields[i])
+
+
+def _compute(call: EvalContext, packed: TensorBundle) -> None:
+    layout = call.layout
+    fields = layout.dress(packed) if layout.guises else packed
+    ins, inouts, outs = fields.ins[:], fields.inouts[:], fields.outs[:]
+    began = time.perf_counter_ns()
+    result = call.physics(ins, inouts, outs)
+    layout.place.finish()
+    call.physics_ns += time.perf_counter_ns() - began
+    check_callback(result, layout.place, packed.outputs, fields.inouts + fields.outs, inouts, outs)

@@ -1,1 +1,0 @@
-"""Predict-and-gate: the native kernel, its NumPy twin, and the interface that they share."""

@@ -1,1 +1,0 @@
-"""A rank's background work: rows and reports out, models in."""
