@@ -34,6 +34,7 @@ test-slow: compile
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(filter %.c %.h,$(NATIVE))
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

@@ -10,7 +10,7 @@ from ams.core import binding
 _PIECE_BYTES = 1 << 18
 
 
-def write_whole(
+def atomic_write(
     path: Path, data: bytes | memoryview, *, durable: bool = True, mode: int = 0o666
 ) -> None:
     """Write to a hidden name, then rename.
@@ -35,7 +35,7 @@ def write_whole(
 
 def write_private(path: Path, text: str) -> None:
     """Write a secret, which at no moment anyone but its owner can read."""
-    write_whole(path, text.encode(), mode=0o600)
+    atomic_write(path, text.encode(), mode=0o600)
 
 
 def private_temporary_folder() -> Path:

@@ -22,9 +22,11 @@ _MAX_AMOUNT = 1e15
 class AMSMonitor:
     """Times a function or a block, for `ams status` and `ams report`.
 
-    Write `@ams.AMSMonitor("hydro")` or `with ams.AMSMonitor("output"):`. A decorator without a
-    `tag` takes the function's name. Threads may share a monitor, and monitors may nest. With no
-    store and no broker, nothing is recorded.
+    Write `@ams.AMSMonitor("hydro")` or `with ams.AMSMonitor("output"):`. Threads may share a
+    monitor, and monitors may nest. With no store and no broker, nothing is recorded.
+
+    Args:
+        tag: The timer's name. A decorator without one takes the function's name.
     """
 
     __slots__ = ("_starts", "_tag")
@@ -87,7 +89,7 @@ class AMSMonitor:
 
     @staticmethod
     def count(tag: str, amount: float = 1) -> None:
-        """Add to a counter, such as the iterations of a solver."""
+        """Add `amount` to the counter named `tag`, such as the iterations of a solver."""
         usable = type(amount) is int or isinstance(amount, Real)
         if not (usable and 0 <= amount <= _MAX_AMOUNT):
             raise InputError(f"{tag}: an amount is a number from 0 to 1e15, but got {amount!r}")

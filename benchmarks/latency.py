@@ -16,7 +16,7 @@ from timing import spread
 from ams.data.tolerance import Tolerance
 from ams.model.file import encode_model
 from ams.store.writer import StoreWriter
-from ams.transport.messages import Origin
+from ams.transport.messages import StreamHeader
 
 REPEATS, SWAPS = 7, 30
 FIRST_CALL = """
@@ -26,9 +26,9 @@ ams.surrogate("d", rtol=1e-3)(lambda x: 2 * x)(np.ones(8))
 # It notes when each call that first used a model ended, and how much longer than usual it took.
 RANK = """
 import statistics, sys, time, numpy as np, ams
-from ams.executor.economy import Economy
+from timing import never_skip_the_model
 
-Economy._is_cheap = Economy._probe_due = lambda *_: False  # this physics costs nothing
+never_skip_the_model()
 ins, outs, times, seen = list(np.random.random((12, 256))), list(np.empty((12, 256))), [], 0
 with ams.Executor("d", rtol=0.5) as executor:
     while seen < int(sys.argv[1]):
@@ -60,17 +60,18 @@ def start_up(folder: Path) -> None:
 
 
 def swaps(folder: Path) -> None:
-    model, archive = gated_model([12, 64, 64, 64, 12]), StoreWriter(folder)
+    model, store_writer = gated_model([12, 64, 64, 64, 12]), StoreWriter(folder)
     model = replace(model, tolerance=Tolerance.of(0.5, 0, 0.01).by_column(model.schema))
-    archive.register(Origin("d", model.schema))
-    command, environment = [sys.executable, "-c", RANK, str(SWAPS)], {"AMS_STORE": str(folder)}
+    store_writer.register(StreamHeader("d", model.schema))
+    command = [sys.executable, "-c", RANK, str(SWAPS)]
+    environment = {"AMS_STORE": str(folder), "PYTHONPATH": str(Path(__file__).parent)}
     delays, added = [], []
     with subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.PIPE) as rank:
         assert rank.stdout
         for pause in np.random.default_rng(0).uniform(0.05, 0.15, SWAPS):
             time.sleep(pause)  # or each publication would keep step with the rank's looks
-            entry, began = archive.add_model("d", model, {}), time.time()
-            archive.publish("d", entry)
+            entry, began = store_writer.add_model("d", model, {}), time.time()
+            store_writer.publish("d", entry)
             used, longer = map(float, rank.stdout.readline().split())
             delays.append(1e3 * (used - began))
             added.append(1e3 * longer)

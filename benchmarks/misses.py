@@ -12,8 +12,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from ams.executor.economy import Economy
-from timing import spread
+from timing import never_skip_the_model, spread
 
 import ams
 from ams.arrays import Array
@@ -29,7 +28,7 @@ SECONDS = 0.4
 
 def gated_model(widths: list[int]) -> Model:
     random = np.random.default_rng(0)
-    critic, whitening = (
+    error_estimator, whitening = (
         random_layers([widths[-2], *x], random) for x in ((16, 16, 1), widths[-2:-1])
     )
     inputs, outputs = (
@@ -38,7 +37,7 @@ def gated_model(widths: list[int]) -> Model:
     )
     inputs["high"][0], outputs["shift"] = 1, 10
     schema, layers = Schema.of_columns(widths[0], widths[-1]), random_layers(widths, random)
-    gate = Gate(tuple(critic), whitening[0], 1e9, 0.5)
+    gate = Gate(tuple(error_estimator), whitening[0], 1e9, 0.5)
     return Model(schema, inputs, outputs, tuple(layers), gate, 1e3)
 
 
@@ -82,7 +81,7 @@ def main() -> None:
     parser.add_argument("networks", nargs="*", default=NETWORKS)
     parser.add_argument("--rows", type=int, nargs="*", default=[1024, 65536])
     args = parser.parse_args()
-    Economy._is_cheap = Economy._probe_due = lambda *_: False  # this physics costs nothing
+    never_skip_the_model()
     print(f"{'':<15}   rows   none (µs)    10% (µs)")
     for name, rows in itertools.product(args.networks, args.rows):
         with tempfile.TemporaryDirectory() as folder:

@@ -56,7 +56,7 @@ def rank(fields: str, calls: int, pipe: Connection) -> None:
         torch.set_num_threads(1)
         data = torch.from_numpy(data)
     if fields == "device-tensors":
-        ams.executor.guises.HOST_DEVICES = frozenset()
+        ams.executor.array_adapter.HOST_DEVICES = frozenset()
     # Given a policy, an executor does not step aside for physics as cheap as this.
     executor = ams.Executor("d", rtol=1e-3, atol=1e-6, policy=DefaultPolicy())
     execute = (lambda f, ins, outs: f(ins, [], outs)) if fields == "plain" else executor.execute

@@ -23,18 +23,18 @@ from ams.rabbit.address import Address
 from ams.rabbit.publisher import Publisher
 from ams.rabbit.topology import DATA, Topology
 from ams.transport.frame import FrameId
-from ams.transport.messages import Origin, RowsMessage
+from ams.transport.messages import RowsMessage, StreamHeader
 from ams_deploy.broker.private import PrivateBroker
 from ams_deploy.broker.setup import BrokerOptions
 
 # The bytes of a frame, the number of frames, and the peer's prefetch.
 CASES = {"1 MiB": (1 << 20, 2000, 64), "2 KiB": (2048, 200_000, 8192)}
-ORIGIN = Origin("bench", Schema.of_columns(8, 4))
+ORIGIN = StreamHeader("bench", Schema.of_columns(8, 4))
 
 
 def fill(address: Address, topology: Topology, size: int, frames: int) -> tuple[int, int]:
     """Return the bytes and the rows of a frame."""
-    count = (size - len(ORIGIN.header)) // (12 * 8 + 18)
+    count = (size - len(ORIGIN.encoded)) // (12 * 8 + 18)
     rng, producer = np.random.default_rng(0), uuid.uuid4().hex
     rows = Rows(
         rng.random((count, 8)), rng.random((count, 4)), whole_call(count, 0, Reason.NO_MODEL)

@@ -4,6 +4,14 @@ import statistics
 import time
 from collections.abc import Callable, Iterable
 
+from ams.core import binding
+
+
+def never_skip_the_model() -> None:
+    """Switch the overhead control off, which would stop asking a model for physics this cheap."""
+    make = binding.Executor
+    binding.Executor = lambda *config: make(*config[:-2], False, config[-1])
+
 
 def seconds_per_call(call: Callable[[], object], seconds: float = 0.03) -> float:
     """The mean over about this long, after a call to warm up."""

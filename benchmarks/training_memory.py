@@ -15,7 +15,7 @@ from ams.data.tolerance import Tolerance
 from ams.store.shard import Shard
 from ams.store.writer import StoreWriter
 from ams.transport.frame import FrameId
-from ams.transport.messages import Origin
+from ams.transport.messages import StreamHeader
 
 JOB = """
 import json, sys
@@ -35,25 +35,25 @@ NEW_ROWS = 150_000  # more than a round reads
 SHARD_BYTES = 32 << 20
 
 
-def add_rows(archive: StoreWriter, origin: Origin, random: np.random.Generator) -> None:
-    columns = origin.schema.n_inputs
+def add_rows(store_writer: StoreWriter, stream: StreamHeader, random: np.random.Generator) -> None:
+    columns = stream.schema.n_inputs
     count = min(NEW_ROWS, SHARD_BYTES // (16 * columns))
     for _ in range(0, NEW_ROWS, count):
         inputs = random.random((count, columns))
         provenance = whole_call(count, time.time_ns(), Reason.NO_MODEL)
         rows = Rows(inputs, 2 + np.sin(3 * inputs), provenance)
-        archive.commit_shard(Shard(origin, rows, {FrameId(uuid.uuid4().hex, 1): count}))
+        store_writer.commit_shard(Shard(stream, rows, {FrameId(uuid.uuid4().hex, 1): count}))
 
 
 def measure(columns: int) -> tuple[int, int]:
     """The first round's estimate, and the second round's peak."""
     schema, rounds = Schema.of_columns(columns, columns), []
-    origin = Origin("d", schema, Tolerance.of(1e-3, 0, 0.01).by_column(schema))
+    stream = StreamHeader("d", schema, Tolerance.of(1e-3, 0, 0.01).by_column(schema))
     with tempfile.TemporaryDirectory() as folder:
-        archive = StoreWriter(folder)
-        archive.register(origin)
+        store_writer = StoreWriter(folder)
+        store_writer.register(stream)
         for seed in range(2):
-            add_rows(archive, origin, np.random.default_rng(seed))
+            add_rows(store_writer, stream, np.random.default_rng(seed))
             command = [sys.executable, "-c", JOB, folder]
             rounds.append(json.loads(subprocess.check_output(command)))
     return rounds[0][0], rounds[1][1]

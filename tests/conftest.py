@@ -45,7 +45,7 @@ def store(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def archive(store):
+def store_writer(store):
     from ams.store.writer import StoreWriter
 
     return StoreWriter(store)

@@ -3,14 +3,14 @@
 import pytest
 import torch
 
-from ams.executor import guises
+from ams.executor import array_adapter
 
 _DEVICES = ["cpu as a device", *["cuda"] * torch.cuda.is_available()]
 
 
 def _open(name, monkeypatch):
     if name == "cpu as a device":
-        monkeypatch.setattr(guises, "HOST_DEVICES", frozenset())
+        monkeypatch.setattr(array_adapter, "HOST_DEVICES", frozenset())
     return torch.device(name.split()[0])
 
 

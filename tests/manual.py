@@ -72,9 +72,9 @@ def _use(defined, names):
 
 
 def _run(page):
-    archive, names = StoreWriter("ams-store"), cast() | {"__name__": "__main__"}
-    commit(archive, numbered(0, 10), "eos")
-    publish(archive, linear_model([[1, 2]]), "eos")
+    store_writer, names = StoreWriter("ams-store"), cast() | {"__name__": "__main__"}
+    commit(store_writer, numbered(0, 10), "eos")
+    publish(store_writer, linear_model([[1, 2]]), "eos")
     warnings = logging.handlers.BufferingHandler(1000)
     warnings.setLevel(logging.WARNING)
     logging.getLogger("ams").addHandler(warnings)

@@ -18,10 +18,10 @@ from ams.model.network import (
     Gate,
     Layer,
     Model,
-    Warp,
+    Transform,
     plain_columns,
 )
-from ams.tensors.twin import TwinBackend
+from ams.tensors.torch_backend import TorchBackend
 
 TWINS = ["torch on cpu", *["torch on cuda"] * torch.cuda.is_available()]
 # Around the vectors (4, 8, 16) and the tiles (8, 16, 64) of the instruction sets.
@@ -32,7 +32,7 @@ class OnDevice:
     """The torch twin, behind copies to and from its device."""
 
     def __init__(self, model, device):
-        self.device, self.twin = device, TwinBackend(model, torch.device(device))
+        self.device, self.torch_backend = device, TorchBackend(model, torch.device(device))
 
     def predict(self, inputs, outputs, threshold, verdicts, scores):
         def there(arrays):
@@ -40,7 +40,7 @@ class OnDevice:
 
         written = [*outputs, verdicts, scores]
         tensors = there(written)
-        misses = self.twin.predict(there(inputs), tensors[:-2], threshold, *tensors[-2:])
+        misses = self.torch_backend.predict(there(inputs), tensors[:-2], threshold, *tensors[-2:])
         for array, tensor in zip(written, tensors, strict=True):
             array[...] = tensor.cpu().numpy()
         return misses
@@ -84,7 +84,7 @@ def random_model(rng, n_in, hidden, n_out, gated):
     """For inputs from 0.2 to 3, of which a few are novel."""
     inputs, outputs = plain_columns(INPUT_COLUMN, n_in), plain_columns(OUTPUT_COLUMN, n_out)
     for table in (inputs, outputs):
-        table["warp"] = rng.integers(len(Warp), size=len(table))
+        table["transform"] = rng.integers(len(Transform), size=len(table))
         table["unit"], table["scale"] = rng.uniform(0.5, 2, (2, len(table)))
         table["shift"] = rng.normal(size=len(table))
     outputs["scale"] /= 4
@@ -92,8 +92,8 @@ def random_model(rng, n_in, hidden, n_out, gated):
     inputs["low"][0], inputs["high"][-1] = 0.3, 2.9
     last, gate = [n_in, *hidden][-1], None
     if gated:
-        critic = random_layers(rng, [last, *hidden[:2], 1])
-        gate = Gate(critic, random_layers(rng, [last, 3])[0], 4.0, 0.5)
+        error_estimator = random_layers(rng, [last, *hidden[:2], 1])
+        gate = Gate(error_estimator, random_layers(rng, [last, 3])[0], 4.0, 0.5)
     layers = random_layers(rng, [n_in, *hidden, n_out + (not gated)])
     return Model(Schema.of_columns(n_in, n_out), inputs, outputs, layers, gate)
 

@@ -14,7 +14,7 @@ from ams.data.stats import MISSES, Stats
 from ams.data.tolerance import Tolerance
 from ams.store.writer import StoreWriter
 from ams.transport.frame import FrameId
-from ams.transport.messages import Origin, Readings, Report, RowsMessage, Stamp
+from ams.transport.messages import Readings, Report, RowsMessage, Stamp, StreamHeader
 from ams_deploy.cli import app
 from ams_orchestrator.promotion import record_failure
 from core_parts import audit_counters, stats_of
@@ -39,17 +39,17 @@ def counts(surrogate_rows=0, physics_seconds=0.0, overhead=0.0, calls=10, **othe
     return stats
 
 
-def origin(domain="d", inputs=("x", "y"), outputs=("z",), width=1, run="r"):
+def stream(domain="d", inputs=("x", "y"), outputs=("z",), width=1, run="r"):
     ins, outs = (tuple(Field(n, (width,), "float64") for n in names) for names in (inputs, outputs))
     schema = Schema(ins, (), outs)
-    return Origin(domain, schema, Tolerance.of(1e-3, 0, 0.01).by_column(schema), run)
+    return StreamHeader(domain, schema, Tolerance.of(1e-3, 0, 0.01).by_column(schema), run)
 
 
 class Story:
     """A run that began `ago` seconds ago."""
 
     def __init__(self, store, ago=1000.0, run="r"):
-        self.archive, self.began, self.run = StoreWriter(store), time.time() - ago, run
+        self.store_writer, self.began, self.run = StoreWriter(store), time.time() - ago, run
 
     def rank(self, about, gains, rank=0, seconds=1.0, host="node"):
         """It reports each of the `gains`, so many seconds apart."""
@@ -69,23 +69,23 @@ class Story:
         self.send(Readings(FrameId(uuid.uuid4().hex, 1), self.run, meter, rank, stamp))
 
     def send(self, message):
-        send(self.archive, message.encode())
+        send(self.store_writer, message.encode())
 
     def launcher(self, **facts):
-        with self.archive.catalog.writing() as catalog:
+        with self.store_writer.catalog.writing() as catalog:
             stamp = Stamp("", self.began, self.began)
             catalog.history.record_run(self.run, stamp, **{"mode": "learn"} | facts)
 
     def staged(self):
-        drain(self.archive.root)
-        return self.archive
+        drain(self.store_writer.root)
+        return self.store_writer
 
 
 def failed_run(store):
     """It fails with no model, and every name and message in it is hostile."""
     story, random = Story(store), np.random.default_rng(0)
-    wide = origin(HOSTILE[0], [HOSTILE_TEXT, "_" + "y" * 90], [MARKUP, "$a$"], width=20)
-    single = origin(HOSTILE[1], ["密度"])
+    wide = stream(HOSTILE[0], [HOSTILE_TEXT, "_" + "y" * 90], [MARKUP, "$a$"], width=20)
+    single = stream(HOSTILE[1], ["密度"])
     audited = counts(900, 0.2, audits=30, novel=50, not_finite=5, models=[1], withdrawn=[1])
     audited.errors = stats_of(audit_counters(np.exp(random.normal(-3, 2, (30, 40))))).errors
     audited.max_weight, audited.violations, audited.dropped = 30, 9, 77
@@ -94,23 +94,25 @@ def failed_run(store):
     story.rows(wide, np.exp(random.normal(0, 3, (300, 40))), Reason.NOVEL)
     story.rows(wide, np.full((9, 40), [np.nan, np.inf, 1e308, 0] * 10), Reason.NOT_FINITE)
     story.rows(single, np.full((9, 1), 7.0), Reason.NO_MODEL)
-    story.rows(origin(HOSTILE[1]), np.ones((12, 2)), Reason.NO_MODEL)  # other fields
+    story.rows(stream(HOSTILE[1]), np.ones((12, 2)), Reason.NO_MODEL)  # other fields
     meter = Meter()
     meter.add_time(HOSTILE_TEXT, 0.5)
     meter.count(MARKUP, 3)
     story.monitors(meter)
     story.launcher(code=139, command=MARKUP, jobs={HOSTILE_TEXT: "ended with code 139"})
-    archive = story.staged()
+    store_writer = story.staged()
     model = replace(linear_model(np.ones((40, 40))), schema=wide.schema)
-    archive.add_model(wide.domain, model, {HOSTILE_TEXT: MARKUP, "bound": MARKUP, "curve": MARKUP})
-    archive.add_model(wide.domain, model, {}).path.write_text("damaged")
-    record_failure(archive, single.domain, f"training ended with code 1:\n{HOSTILE_TEXT}")
-    return archive
+    store_writer.add_model(
+        wide.domain, model, {HOSTILE_TEXT: MARKUP, "bound": MARKUP, "curve": MARKUP}
+    )
+    store_writer.add_model(wide.domain, model, {}).path.write_text("damaged")
+    record_failure(store_writer, single.domain, f"training ended with code 1:\n{HOSTILE_TEXT}")
+    return store_writer
 
 
 def many_ranks(store, ranks=300):
     """Ten hours, in which rank 77 has far more misses than the others."""
-    story, about = Story(store, ago=40_000), origin("chemistry")
+    story, about = Story(store, ago=40_000), stream("chemistry")
     for rank in range(ranks):
         misses = 9000 if rank == 77 else 1000 + 2 * rank
         later = counts(

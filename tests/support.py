@@ -22,7 +22,7 @@ from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Layer, Model, plain_c
 from ams.store.shard import Shard, read_shard
 from ams.store.writer import StoreWriter
 from ams.transport.frame import FrameId
-from ams.transport.messages import Origin, RowsMessage
+from ams.transport.messages import RowsMessage, StreamHeader
 from ams_stage.policies import sequential
 from ams_stage.stager import Stager
 
@@ -50,10 +50,10 @@ def save(model):
     return path
 
 
-def publish(archive, model, domain="d"):
-    assert archive.register(Origin(domain, model.schema)) is None
-    entry = archive.add_model(domain, model, {})
-    archive.publish(domain, entry)
+def publish(store_writer, model, domain="d"):
+    assert store_writer.register(StreamHeader(domain, model.schema)) is None
+    entry = store_writer.add_model(domain, model, {})
+    store_writer.publish(domain, entry)
     return entry
 
 
@@ -61,9 +61,9 @@ def write_frame(folder, frame):
     binding.write_frame(bytes(folder), frame)
 
 
-def send(archive, frame):
+def send(store_writer, frame):
     """As a rank without a broker does."""
-    write_frame(archive.root / "exchange/frames", frame)
+    write_frame(store_writer.root / "exchange/frames", frame)
 
 
 def drain(store):
@@ -92,19 +92,19 @@ def numbered(start, stop):
     return rows_of(np.column_stack([numbers, numbers + 0.5]), -numbers)
 
 
-def origin_of(rows, domain="d", rtol=1e-3):
+def stream_of(rows, domain="d", rtol=1e-3):
     schema = Schema.of_columns(rows.inputs.shape[1], rows.outputs.shape[1])
-    return Origin(domain, schema, rtol and Tolerance.of(rtol, 0, 0.01).by_column(schema))
+    return StreamHeader(domain, schema, rtol and Tolerance.of(rtol, 0, 0.01).by_column(schema))
 
 
 def message_of(rows, domain="d", id=None):
-    return RowsMessage(id or FrameId(uuid.uuid4().hex, 1), origin_of(rows, domain), rows)
+    return RowsMessage(id or FrameId(uuid.uuid4().hex, 1), stream_of(rows, domain), rows)
 
 
-def commit(archive, rows, domain="d", rtol=1e-3):
-    origin = origin_of(rows, domain, rtol)
-    assert archive.register(origin) is None
-    return archive.commit_shard(Shard(origin, rows, {FrameId(uuid.uuid4().hex, 1): len(rows)}))
+def commit(store_writer, rows, domain="d", rtol=1e-3):
+    stream = stream_of(rows, domain, rtol)
+    assert store_writer.register(stream) is None
+    return store_writer.commit_shard(Shard(stream, rows, {FrameId(uuid.uuid4().hex, 1): len(rows)}))
 
 
 @contextmanager

@@ -12,16 +12,26 @@ class UserAction(ABC):
 
     @abstractmethod
     def data_cb(self, inputs: Array, outputs: Array) -> tuple[Array, Array]:
-        """The rows to store in place of these."""
+        """Return the inputs and outputs to store in place of these.
+
+        Args:
+            inputs: A `[rows, columns]` array.
+            outputs: What the physics computed from them, likewise.
+        """
 
     def update_model_cb(self, domain: str, model: Any) -> None:  # noqa: B027
-        """Hears of a domain's new model."""
+        """Is called when a domain has a new model.
+
+        Args:
+            domain: The domain's name.
+            model: The model's entry in the store.
+        """
 
     @staticmethod  # noqa: B027
     def add_cli_args(parser: ArgumentParser) -> None:
-        """Adds the action's own options to those of `AMSDBStage`."""
+        """Add the action's own options to `parser`, which is that of `AMSDBStage`."""
 
     @classmethod
     def from_cli(cls, args: Namespace) -> Self:
-        """Makes the instance from the parsed options."""
+        """Make the action from `args`, the parsed options."""
         return cls()

@@ -23,7 +23,7 @@ from ams.executor.executor import execute, open_runner
 from ams.executor.layout import TensorBundle
 from ams.executor.runner import Runner
 from ams.executor.subsets import SubsetGuard
-from ams.mpi.team import check_communicator
+from ams.mpi.load_balancer import check_communicator
 from ams.rabbit.compat.config import namespace_of
 from ams.settings import Mode, Settings
 
@@ -112,6 +112,15 @@ def AMSRegisterAbstractModel(
     """Describe a domain and return its id.
 
     A known domain stays as it is, except that one without a tolerance takes the one given.
+
+    Args:
+        domain_name: The routine's name. Rows and models are stored under it.
+        threshold: The score below which the given model's answers are accepted.
+        surrogate_path: A model's file, to use instead of learnt models.
+        store_data: Whether the rows that the physics computes are stored.
+        rtol: The relative tolerance: one number, or one for each output field or column.
+        atol: The absolute tolerance, likewise.
+        risk: The share of the surrogate's answers that may miss the tolerance.
     """
     with _lock:
         model = AMSQueryModel(domain_name)
@@ -140,7 +149,7 @@ def set_tolerance(model: int, tolerance: Tolerance) -> None:
 
 
 def AMSQueryModel(domain_name: str) -> int:
-    """The id of a registered domain, or -1."""
+    """The id of the registered domain that is named `domain_name`, or -1."""
     models = list(_started().models.items())
     return next((model for model, each in models if each.config.domain == domain_name), -1)
 
@@ -148,7 +157,13 @@ def AMSQueryModel(domain_name: str) -> int:
 def AMSCreateExecutor(
     model: int, process_id: int | None = None, world_size: int | None = None
 ) -> int:
-    """Return a handle for `AMSExecute`. Rank and world size are detected unless given."""
+    """Make an executor, and return its handle for `AMSExecute`.
+
+    Args:
+        model: A domain's id, from `AMSRegisterAbstractModel`.
+        process_id: This process's rank. By default it is detected.
+        world_size: The number of ranks. By default it is detected.
+    """
     return _create(model, _placed(process_id, world_size), None, balance=False)
 
 
@@ -159,7 +174,15 @@ def AMSCreateDistributedExecutor(
     world_size: int | None = None,
     policy: AMSExecPolicy = AMSExecPolicy.AMS_UBALANCED,
 ) -> int:
-    """The same for the ranks of an mpi4py communicator. `AMS_BALANCED` is `balance=True`."""
+    """Make an executor on each rank of a communicator, and return its handle.
+
+    Args:
+        model: A domain's id, from `AMSRegisterAbstractModel`.
+        comm: An mpi4py communicator.
+        process_id: This process's rank in it, if that is to be checked.
+        world_size: Its size, likewise.
+        policy: With `AMS_BALANCED`, the ranks share the physics, as with `Executor(balance=True)`.
+    """
     if policy not in list(AMSExecPolicy):
         raise InputError(f"policy must be AMS_UBALANCED or AMS_BALANCED, but got {policy!r}")
     comm = check_communicator(comm)
@@ -205,7 +228,7 @@ def AMSExecute(
     *,
     row_dims: int = 1,
 ) -> None:
-    """The same as `Executor.execute`."""
+    """`Executor.execute`, with the same arguments, for the executor with this handle."""
     execute(_executor(executor), physics, ins, inouts, outs, row_dims, _library.guards[executor])
 
 
@@ -220,7 +243,7 @@ def executor_stats(executor: int) -> Stats:
 
 
 def AMSDestroyExecutor(executor: int) -> None:
-    """Deliver an executor's rows and free it."""
+    """Deliver the rows of the executor with this handle, and free it."""
     with _lock:
         runner = _executor(executor)
         del _library.executors[executor], _library.guards[executor]
@@ -233,7 +256,12 @@ def AMSDestroyExecutor(executor: int) -> None:
 def AMSConfigureFSDatabase(
     db_type: AMSDBType | int, path: str | os.PathLike[str] | None = None
 ) -> None:
-    """Have the executors that are made from now on also write their rows to files in a folder."""
+    """Have the executors that are made from now on also write their rows to files in a folder.
+
+    Args:
+        db_type: `AMS_HDF5` for such files, or `AMS_NONE` for none.
+        path: The folder.
+    """
     if db_type not in (AMSDBType.AMS_NONE, AMSDBType.AMS_HDF5):
         raise InputError(
             f"db_type must be AMS_HDF5 or AMS_NONE, but got {db_type!r}; "

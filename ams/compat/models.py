@@ -30,15 +30,15 @@ def adapted_config(described: Described, settings: Settings) -> ExecutorConfig:
     from ams.tensors import compat
 
     try:
-        doubt = None
+        uncertainty = None
         if policy.index:
-            doubt = compat.distance(policy.index, policy.neighbours, mean=policy.mean)
+            uncertainty = compat.distance(policy.index, policy.neighbours, mean=policy.mean)
         elif policy.kind == "deltaUQ":
-            doubt = compat.spread(mean=policy.mean)
+            uncertainty = compat.spread(mean=policy.mean)
         elif policy.kind == "random":
             seed = [zlib.crc32(config.domain.encode()), settings.rank, 1]
-            doubt = compat.chance(seed if settings.mode is Mode.FROZEN else None)
-        return replace(config, model=compat.TheirModel(config.model, doubt))
+            uncertainty = compat.chance(seed if settings.mode is Mode.FROZEN else None)
+        return replace(config, model=compat.TheirModel(config.model, uncertainty))
     except FormatError as error:
         log.error("%s: %s; the physics answers", config.domain, error)
         return replace(config, model=None, threshold=None)

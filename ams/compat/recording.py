@@ -31,10 +31,10 @@ class Recording:
 
     def _all_rows(self, steps: Pipeline, call: EvalContext) -> None:
         layout, workspace = call.layout, call.workspace
-        inputs = layout.place.matrix(workspace, layout.fields.inputs)
+        inputs = layout.ops.matrix(workspace, layout.fields.inputs)
         steps.run(call)
-        outputs = layout.place.matrix(workspace, call.answers or layout.fields.outputs)
+        outputs = layout.ops.matrix(workspace, call.answers or layout.fields.outputs)
         answered = np.full(layout.rows, call.serving is not None, np.uint8)
         for batch in call.batches:
-            answered[layout.place.fetch(workspace, batch.index)] = 0
+            answered[layout.ops.fetch(workspace, batch.index)] = 0
         self.file.add(inputs, outputs, answered)

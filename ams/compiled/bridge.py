@@ -33,13 +33,13 @@ _COUNTS = (
 _Allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 _Free = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 
-_guest = False
+_embedded = False
 
 
-def become_guest() -> None:
+def mark_embedded() -> None:
     """The process belongs to a program that is not Python."""
-    global _guest
-    _guest = True
+    global _embedded
+    _embedded = True
     leave_signals_alone()
 
 
@@ -86,8 +86,8 @@ def create_distributed_executor(
     model: int, comm: int, process_id: int, world_size: int, policy: Any
 ) -> int:
     _follow_environment()
-    place = _given(process_id), _given(world_size)
-    return api.AMSCreateDistributedExecutor(model, from_handle(comm), *place, policy)
+    ops = _given(process_id), _given(world_size)
+    return api.AMSCreateDistributedExecutor(model, from_handle(comm), *ops, policy)
 
 
 def destroy_executor(executor: int) -> None:
@@ -165,7 +165,7 @@ def _given(number: int) -> int | None:
 
 def _follow_environment() -> None:
     """`os.environ` is a copy from the interpreter's start, and the host may have called setenv."""
-    if not _guest:
+    if not _embedded:
         return
     entries: Any = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.PyDLL(None), "environ")
     pairs = [entry.partition(b"=") for entry in itertools.takewhile(bool, entries or ())]

@@ -35,7 +35,7 @@ def _prepare() -> None:
         sys.path.append(str(Path(__file__).parents[2]))
     threading.setprofile(_block_signals)  # the one hook that runs first in every new thread
     _import_numpy_without_threads()
-    importlib.import_module("ams.compiled.bridge").become_guest()
+    importlib.import_module("ams.compiled.bridge").mark_embedded()
 
 
 if __name__ == "__embedded__":

@@ -1,4 +1,4 @@
-"""Rows that the physics computed, each with the story of why."""
+"""Rows that the physics computed, each with why and at what odds it did."""
 
 import struct
 from collections.abc import Sequence

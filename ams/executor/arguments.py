@@ -10,9 +10,9 @@ import numpy as np
 
 from ams.arrays import Values, dtype_name
 from ams.errors import InputError
-from ams.executor.guises import Guise, adopt, has_dlpack
+from ams.executor.array_adapter import ArrayAdapter, adapt_array, has_dlpack
+from ams.executor.array_ops import HOST
 from ams.executor.metadata import PLAIN_ARRAYS
-from ams.executor.place import HOST
 from ams.executor.tracing import holds_tracer, needs_gradients
 
 _NUMBERS = ("float", "int", "uint")
@@ -68,7 +68,7 @@ class Arguments:
         bound.apply_defaults()
         self._values: dict[str, Any] = {}
         self._keywords: dict[str, str] = {}
-        self._guises: list[Guise] = []
+        self._adapters: list[ArrayAdapter] = []
         open_ended: dict[str, tuple[str, ...]] = {}
         for name, value in bound.arguments.items():
             kind = signature.parameters[name].kind
@@ -106,17 +106,17 @@ class Arguments:
         return needs_gradients(values) or any(map(holds_tracer, values))
 
     def fields(self, row_dims: int) -> list[Values]:
-        """The arrays and the broadcast numbers. An argument has one place, whichever it is."""
-        arrays, place = self.given, HOST
+        """The arrays and the broadcast numbers, in the order of the signature."""
+        arrays, ops = self.given, HOST
         for array in arrays:
             if not isinstance(array, np.ndarray):
-                self._guises = [self._adopt(name) for name in self.arrays]
-                arrays, place = [guise.values for guise in self._guises], self._guises[0].place
+                self._adapters = [self._adapt(name) for name in self.arrays]
+                arrays, ops = [adapter.values for adapter in self._adapters], self._adapters[0].ops
                 break
         grid = arrays[0].shape[:row_dims]
         for i, name in enumerate(self.names):
             if name not in self._array_names:
-                arrays.insert(i, place.constant(_number(self._values[name]), grid))
+                arrays.insert(i, ops.constant(_number(self._values[name]), grid))
         return arrays
 
     def arrays_among(self, fields: list[Values]) -> list[Values]:
@@ -127,12 +127,12 @@ class Arguments:
 
     def kinds(self) -> tuple[object, ...]:
         """Equal for two calls if their arrays come from the same libraries and devices."""
-        return tuple([(x.make, x.place) for x in self._guises]) if self._guises else ()
+        return tuple([(x.make, x.ops) for x in self._adapters]) if self._adapters else ()
 
     def call(self, function: Callable[..., Any], arrays: list[Values]) -> Any:
         """Call the function with these in place of its arrays, as the kinds that it was given."""
-        if self._guises:
-            arrays = list(map(Guise.dress, self._guises, arrays))
+        if self._adapters:
+            arrays = list(map(ArrayAdapter.to_user, self._adapters, arrays))
         values = self._values | dict(zip(self.arrays, arrays, strict=True))
         keywords = {key: values.pop(name) for name, key in self._keywords.items()}
         # A compiled function may refuse the defaults that its signature shows.
@@ -142,9 +142,9 @@ class Arguments:
             values.popitem()
         return function(*values.values(), **keywords)
 
-    def _adopt(self, name: str) -> Guise:
+    def _adapt(self, name: str) -> ArrayAdapter:
         try:
-            return adopt(self._values[name])
+            return adapt_array(self._values[name])
         except InputError as error:
             raise InputError(f"{name} {error}") from None
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ams.core import binding
-from ams.executor.place import HOST, Place
+from ams.executor.array_ops import HOST, ArrayOps
 from ams.model.backend import Backend
 from ams.model.file import decode_model
 from ams.model.reference import ReferenceBackend
@@ -26,21 +26,23 @@ class Backends:
 
     def __init__(self, own: "OwnBackend | None", *, reference: bool) -> None:
         self.own, self._reference = own, reference
-        self._opened: dict[Place, tuple[int, Backend]] = {}  # with the serial number of its model
+        self._opened: dict[
+            ArrayOps, tuple[int, Backend]
+        ] = {}  # with the serial number of its model
         self._remembered = 0  # rows that the NumPy back end has been told of
 
-    def find(self, active: binding.ActiveModel, place: Place) -> Backend:
-        """The back end that runs `active` on fields in this place."""
+    def find(self, active: binding.ActiveModel, ops: ArrayOps) -> Backend:
+        """The back end that runs `active` with these array operations."""
         if active.external:
             assert self.own
             return self.own
-        if place is HOST and not self._reference:
+        if ops is HOST and not self._reference:
             return active.model
-        serial, backend = self._opened.get(place, (0, None))
+        serial, backend = self._opened.get(ops, (0, None))
         if backend is None or serial != active.serial:
-            backend = place.open_backend(decode_model(active.model.file))
-            self._opened[place] = active.serial, backend
-            self._remembered = 0 if place is HOST else self._remembered
+            backend = ops.open_backend(decode_model(active.model.file))
+            self._opened[ops] = active.serial, backend
+            self._remembered = 0 if ops is HOST else self._remembered
         if isinstance(backend, ReferenceBackend) and (news := active.exact_rows(self._remembered)):
             self._remembered, inputs, outputs = news
             n_inputs = backend.model.schema.n_inputs

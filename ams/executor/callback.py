@@ -9,8 +9,8 @@ import numpy as np
 
 from ams.arrays import Values
 from ams.errors import InputError
-from ams.executor.guises import adopt, has_dlpack
-from ams.executor.place import HOST, Place
+from ams.executor.array_adapter import adapt_array, has_dlpack
+from ams.executor.array_ops import HOST, ArrayOps
 
 log = logging.getLogger(__name__)
 
@@ -27,14 +27,14 @@ def call_on_plain_arrays(
 
 def check_callback(
     result: object,
-    place: Place,
+    ops: ArrayOps,
     outputs: list[Values],
     passed: list[Values],
     inouts: list[Values],
     outs: list[Values],
 ) -> None:
     """`passed` is what `inouts + outs` held before the physics ran: `outputs`, as it sees them."""
-    if result is not None and _is_stray(result, place, outputs):
+    if result is not None and _is_stray(result, ops, outputs):
         _warn_of_result()
     if all(map(operator.is_, passed, inouts + outs)):
         return
@@ -48,15 +48,15 @@ def check_callback(
                 )
 
 
-def _is_stray(result: object, place: Place, outputs: list[Values]) -> bool:
+def _is_stray(result: object, ops: ArrayOps, outputs: list[Values]) -> bool:
     """Whether it is an array that is no part of the outputs."""
     if not (isinstance(result, np.ndarray) or has_dlpack(result)):
         return False
     try:
-        guise = adopt(result)
+        adapter = adapt_array(result)
     except InputError:
         return True
-    return guise.place is not place or not any(place.overlap(guise.values, x) for x in outputs)
+    return adapter.ops is not ops or not any(ops.overlap(adapter.values, x) for x in outputs)
 
 
 @cache

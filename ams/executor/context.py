@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ams.executor.guises import has_dlpack
+from ams.executor.array_adapter import has_dlpack
 from ams.executor.metadata import split_unit
 
 _PLAIN = (str, bytes, Number, np.generic, Enum, type(None))

@@ -26,11 +26,25 @@ def surrogate(
     correct: Correction | None = None,
     output_names: Sequence[str] | None = None,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Let a surrogate answer for a pure function of rows. The arguments are `Executor`'s.
+    """Let a surrogate answer for a pure function of rows.
 
     The function takes arrays whose first axis is the row, and returns one array or a tuple.
     Numbers among its arguments become inputs too. Other arguments pass through, and while they
     differ from those of the first call the physics answers. `function.stats()` gives the counts.
+
+    Args:
+        domain: The routine's name. Rows and models are stored under it.
+        rtol: The relative tolerance: one number, or one for each output field or column. An answer
+            is within tolerance if each `|answer - exact| <= atol + rtol * |exact|`.
+        atol: The absolute tolerance, likewise.
+        risk: The share of the surrogate's answers that may miss the tolerance.
+        model: A model to use instead of learnt ones: a file, or a torch module that returns
+            `(prediction, uncertainty)`.
+        threshold: The score below which that model's answers are accepted, if it has none itself.
+        row_dims: The number of leading axes that index the rows.
+        correct: `correct(inputs, outputs)` may change the surrogate's answers in place, to restore
+            invariants.
+        output_names: A name for each output field or column, for summaries and reports.
     """
     if callable(domain):
         raise InputError('the decorator needs a domain: write @ams.surrogate("name", rtol=...)')

@@ -18,22 +18,32 @@ from ams.executor.metadata import has_mask_or_unit
 from ams.executor.pipeline import Physics, Policy
 from ams.executor.runner import Runner
 from ams.executor.subsets import Backup, SubsetFailed, SubsetGuard, call_physics
-from ams.mpi.team import Team, check_communicator
+from ams.mpi.load_balancer import LoadBalancer, check_communicator
 from ams.settings import Settings
 
 
 class Executor:
     """Answers the rows of one domain with a surrogate where it is sure, else with the physics.
 
-    State a tolerance (`rtol`, `atol`: one number or one for each output; `risk`: the share of
-    the surrogate's answers that may miss it), or give a `model` and a raw `threshold`: a file,
-    or a torch module that returns `(prediction, uncertainty)`.
-    `row_dims` is the number of leading axes that index the rows. Any thread may call it.
-    `correct(inputs, outputs)` may change the surrogate's answers in place, to restore invariants.
-    `output_names`, one for each output field or column, appear in summaries and reports.
+    Any thread may call it.
 
-    With an mpi4py `comm` and `balance=True`, the ranks share the physics evenly and change model
-    together. All of them must then make the executor, and each call, with or without rows.
+    Args:
+        domain: The routine's name. Rows and models are stored under it.
+        rtol: The relative tolerance: one number, or one for each output field or column. An answer
+            is within tolerance if each `|answer - exact| <= atol + rtol * |exact|`.
+        atol: The absolute tolerance, likewise.
+        risk: The share of the surrogate's answers that may miss the tolerance.
+        model: A model to use instead of learnt ones: a file, or a torch module that returns
+            `(prediction, uncertainty)`.
+        threshold: The score below which that model's answers are accepted, if it has none itself.
+        row_dims: The number of leading axes that index the rows.
+        correct: `correct(inputs, outputs)` may change the surrogate's answers in place, to restore
+            invariants.
+        output_names: A name for each output field or column, for summaries and reports.
+        comm: An mpi4py communicator, which says which rank this is.
+        balance: Whether the ranks of `comm` share the physics evenly and change model together.
+            All of them must then make the executor, and each call, with or without rows.
+        policy: Puts together the steps of a call, in place of the usual ones. It is provisional.
     """
 
     def __init__(
@@ -70,9 +80,16 @@ class Executor:
     ) -> None:
         """Fill `outs` and update `inouts`.
 
-        `physics(ins, inouts, outs)` gets lists of `[M, ...]` arrays, for all rows or for some,
-        and writes in place. It must be pure, and treat each row on its own. Fields are NumPy
-        arrays, torch tensors or arrays with DLPack, and the physics gets the same kind.
+        Fields are NumPy arrays, torch tensors or arrays with DLPack.
+
+        Args:
+            physics: `physics(ins, inouts, outs)` gets lists of `[M, ...]` arrays of the caller's
+                kind, for all rows or for some, and writes in place. It must be pure, and treat
+                each row on its own.
+            ins: The fields that the physics only reads.
+            inouts: The fields that it reads and then overwrites.
+            outs: The fields that it only writes.
+            row_dims: The number of leading axes that index the rows, if not the executor's.
         """
         axes = self._row_dims if row_dims is None else row_dims
         execute(self._runner, physics, ins, inouts, outs, axes, self._guard)
@@ -109,7 +126,7 @@ def open_runner(
     except InputError as error:
         raise in_domain(config.domain, error) from None
     settings = replace(settings, rank=comm.rank, ranks=comm.size)
-    return Runner(config, settings, policy, Team(config.domain, comm) if balance else None)
+    return Runner(config, settings, policy, LoadBalancer(config.domain, comm) if balance else None)
 
 
 def execute(
@@ -122,8 +139,8 @@ def execute(
     guard: SubsetGuard | None = None,
 ) -> None:
     """Check the arguments of a call, and make it. Without a `guard`, any error fails the call."""
-    if runner.team:
-        with runner.team.call():
+    if runner.balancer:
+        with runner.balancer.call():
             layout = _lay_out(runner.domain, physics, ins, inouts, outs, row_dims)
             _run_balanced(runner, physics, layout, guard)
         return

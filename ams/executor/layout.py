@@ -1,4 +1,4 @@
-"""The caller's arrays: checked, and seen as rows."""
+"""Checks the caller's arrays, and views them as `[rows, ...]` arrays."""
 
 import math
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ import numpy as np
 from ams.arrays import Values, dtype_name
 from ams.data.schema import Field, Schema
 from ams.errors import InputError
-from ams.executor.guises import Guise, adopt
-from ams.executor.place import HOST
+from ams.executor.array_adapter import ArrayAdapter, adapt_array
+from ams.executor.array_ops import HOST
 
 
 @dataclass(slots=True)
@@ -23,14 +23,17 @@ class TensorBundle:
 
     @property
     def inputs(self) -> list[Values]:
+        """The fields that the model reads."""
         return self.ins + self.inouts
 
     @property
     def outputs(self) -> list[Values]:
+        """The fields that the model writes."""
         return self.outs + self.inouts
 
     @property
     def all(self) -> list[Values]:
+        """Every field, in the order of the physics' arguments."""
         return self.ins + self.inouts + self.outs
 
     def like(self, fields: list[Values]) -> "TensorBundle":
@@ -50,18 +53,18 @@ class LayoutTransform:
     """Maps the fields of one call to `[N, ...]` arrays, and results back.
 
     `names` follow `TensorBundle.all`; without them, fields are named by their position.
-    `guises` follow it too, and are empty if the caller's arrays are all NumPy's.
+    `adapters` follow it too, and are empty if the caller's arrays are all NumPy's.
     """
 
     __slots__ = (
         "_names",
         "_row_dims",
         "_shapes",
+        "adapters",
         "fields",
         "given",
         "grid",
-        "guises",
-        "place",
+        "ops",
         "rows",
     )
 
@@ -72,12 +75,12 @@ class LayoutTransform:
         if not (given.ins or given.inouts):
             raise InputError("there must be at least one field in ins or inouts, but none came")
         self._shapes: list[tuple[int, ...]] = []
-        self.place = HOST
-        self.guises: Sequence[Guise] = ()
+        self.ops = HOST
+        self.adapters: Sequence[ArrayAdapter] = ()
         arrays = given.all
         for array in arrays:
             if not isinstance(array, np.ndarray):
-                arrays = self._adopt(arrays)
+                arrays = self._adapt(arrays)
                 self.given = given = given.like(arrays)
                 break
         self.grid = self._check(arrays)
@@ -101,22 +104,22 @@ class LayoutTransform:
             index -= len(fields)
         return f"outs[{index}]"
 
-    def _adopt(self, arrays: list[Values]) -> list[Values]:
-        guises: list[Guise] = []
+    def _adapt(self, arrays: list[Values]) -> list[Values]:
+        adapters: list[ArrayAdapter] = []
         for index, array in enumerate(arrays):
             try:
-                guises.append(adopt(array))
-                if (place := guises[-1].place) is not guises[0].place:
-                    raise InputError(f"is on {place}, but {self.name(0)} is on {guises[0].place}")
+                adapters.append(adapt_array(array))
+                if (ops := adapters[-1].ops) is not adapters[0].ops:
+                    raise InputError(f"is on {ops}, but {self.name(0)} is on {adapters[0].ops}")
             except InputError as error:
                 raise InputError(f"{self.name(index)} {error}") from None
-        self.guises, self.place = guises, place
-        return [guise.values for guise in guises]
+        self.adapters, self.ops = adapters, ops
+        return [adapter.values for adapter in adapters]
 
     def _check(self, arrays: list[Values]) -> tuple[int, ...]:
-        row_dims, first_written, host = self._row_dims, len(self.given.ins), self.place is HOST
+        row_dims, first_written, host = self._row_dims, len(self.given.ins), self.ops is HOST
         grid: tuple[int, ...] = arrays[0].shape[:row_dims]
-        shapes, guises = self._shapes, self.guises
+        shapes, adapters = self._shapes, self.adapters
         for index, array in enumerate(arrays):
             shape = array.shape
             if host and array.dtype.char not in "dfbBhHiIlLqQ?":
@@ -128,7 +131,7 @@ class LayoutTransform:
                 problem = f"has {came} rows, but {self.name(0)} has {wanted}"
                 problem += self._row_hint(index, shape, arrays[0].shape)
             elif index >= first_written and (
-                (host and not array.flags.writeable) or (guises and guises[index].read_only)
+                (host and not array.flags.writeable) or (adapters and adapters[index].read_only)
             ):
                 problem = "is read-only, but an output must be writeable"
             else:
@@ -150,6 +153,7 @@ class LayoutTransform:
         return len(self.given.ins), len(self.given.inouts), self._shapes
 
     def schema(self, context: str) -> Schema:
+        """The fields' names, shapes and dtypes. `context` is the digest of other arguments."""
         described = [
             Field(self.name(index), tuple(array.shape[1:]), dtype_name(array))
             for index, array in enumerate(self.fields.all)
@@ -157,13 +161,13 @@ class LayoutTransform:
         a, b = len(self.fields.ins), len(self.fields.inputs)
         return Schema(tuple(described[:a]), tuple(described[a:b]), tuple(described[b:]), context)
 
-    def dress(self, fields: TensorBundle) -> TensorBundle:
+    def to_user(self, fields: TensorBundle) -> TensorBundle:
         """Rows of the fields, each as the kind of array that the caller gave.
 
         They are ready for the user's code on any stream: the work that packs them is finished.
         """
-        self.place.finish()
-        return fields.like(list(map(Guise.dress, self.guises, fields.all)))
+        self.ops.finish()
+        return fields.like(list(map(ArrayAdapter.to_user, self.adapters, fields.all)))
 
     def write_back(self, results: list[Values]) -> None:
         """Copy `[N, ...]` results into the caller's outputs, where they are not already."""
@@ -171,7 +175,7 @@ class LayoutTransform:
             if self._row_dims == 1:
                 if result is not target:
                     target[...] = result
-            elif not self.place.overlap(target, result):
+            elif not self.ops.overlap(target, result):
                 target[...] = result.reshape(target.shape)
-        if self.guises:
-            self.place.finish()
+        if self.adapters:
+            self.ops.finish()

@@ -14,7 +14,7 @@ from ams.executor.callback import Physics
 from ams.executor.config import Correction
 from ams.executor.layout import LayoutTransform, TensorBundle
 from ams.memory.workspace import Workspace
-from ams.mpi.team import Team
+from ams.mpi.load_balancer import LoadBalancer
 
 __all__ = ["Action", "Batch", "EvalContext", "Physics", "Pipeline", "Policy"]
 
@@ -61,11 +61,11 @@ class EvalContext(binding.Call):
         workspace: Workspace,
         backends: Backends,
         correction: Correction | None,
-        team: Team | None,
+        balancer: LoadBalancer | None,
         began: int,
     ) -> None:
         self.physics, self.layout, self.workspace = physics, layout, workspace
-        self.backends, self.correction, self.team = backends, correction, team
+        self.backends, self.correction, self.balancer = backends, correction, balancer
         self.began = began  # in ns since 1970
         self.answers: list[Values] = []
         self.verdicts: Values = _NO_ROWS

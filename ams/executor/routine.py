@@ -16,11 +16,11 @@ from ams.data.stats import Stats
 from ams.errors import InputError
 from ams.executor import process
 from ams.executor.arguments import Arguments, plain_fields, plain_pattern
+from ams.executor.array_ops import HOST, ArrayOps
 from ams.executor.config import ExecutorConfig, in_domain
 from ams.executor.context import Context, attributes_read
 from ams.executor.layout import LayoutTransform, TensorBundle
-from ams.executor.place import HOST, Place
-from ams.executor.results import Form, NotRebuildable, on_grid
+from ams.executor.output_spec import NotRebuildable, OutputSpec, on_grid
 from ams.executor.runner import Runner
 from ams.executor.subsets import SubsetFailed, SubsetGuard
 from ams.executor.tracing import compile_seconds, holds_tracer
@@ -31,7 +31,7 @@ _TRACED = "torch's autograd or JAX is tracing the call"
 _opening = threading.Lock()
 
 
-class _FormChanged(Exception):
+class _OutputsChanged(Exception):
     """The function's result does not fit the arrays that were made for it."""
 
 
@@ -65,13 +65,14 @@ class Routine:
         self._bookkeeping: frozenset[str] | None = None  # attributes that the function changes
         self._impure = False  # whether the function writes into an argument
         self._pattern: tuple[bool, ...] = ()  # of a call that had no argument but its fields
-        self._forms: dict[tuple[Any, ...], Form] = {}  # by `_form_key`
+        self._specs: dict[tuple[Any, ...], OutputSpec] = {}  # by `_spec_key`
 
     def stats(self) -> Stats:
         """What has happened to the function's rows, in this process."""
         return self._runner.stats() if self._runner else Stats()
 
     def call(self, args: Any, kwargs: Any) -> Any:
+        """Answer one call of the function. Plain arguments like the last ones skip most checks."""
         began, runner, failure = time.perf_counter_ns(), self._runner, None
         if runner and runner.core.in_debt and self._row_dims == 1:
             for value in args:
@@ -80,16 +81,16 @@ class Routine:
                     runner.core.count_direct_call(len(value), time.perf_counter_ns() - began, True)
                     return result
         if runner and self._pattern and not (kwargs or self._guard.needs_whole):
-            # The long way draws other audits, and might not meet these faults again.
+            # A second try would draw other audits and might miss the fault, so it is passed on.
             try:
-                if (answer := self._answer_as_before(runner, args, began)) is not None:
+                if (answer := self._answer_unchecked(runner, args, began)) is not None:
                     return answer
-            except (SubsetFailed, _FormChanged, _WroteToArgument) as error:
+            except (SubsetFailed, _OutputsChanged, _WroteToArgument) as error:
                 failure = type(error)
-        return self._call_the_long_way(args, kwargs, began, failure)
+        return self._call_with_checks(args, kwargs, began, failure)
 
-    def _call_the_long_way(self, args: Any, kwargs: Any, began: int, failure: type | None) -> Any:
-        """`failure` is the type of error with which the model's route has failed in this call."""
+    def _call_with_checks(self, args: Any, kwargs: Any, began: int, failure: type | None) -> Any:
+        """Check all arguments. `failure` is the error that the surrogate has met in this call."""
         arguments, guard = Arguments(self._signature, args, kwargs), self._guard
         as_given = partial(self._function, *args, **kwargs)
         if not arguments.arrays:
@@ -147,33 +148,33 @@ class Routine:
         runner.core.count_direct_call(rows, time.perf_counter_ns() - began, False)
         return result
 
-    def _answer_as_before(self, runner: Runner, args: Any, began: int) -> Any:
+    def _answer_unchecked(self, runner: Runner, args: Any, began: int) -> Any:
         """Answer plain arguments like those of an earlier call with few checks, or return None."""
         ins = plain_fields(self._pattern, args)
-        form = ins and self._forms.get(_form_key(ins, ()))
-        if not form:
+        spec = ins and self._specs.get(_spec_key(ins, ()))
+        if not spec:
             return None
-        outs = form.allocate((len(ins[0]),), HOST)
-        physics = partial(self._physics, partial(Arguments, self._signature, args, {}), form, HOST)
+        outs = spec.allocate((len(ins[0]),), HOST)
+        physics = partial(self._physics, partial(Arguments, self._signature, args, {}), spec, HOST)
         guarded = partial(self._guard.compute, physics, (ins, (), outs))
-        return form.wrap(outs) if runner.core.execute(guarded, ins, (), outs, began) else None
+        return spec.wrap(outs) if runner.core.execute(guarded, ins, (), outs, began) else None
 
     def _physics(
         self,
         arguments: Callable[[], Arguments],
-        form: Form,
-        place: Place,
+        spec: OutputSpec,
+        ops: ArrayOps,
         ins: list[Values],
         _: list[Values],
         outs: list[Values],
     ) -> None:
-        result = self._evaluate(arguments(), ins, place)
+        result = self._evaluate(arguments(), ins, ops)
         try:
-            found, arrays = Form.of(result, len(ins[0]), place)
+            found, arrays = OutputSpec.of(result, len(ins[0]), ops)
         except (InputError, NotRebuildable):
-            raise _FormChanged from None
-        if found != form and found.widened(form) != form:
-            raise _FormChanged
+            raise _OutputsChanged from None
+        if found != spec and found.widened(spec) != spec:
+            raise _OutputsChanged
         _fill(outs, arrays)
 
     def _answer(
@@ -184,17 +185,17 @@ class Routine:
         began: int,
         failure: type | None,
     ) -> Any:
-        key = _form_key(inputs.fields.ins, arguments.kinds())
-        if not failure and (form := self._forms.get(key) or _stored_form(runner, inputs)):
-            physics = partial(self._physics, lambda: arguments, form, inputs.place)
-            layout = self._lay_out(arguments.names, inputs.given.ins, form, inputs)
+        key = _spec_key(inputs.fields.ins, arguments.kinds())
+        if not failure and (spec := self._specs.get(key) or _stored_spec(runner, inputs)):
+            physics = partial(self._physics, lambda: arguments, spec, inputs.ops)
+            layout = self._lay_out(arguments.names, inputs.given.ins, spec, inputs)
             try:
                 guarded = self._guard.around(physics, layout.fields)
                 runner.run(guarded, layout, self._digest, began=began)
                 if inputs.rows:
-                    self._forms.setdefault(key, form)
-                return form.wrap(layout.given.outs)
-            except (SubsetFailed, _FormChanged) as error:
+                    self._specs.setdefault(key, spec)
+                return spec.wrap(layout.given.outs)
+            except (SubsetFailed, _OutputsChanged) as error:
                 failure = type(error)
         result = self._answer_whole(runner, arguments, inputs, key)
         if failure is SubsetFailed:
@@ -210,33 +211,33 @@ class Routine:
         except InputError as error:
             raise in_domain(self._config.domain, error) from None
         began, compiled = time.perf_counter_ns(), compile_seconds()
-        result = self._evaluate(arguments, inputs.fields.ins, inputs.place)
+        result = self._evaluate(arguments, inputs.fields.ins, inputs.ops)
         # Compiling is no part of what a row costs, and so of what a model saves.
         compiling = round(1e9 * (compile_seconds() - compiled))
         spent = max(0, time.perf_counter_ns() - began - compiling)
         described = self._describe(result, inputs)
-        if described and any(old.units != described[0].units for old in [*self._forms.values()]):
+        if described and any(old.units != described[0].units for old in [*self._specs.values()]):
             self._guard.give_up("the unit of the result has changed")
         if not described or self._guard.needs_whole:
             runner.core.count_direct_call(inputs.rows, spent, False)
             return self._on_grid(result, described, inputs)
         found, arrays = described
-        form = found.widened(self._forms.get(key))
-        layout = self._lay_out(arguments.names, inputs.given.ins, form, inputs)
+        spec = found.widened(self._specs.get(key))
+        layout = self._lay_out(arguments.names, inputs.given.ins, spec, inputs)
         if inputs.rows:  # with no rows, functions often get the trailing axes wrong
             runner.run(lambda _, __, outs: _fill(outs, arrays), layout, self._digest, spent)
-            self._forms[key] = form
-        return form.wrap(layout.given.outs)
+            self._specs[key] = spec
+        return spec.wrap(layout.given.outs)
 
-    def _evaluate(self, arguments: Arguments, ins: list[Values], place: Place) -> Any:
+    def _evaluate(self, arguments: Arguments, ins: list[Values], ops: ArrayOps) -> Any:
         """Call the function on these fields, and check that it leaves them alone."""
         ins = arguments.arrays_among(ins)
-        before = [place.snapshot(field) for field in ins]
-        place.finish()
+        before = [ops.snapshot(field) for field in ins]
+        ops.finish()
         result = arguments.call(self._function, ins)
-        place.finish()
+        ops.finish()
         states = zip(arguments.arrays, ins, before, strict=True)
-        written = [name for name, field, snapshot in states if place.undo(field, snapshot)]
+        written = [name for name, field, snapshot in states if ops.undo(field, snapshot)]
         if written:
             raise _WroteToArgument(", ".join(written))
         if self._bookkeeping is None and self._first:
@@ -244,10 +245,12 @@ class Routine:
             self._bookkeeping = frozenset(changes) - arguments.others.keys()
         return result
 
-    def _describe(self, result: Any, inputs: LayoutTransform) -> tuple[Form, list[Values]] | None:
-        """`Form.of` a whole call's result. None, with a warning, if a model could not give it."""
+    def _describe(
+        self, result: Any, inputs: LayoutTransform
+    ) -> tuple[OutputSpec, list[Values]] | None:
+        """The spec and arrays of a result. None, with a warning, if a model could not give it."""
         try:
-            return Form.of(result, inputs.rows, inputs.place)
+            return OutputSpec.of(result, inputs.rows, inputs.ops)
         except NotRebuildable as error:
             if holds_tracer(result):  # `jax.jit` traces what is done to constants too
                 self._guard.warn(_TRACED)
@@ -269,50 +272,57 @@ class Routine:
     def _on_flat_rows(self, arguments: Arguments, inputs: LayoutTransform) -> Any:
         """The function sees a grid as rows, whoever answers."""
         rows = arguments.arrays_among(inputs.fields.ins)
-        inputs.place.finish()
+        inputs.ops.finish()
         result = arguments.call(self._function, rows)
-        inputs.place.finish()
+        inputs.ops.finish()
         if self._impure:
             for given, flat in zip(arguments.arrays_among(inputs.given.ins), rows, strict=True):
-                writeable = inputs.place is not HOST or given.flags.writeable
-                if writeable and not inputs.place.overlap(given, flat):
+                writeable = inputs.ops is not HOST or given.flags.writeable
+                if writeable and not inputs.ops.overlap(given, flat):
                     given[...] = flat.reshape(given.shape)
         return self._on_grid(result, self._describe(result, inputs), inputs)
 
     def _on_grid(
-        self, result: Any, described: tuple[Form, list[Values]] | None, inputs: LayoutTransform
+        self,
+        result: Any,
+        described: tuple[OutputSpec, list[Values]] | None,
+        inputs: LayoutTransform,
     ) -> Any:
         """The function's result for flat rows, with the caller's row axes."""
         if self._row_dims == 1:
             return result
         if not described:
             return on_grid(result, inputs.grid)
-        form, arrays = described
-        return form.wrap([array.reshape(*inputs.grid, *array.shape[1:]) for array in arrays])
+        spec, arrays = described
+        return spec.wrap([array.reshape(*inputs.grid, *array.shape[1:]) for array in arrays])
 
     def _lay_out(
-        self, names: list[str], ins: list[Values], form: Form | None = None, inputs: Any = None
+        self,
+        names: list[str],
+        ins: list[Values],
+        spec: OutputSpec | None = None,
+        inputs: Any = None,
     ) -> LayoutTransform:
-        outs = form.allocate(inputs.grid, inputs.place) if form else []
-        names = names + [field.name for field in form.fields] if form else names
+        outs = spec.allocate(inputs.grid, inputs.ops) if spec else []
+        names = names + [field.name for field in spec.fields] if spec else names
         try:
             return LayoutTransform(TensorBundle(ins, [], outs), self._row_dims, names)
         except InputError as error:
             raise in_domain(self._config.domain, error) from None
 
 
-def _form_key(ins: list[Values], kinds: tuple[object, ...]) -> tuple[Any, ...]:
-    """What a result's form may depend on. For one row, some functions drop the row axis."""
+def _spec_key(ins: list[Values], kinds: tuple[object, ...]) -> tuple[Any, ...]:
+    """What a result's spec may depend on. For one row, some functions drop the row axis."""
     return (*[field.dtype for field in ins], kinds, len(ins[0]) == 1)
 
 
-def _stored_form(runner: Runner, inputs: LayoutTransform) -> Form | None:
+def _stored_spec(runner: Runner, inputs: LayoutTransform) -> OutputSpec | None:
     """Lets the first call of a later run use the stored model."""
     stored = runner.stored_schema
-    if stored and inputs.place is HOST and inputs.rows != 1:
+    if stored and inputs.ops is HOST and inputs.rows != 1:
         dtypes = [dtype_name(field) for field in inputs.fields.ins]
         if [field.dtype for field in stored.ins] == dtypes:
-            return Form.from_fields(stored.outs)
+            return OutputSpec.from_fields(stored.outs)
     return None
 
 

@@ -13,29 +13,29 @@ from ams.core import binding
 from ams.data.schema import Schema
 from ams.data.stats import Stats
 from ams.errors import InputError
-from ams.executor import operations, process
+from ams.executor import call_ops, process
 from ams.executor.actions import DefaultPolicy
+from ams.executor.array_ops import HOST
 from ams.executor.backends import Backends
 from ams.executor.callback import Physics
 from ams.executor.config import ExecutorConfig, in_domain
 from ams.executor.given_model import load_given_model
 from ams.executor.layout import LayoutTransform
 from ams.executor.pipeline import EvalContext, Policy
-from ams.executor.place import HOST
 from ams.floats import quiet_floats
 from ams.memory.log import open_memory_log
 from ams.memory.workspace import Workspace
-from ams.mpi.team import Team
+from ams.mpi.load_balancer import LoadBalancer
 from ams.settings import Mode, Settings
 
 _runners: "weakref.WeakSet[Runner]" = weakref.WeakSet()
 
 
 class Runner:
-    """An executor of the core, with what Python keeps beside it.
+    """Owns an executor of the core, and the Python objects that its calls need.
 
     The core takes every call through the same steps. `core.execute` does so with its own array
-    operations, for plain float arrays. `run` does so with those of operations.py, for all others.
+    operations, for plain float arrays. `run` does so with those of call_ops.py, for all others.
     """
 
     def __init__(
@@ -43,17 +43,17 @@ class Runner:
         config: ExecutorConfig,
         settings: Settings,
         policy: Policy | None = None,
-        team: Team | None = None,
+        balancer: LoadBalancer | None = None,
     ) -> None:
         process.prepare(settings)
-        self._config, self.domain, self.team = config, config.domain, team
+        self._config, self.domain, self.balancer = config, config.domain, balancer
         uses_model = settings.mode in (Mode.LEARN, Mode.FROZEN)
         given, own = load_given_model(config, settings.kernel) if uses_model else (None, None)
         reference, self._memory_log = settings.kernel == "numpy", open_memory_log()
         self._backends = Backends(own, reference=reference)
         # Calls may be skipped only where the user has left it to AMS how rows are answered, and no
         # other rank waits for this one.
-        may_skip = not (policy or team)
+        may_skip = not (policy or balancer)
         native = may_skip and not (own or reference or config.correct or self._memory_log)
         self.core = binding.Executor(
             config.domain,
@@ -70,7 +70,7 @@ class Runner:
         self._without_model = policy.make_pipeline(with_model=False)
         self._with_model = policy.make_pipeline(with_model=True)
         self._signature: object = None  # of the last call whose fields were checked
-        self._agreed: binding.ActiveModel | None = None  # the model that all ranks of the team use
+        self._agreed: binding.ActiveModel | None = None  # the model that all balanced ranks use
         self._idle: list[Workspace] = []
         weakref.finalize(self, _release, self.core, self._idle)  # at exit too
         _runners.add(self)
@@ -103,9 +103,9 @@ class Runner:
             raise InputError(f"{self.domain}: the executor is closed")
         if layout.signature() != self._signature:
             self._bind(layout, context)
-        if not (layout.rows or self.team):
+        if not (layout.rows or self.balancer):
             return
-        fields, ordinary = layout.fields, physics_ns is None and not layout.guises
+        fields, ordinary = layout.fields, physics_ns is None and not layout.adapters
         if ordinary and self.core.execute(physics, fields.ins, fields.inouts, fields.outs, began):
             layout.write_back(fields.outputs)
         else:
@@ -119,17 +119,19 @@ class Runner:
         except IndexError:
             workspace = Workspace(self.domain, self._memory_log)
         workspace.begin(layout.rows)
-        hook, team, failed = self._config.correct, self.team, True
-        call = EvalContext(physics, layout, workspace, self._backends, hook, team, time.time_ns())
-        flags = physics_ns is not None, layout.place is not HOST, bool(hook), bool(team)
-        call.begin(self.core, operations, layout.rows, began, *flags)
+        hook, balancer, failed = self._config.correct, self.balancer, True
+        call = EvalContext(
+            physics, layout, workspace, self._backends, hook, balancer, time.time_ns()
+        )
+        flags = physics_ns is not None, layout.ops is not HOST, bool(hook), bool(balancer)
+        call.begin(self.core, call_ops, layout.rows, began, *flags)
         try:
-            if team:
-                call.serving = self._agree_on_model(team, call)
+            if balancer:
+                call.serving = self._agree_on_model(balancer, call)
             if layout.rows:
                 (self._with_model if call.serving else self._without_model).run(call)
-            if team:
-                operations.help_other_ranks(call)
+            if balancer:
+                call_ops.help_other_ranks(call)
             _store_collected(call)
             call.physics_ns, failed = call.physics_ns + (physics_ns or 0), False
         finally:
@@ -138,12 +140,14 @@ class Runner:
             if self.core.closed:  # during the call, by the physics or by another thread
                 _release(self.core, self._idle)
 
-    def _agree_on_model(self, team: Team, call: EvalContext) -> binding.ActiveModel | None:
+    def _agree_on_model(
+        self, balancer: LoadBalancer, call: EvalContext
+    ) -> binding.ActiveModel | None:
         """A model goes into use once every rank has it, and out of use once any has dropped it."""
         withdrawn = bool(self._agreed and self._agreed.withdrawn)
         ours, layout = call.serving, call.layout
-        fields = [layout.place.fetch(call.workspace, field[:0]) for field in layout.fields.all]
-        ready, withdrawn = team.begin(fields, ours.sequence if ours else -1, withdrawn)
+        fields = [layout.ops.fetch(call.workspace, field[:0]) for field in layout.fields.all]
+        ready, withdrawn = balancer.begin(fields, ours.sequence if ours else -1, withdrawn)
         if len(ready) == 1:
             self._agreed = ours
         elif withdrawn or -1 in ready:
@@ -156,8 +160,8 @@ class Runner:
 
     def close(self) -> None:
         """Deliver the rows, and refuse further calls."""
-        if self.team and not self.core.closed:
-            self.team.close()
+        if self.balancer and not self.core.closed:
+            self.balancer.close()
         self.core.close()
         _release(self.core, self._idle)
 

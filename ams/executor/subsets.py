@@ -12,8 +12,8 @@ from functools import partial
 import numpy as np
 
 from ams.arrays import Values
+from ams.executor.array_adapter import adapt_array
 from ams.executor.callback import Physics, check_callback
-from ams.executor.guises import adopt
 from ams.executor.layout import LayoutTransform, TensorBundle
 from ams.executor.tracing import compile_seconds
 
@@ -62,7 +62,7 @@ class SubsetGuard:
     ) -> object:
         """Run the physics on the packed rows `ins`, `inouts` and `outs`, taken from `whole`."""
         first = (ins or inouts)[0]
-        rows = len(first if type(first) is np.ndarray else adopt(first).values)
+        rows = len(first if type(first) is np.ndarray else adapt_array(first).values)
         total = len((whole[0] or whole[1])[0])
         if rows == total:
             return physics(ins, inouts, outs)
@@ -120,12 +120,12 @@ class SubsetGuard:
         """Run the physics on a copy of the subset, followed by evenly spaced rows of `whole`."""
         sources = TensorBundle(*map(list, whole))
         subset = LayoutTransform(sources.like(packed), 1)
-        rows, total, place = subset.rows, len(sources.inputs[0]), subset.place
+        rows, total, ops = subset.rows, len(sources.inputs[0]), subset.ops
         size = padded_rows(rows, total, spare=spare, buckets=self._buckets)
-        filler = place.take(np.linspace(0, total - 1, size - rows).astype(np.intp))
+        filler = ops.take(np.linspace(0, total - 1, size - rows).astype(np.intp))
         padded = sources.like(
             [
-                place.concatenate(field, source[filler])
+                ops.concatenate(field, source[filler])
                 for field, source in zip(subset.fields.all, sources.all, strict=True)
             ]
         )
@@ -135,22 +135,22 @@ class SubsetGuard:
 
 def call_physics(physics: Physics, layout: LayoutTransform, fields: TensorBundle) -> None:
     """Call the physics on `fields`, as the kinds of array that `layout` was given."""
-    seen = layout.dress(fields) if layout.guises else fields
+    seen = layout.to_user(fields) if layout.adapters else fields
     inouts, outs = seen.inouts[:], seen.outs[:]
     result = physics(seen.ins[:], inouts, outs)
-    layout.place.finish()
-    check_callback(result, layout.place, fields.outputs, seen.inouts + seen.outs, inouts, outs)
+    layout.ops.finish()
+    check_callback(result, layout.ops, fields.outputs, seen.inouts + seen.outs, inouts, outs)
 
 
 class Backup:
     """The values of some fields, from before physics that may raise."""
 
     def __init__(self, fields: list[Values]) -> None:
-        self._saved = [(x, x.place.snapshot(x.values)) for x in map(adopt, fields)]
-        self._place = self._saved[0][0].place
-        self._place.finish()
+        self._saved = [(x, x.ops.snapshot(x.values)) for x in map(adapt_array, fields)]
+        self._ops = self._saved[0][0].ops
+        self._ops.finish()
 
     def restore(self) -> None:
-        self._place.finish()
+        self._ops.finish()
         for field, snapshot in self._saved:
-            self._place.undo(field.values, snapshot)
+            self._ops.undo(field.values, snapshot)

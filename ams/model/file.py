@@ -56,7 +56,7 @@ def encode_model(model: Model) -> bytes:
         return described
 
     gate = model.gate and {
-        "critic": chain("critic", model.gate.critic),
+        "critic": chain("critic", model.gate.error_estimator),
         "whitening": chain("whitening", [model.gate.whitening]),
         "limit": model.gate.limit,
         "gain": model.gate.gain,
@@ -149,8 +149,8 @@ def _assemble(description: Any, tensors: dict[str, Array], card: Card) -> Model:
     gate, threshold = description["gate"], description["threshold"]
     if gate is not None:
         (whitening,) = chain("whitening", gate["whitening"])
-        critic = chain("critic", gate["critic"])
-        gate = Gate(critic, whitening, float(gate["limit"]), float(gate["gain"]))
+        error_estimator = chain("critic", gate["critic"])
+        gate = Gate(error_estimator, whitening, float(gate["limit"]), float(gate["gain"]))
     if ensemble := description.get("ensemble"):
         layers = chain("member", ensemble["layers"])
         ensemble = Ensemble(layers, int(ensemble["neighbours"]), float(ensemble["radius"]))

@@ -14,13 +14,13 @@ from ams.model.card import Card
 
 MAX_WIDTH = 8192
 MAX_LAYERS = 64
-MAX_LAWS, MAX_NEIGHBOURS = 32, 1 << 16  # shared with csrc/network.h
+MAX_LAWS, MAX_NEIGHBOURS = 32, 1 << 16  # shared with core/csrc/kernel/network.h
 MAX_NEIGHBOUR_BYTES = 1 << 28
 MAX_COUNTEREXAMPLES = 64
 
 
 class Activation(IntEnum):
-    """The numbers are shared with csrc/network.h."""
+    """A layer's activation function. core/csrc/kernel/network.h has the same numbers."""
 
     NONE = 0
     SILU = 1
@@ -33,8 +33,8 @@ class Activation(IntEnum):
     ELU = 8  # `parameter` is alpha
 
 
-class Warp(IntEnum):
-    """How a column is bent before it is scaled. The numbers are shared with csrc/network.h."""
+class Transform(IntEnum):
+    """What is applied to a column before it is scaled. The kernel has the same numbers."""
 
     NONE = 0
     LOG = 1  # log(x / unit)
@@ -42,12 +42,12 @@ class Warp(IntEnum):
     ROOT = 3  # (max(x, 0) + unit) ** 0.25
 
 
-# Rows of float64 tables, in the order of the structs in csrc/network.h.
-_SCALING = [(name, "<f8") for name in ("warp", "unit", "shift", "scale")]
+# Rows of float64 tables, in the order of the structs in core/csrc/kernel/network.h.
+_SCALING = [(name, "<f8") for name in ("transform", "unit", "shift", "scale")]
 # `low` and `high` bound the raw value.
 INPUT_COLUMN = np.dtype([*_SCALING, ("low", "<f8"), ("high", "<f8")])
-# The network predicts the change from input column `base`, unless that is -1. `whole` rounds.
-OUTPUT_COLUMN = np.dtype([*_SCALING, ("base", "<f8"), ("whole", "<f8")])
+# The network predicts the change from input column `base`, unless that is -1. `is_integer` rounds.
+OUTPUT_COLUMN = np.dtype([*_SCALING, ("base", "<f8"), ("is_integer", "<f8")])
 
 
 @dataclass(frozen=True)
@@ -64,12 +64,12 @@ class Layer:
 class Gate:
     """Scores a row from the last hidden layer.
 
-    `critic` predicts the log of the error in units of the tolerance. The sum of the squares
-    that `whitening` gives is the leverage: above `limit` the row is novel, and above 1 the
+    `error_estimator` predicts the log of the error in units of the tolerance. The sum of the
+    squares that `whitening` gives is the leverage: above `limit` the row is novel, and above 1 the
     score grows by `gain * log(leverage)`.
     """
 
-    critic: tuple[Layer, ...]
+    error_estimator: tuple[Layer, ...]
     whitening: Layer
     limit: float
     gain: float
@@ -113,7 +113,10 @@ class Constraints:
 
 @dataclass(frozen=True)
 class Model:
-    """The score comes from the `gate` or the `ensemble`, or else is the network's last output."""
+    """A surrogate: its transforms, its networks, its constraints and its calibration.
+
+    A row's score comes from the `gate` or the `ensemble`, or else is the network's last output.
+    """
 
     schema: Schema
     inputs: Array
@@ -140,10 +143,11 @@ class Model:
         return (self.layers, self.ensemble.layers) if self.ensemble else (self.layers,)
 
     def exact_for_classes(self, stated: Tolerance) -> Tolerance:
-        """`stated`, but with the model's own tolerance for whole outputs where that is stricter."""
-        strictest, whole = stated.strictest(self.tolerance or stated), self.outputs["whole"] != 0
-        rtol = np.where(whole, strictest.rtol, stated.rtol)
-        atol = np.where(whole, strictest.atol, stated.atol)
+        """`stated`, but an integer output keeps the model's own tolerance if that is stricter."""
+        strictest = stated.strictest(self.tolerance or stated)
+        is_integer = self.outputs["is_integer"] != 0
+        rtol = np.where(is_integer, strictest.rtol, stated.rtol)
+        atol = np.where(is_integer, strictest.atol, stated.atol)
         return Tolerance(tuple(rtol.tolist()), tuple(atol.tolist()), stated.risk)
 
     def __post_init__(self) -> None:
@@ -151,14 +155,14 @@ class Model:
         _require(self.inputs.shape == (n_in,), "the input transforms do not fit the fields")
         _require(self.outputs.shape == (n_out,), "the output transforms do not fit the fields")
         for table in (self.inputs, self.outputs):
-            _require(np.isin(table["warp"], list(Warp)).all(), "a transform is unknown")
+            _require(np.isin(table["transform"], list(Transform)).all(), "a transform is unknown")
         bases = np.isin(self.outputs["base"], np.arange(-1, n_in))
         _require(bases.all(), "an output builds on an input that does not exist")
         for layers in self.members:
             _check_chain(layers, n_in, n_out + (not self.estimates_error))
         if self.gate:
             hidden = self.layers[-1].weight.shape[1]
-            _check_chain(self.gate.critic, hidden, 1)
+            _check_chain(self.gate.error_estimator, hidden, 1)
             _check_chain((self.gate.whitening,), hidden, self.gate.whitening.bias.size)
         if self.ensemble or self.constraints:
             _require(
@@ -189,7 +193,7 @@ class Model:
 def plain_columns(dtype: np.dtype[Any], count: int) -> Array:
     """Transforms that change nothing and bound nothing."""
     table = np.empty(count, dtype)
-    table[:] = (Warp.NONE, 1, 0, 1, *((-np.inf, np.inf) if dtype == INPUT_COLUMN else (-1, 0)))
+    table[:] = (Transform.NONE, 1, 0, 1, *((-np.inf, np.inf) if dtype == INPUT_COLUMN else (-1, 0)))
     return table
 
 

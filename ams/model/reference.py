@@ -9,10 +9,10 @@ from ams.arrays import Array, as_columns, column_spans, join
 from ams.data.rows import Reason
 from ams.floats import quiet_floats
 from ams.model.constraints import constrain, in_tolerances
-from ams.model.network import Activation, Layer, Model, Warp
+from ams.model.network import Activation, Layer, Model, Transform
 
-LEAST_ERROR, MOST_ERROR = 1e-4, 1e30  # that a score stands for, as in csrc/network.h
-INHERITED, CLOSE = 0.2, 0.01  # as in csrc/neighbours.h
+LEAST_ERROR, MOST_ERROR = 1e-4, 1e30  # that a score stands for, as in core/csrc/kernel/network.h
+INHERITED, CLOSE = 0.2, 0.01  # as in core/csrc/kernel/neighbours.h
 _CHUNK_ROWS = 1024
 _erfc = np.vectorize(math.erfc, otypes=[np.float32])
 
@@ -42,24 +42,24 @@ def forward(layers: Iterable[Layer], x: Array) -> Array:
     return x
 
 
-def warp(columns: Array, values: Array) -> Array:
-    """Bend `[rows, columns]` values as a table of transforms says."""
+def transform(columns: Array, values: Array) -> Array:
+    """Apply each column's transform to `[rows, columns]` values."""
     result = values.astype(np.float64)
-    for kind, function in ((Warp.LOG, np.log), (Warp.ASINH, np.arcsinh)):
-        chosen = columns["warp"] == kind
+    for kind, function in ((Transform.LOG, np.log), (Transform.ASINH, np.arcsinh)):
+        chosen = columns["transform"] == kind
         result[:, chosen] = function(result[:, chosen] / columns["unit"][chosen])
-    chosen = columns["warp"] == Warp.ROOT
+    chosen = columns["transform"] == Transform.ROOT
     result[:, chosen] = np.sqrt(np.sqrt(np.maximum(result[:, chosen], 0) + columns["unit"][chosen]))
     return result
 
 
-def unwarp(columns: Array, warped: Array) -> Array:
-    """The inverse of `warp`."""
-    result = warped.copy()
-    for kind, function in ((Warp.LOG, np.exp), (Warp.ASINH, np.sinh)):
-        chosen = columns["warp"] == kind
+def inverse_transform(columns: Array, transformed: Array) -> Array:
+    """The inverse of `transform`."""
+    result = transformed.copy()
+    for kind, function in ((Transform.LOG, np.exp), (Transform.ASINH, np.sinh)):
+        chosen = columns["transform"] == kind
         result[:, chosen] = function(result[:, chosen]) * columns["unit"][chosen]
-    chosen = columns["warp"] == Warp.ROOT
+    chosen = columns["transform"] == Transform.ROOT
     roots = result[:, chosen]
     result[:, chosen] = roots * roots * roots * np.abs(roots) - columns["unit"][chosen]
     return result
@@ -67,26 +67,26 @@ def unwarp(columns: Array, warped: Array) -> Array:
 
 def features(columns: Array, inputs: Array) -> Array:
     """What the first layer gets."""
-    scaled: Array = (warp(columns, inputs) - columns["shift"]) / columns["scale"]
+    scaled: Array = (transform(columns, inputs) - columns["shift"]) / columns["scale"]
     return scaled.astype(np.float32)
 
 
 def baseline(columns: Array, inputs: Array) -> Array:
-    """The warped input that each output column builds on, or zero."""
+    """The transformed input that each output column builds on, or zero."""
     base = columns["base"].astype(int)
-    return np.where(base >= 0, warp(columns, inputs[:, base]), 0)
+    return np.where(base >= 0, transform(columns, inputs[:, base]), 0)
 
 
 def increments(columns: Array, inputs: Array, outputs: Array) -> Array:
-    """Warped outputs, less the warped inputs that they build on."""
-    changes: Array = warp(columns, outputs) - baseline(columns, inputs)
+    """Transformed outputs, less the transformed inputs that they build on."""
+    changes: Array = transform(columns, outputs) - baseline(columns, inputs)
     return changes
 
 
 def _physical(columns: Array, results: Array, inputs: Array) -> Array:
-    warped = results * columns["scale"] + columns["shift"] + baseline(columns, inputs)
-    values = unwarp(columns, warped)
-    return np.where(columns["whole"] != 0, np.rint(values), values)
+    transformed = results * columns["scale"] + columns["shift"] + baseline(columns, inputs)
+    values = inverse_transform(columns, transformed)
+    return np.where(columns["is_integer"] != 0, np.rint(values), values)
 
 
 class ReferenceBackend:
@@ -94,7 +94,7 @@ class ReferenceBackend:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        # The neighbours' features, their `RowErrors` as csrc/network.h has them, and each member's
+        # The neighbours' features, their `RowErrors` as the kernel has them, and each member's
         # residuals at them. The latest row is the first, so that it wins a tie. The list is
         # replaced whole, so `predict` needs no lock.
         widths = [model.schema.n_inputs, 2, *[model.schema.n_outputs] * len(model.members)]
@@ -151,7 +151,7 @@ class ReferenceBackend:
             if model.gate:
                 leverage = np.square(forward([model.gate.whitening], hidden)).sum(axis=1)
                 novel |= leverage > max(model.gate.limit, 1)
-                scores = forward(model.gate.critic, hidden)[:, 0]
+                scores = forward(model.gate.error_estimator, hidden)[:, 0]
             else:
                 results, scores = results[:, :-1], results[:, -1]
             values = _physical(model.outputs, results, inputs)
@@ -197,4 +197,4 @@ class ReferenceBackend:
         first, second = (_physical(model.outputs, result, inputs) for result in results)
         mean = 0.5 * first + 0.5 * second
         errors = in_tolerances(first - second, model.tolerance.allowed(mean))
-        return np.where(model.outputs["whole"] != 0, np.rint(mean), mean), errors + inherited
+        return np.where(model.outputs["is_integer"] != 0, np.rint(mean), mean), errors + inherited

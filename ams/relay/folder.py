@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ams.core import binding
-from ams.files import write_whole
+from ams.files import atomic_write
 from ams.transport.directory import DirectoryTransport
 
 
@@ -105,7 +105,7 @@ class RelayFolder:
         return [(self._wanted / name).read_bytes().decode() for name in new]
 
     def write_status(self, status: RelayStatus) -> None:
-        write_whole(self._status, json.dumps(asdict(status)).encode(), durable=False)
+        atomic_write(self._status, json.dumps(asdict(status)).encode(), durable=False)
 
     def dismiss(self) -> None:
         """Tell the relay that no further rank will come, so that it need not wait for one."""

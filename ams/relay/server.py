@@ -91,12 +91,12 @@ class Relay:
         """Deliver what the broker takes in a short time, and move the rest to the spool."""
         deadline = time.monotonic() + _LAST_DELIVERY_SECONDS
         while self._lock.is_current() and time.monotonic() < deadline:
-            self._tick(hurry=True)
+            self._tick(flush=True)
             if self._publisher.outage or (self._transport.is_empty() and not self._spool):
                 break
             self._pause()
         self._publisher.divert_to_spool()
-        while self._lock.is_current() and self._tick(hurry=True):
+        while self._lock.is_current() and self._tick(flush=True):
             pass
         self._publisher.close()
         if self._spool:
@@ -108,10 +108,10 @@ class Relay:
         self._wake.wait(TICK_SECONDS)
         self._wake.clear()
 
-    def _tick(self, *, hurry: bool = False) -> bool:
+    def _tick(self, *, flush: bool = False) -> bool:
         """Do what is due, and say whether more frames may be waiting."""
         more, trouble = False, ""
-        for step in (self._fetch_models, partial(self._forward_frames, hurry=hurry)):
+        for step in (self._fetch_models, partial(self._forward_frames, flush=flush)):
             try:
                 more = bool(step())
             except OSError as error:  # a full disk may have room again later
@@ -129,10 +129,10 @@ class Relay:
             self._subscriber.follow(domain, self._transport.last_sequence(domain))
         self._subscriber.hand_out(self._transport.publish)
 
-    def _forward_frames(self, *, hurry: bool) -> bool:
+    def _forward_frames(self, *, flush: bool) -> bool:
         more = not self._batches and self._read_frames()
         wait = batching_seconds(self._highest_rank, spooling=bool(self._publisher.outage))
-        if hurry or self._held_bytes >= BATCH_BYTES or time.monotonic() >= self._held_since + wait:
+        if flush or self._held_bytes >= BATCH_BYTES or time.monotonic() >= self._held_since + wait:
             self._batches.extend(pack(self._held))
             self._held, self._held_bytes = [], 0
         while self._batches:

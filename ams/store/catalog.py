@@ -20,7 +20,7 @@ from ams.store.database import in_batches, open_database
 from ams.store.history import History
 from ams.store.run_order import RunOrder, RunStart
 from ams.transport.frame import FrameId
-from ams.transport.messages import Origin, Readings, Report
+from ams.transport.messages import Readings, Report, StreamHeader
 
 
 class EntryType(StrEnum):
@@ -146,28 +146,28 @@ class Transaction:
     def is_empty(self) -> bool:
         return self._execute(sql.select(tables.domains.c.name).limit(1)).first() is None
 
-    def register(self, origin: Origin, stated_at: float | None = None) -> str | None:
-        """Register a domain, or return in words how `origin` conflicts with its record.
+    def register(self, stream: StreamHeader, stated_at: float | None = None) -> str | None:
+        """Register a domain, or return in words how `stream` conflicts with its record.
 
         The domain's tolerance is the latest run's, and the strictest within that run. `stated_at`
         is a time at which the origin's run was running, if one is known.
         """
-        table, name = tables.domains, origin.domain
+        table, name = tables.domains, stream.domain
         known = self.domains(name).get(name)
         if known is None:
-            self._execute(table.insert().values(name=name, schema=asdict(origin.schema), run=""))
-        elif difference := origin.schema.difference(known.schema):
+            self._execute(table.insert().values(name=name, schema=asdict(stream.schema), run=""))
+        elif difference := stream.schema.difference(known.schema):
             return f"{difference} as in the store"
-        elif not origin.schema.same_context(known.schema):
+        elif not stream.schema.same_context(known.schema):
             return "the function had other arguments than the store knows it with"
-        elif origin.schema.names not in ((), known.schema.names):
-            renamed = asdict(known.schema.named(origin.schema.names))
+        elif stream.schema.names not in ((), known.schema.names):
+            renamed = asdict(known.schema.named(stream.schema.names))
             self._execute(table.update().filter_by(name=name).values(schema=renamed))
-        if origin.tolerance:
+        if stream.tolerance:
             # A tolerance that names no run counts as that of a new run.
-            start = RunStart(origin.run or uuid.uuid4().hex, stated_at)
+            start = RunStart(stream.run or uuid.uuid4().hex, stated_at)
             before = known.tolerance if known else None
-            self._update_tolerance(name, origin.tolerance, before, start)
+            self._update_tolerance(name, stream.tolerance, before, start)
         return None
 
     def _update_tolerance(

@@ -15,7 +15,7 @@ import sqlalchemy as sql
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from ams.errors import InputError, StoreError
-from ams.files import write_whole
+from ams.files import atomic_write
 from ams.store import POSTGRES_FILE, sqlite
 
 SQLITE_FILE = "catalog.sqlite"
@@ -96,7 +96,7 @@ def use_postgres(root: Path, url: str) -> None:
         used = connection.engine.url
     pointer = json.dumps({"url": url, "schema": schema}).encode()
     secret = used.password or any("password" in key for key in used.query)
-    write_whole(root / POSTGRES_FILE, pointer, mode=0o600 if secret else 0o666)
+    atomic_write(root / POSTGRES_FILE, pointer, mode=0o600 if secret else 0o666)
 
 
 def _sqlite(path: Path) -> CatalogDatabase:

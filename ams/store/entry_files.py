@@ -32,7 +32,7 @@ def check_file(entry: Entry) -> Collection[FrameId]:
 
 def add_shard_entry(catalog: Transaction, shard: Shard, type: EntryType, path: Path) -> Entry:
     """List a shard's file in the catalog under the next version."""
-    domain = shard.origin.domain
+    domain = shard.stream.domain
     misses = int(np.count_nonzero(shard.rows.provenance["reason"] != Reason.ACCEPTED))
     version = catalog.claim_version(domain, type)
     return catalog.add_entry(domain, type, version, path, shard.metadata, (len(shard.rows), misses))

@@ -12,7 +12,7 @@ from dataclasses import replace
 from ams.errors import FormatError
 from ams.store.catalog import ModelInUse, Transaction
 from ams.transport.directory import DirectoryTransport
-from ams.transport.messages import Origin, Publication
+from ams.transport.messages import Publication, StreamHeader
 
 
 class Publications:
@@ -36,17 +36,17 @@ class Publications:
         catalog.set_model_in_use(publication.domain, ModelInUse(publication.version, sequence))
 
     def register(
-        self, catalog: Transaction, origin: Origin, stated_at: float | None = None
+        self, catalog: Transaction, stream: StreamHeader, stated_at: float | None = None
     ) -> str | None:
         """Register a domain, and publish its schema if it is new. Returns any conflict in words."""
-        if conflict := catalog.register(origin, stated_at):
+        if conflict := catalog.register(stream, stated_at):
             return conflict
-        latest = self.latest(origin.domain)
+        latest = self.latest(stream.domain)
         if latest and latest.schema:
-            catalog.set_model_in_use(origin.domain, ModelInUse(latest.version, latest.sequence))
+            catalog.set_model_in_use(stream.domain, ModelInUse(latest.version, latest.sequence))
         else:
-            schema = catalog.domains(origin.domain)[origin.domain].schema
-            self.publish(catalog, Publication(0, origin.domain, schema))
+            schema = catalog.domains(stream.domain)[stream.domain].schema
+            self.publish(catalog, Publication(0, stream.domain, schema))
         return None
 
     def in_use(self, catalog: Transaction, domain: str) -> ModelInUse:

@@ -14,11 +14,11 @@ from ams.store.publications import Publications
 from ams.store.shard import read_shard, write_shard
 from ams.store.training import is_selection
 from ams.transport.frame import FrameId
-from ams.transport.messages import Origin
+from ams.transport.messages import StreamHeader
 
 log = logging.getLogger(__name__)
 
-_Register = Callable[[Origin], str | None]
+_Register = Callable[[StreamHeader], str | None]
 
 
 @dataclass
@@ -92,7 +92,7 @@ def _adopt_shard(
     if not len(shard.rows) or is_selection(shard):
         path.unlink()
         return False
-    if conflict := register(shard.origin):
+    if conflict := register(shard.stream):
         raise FormatError(f"cannot list {path}: {conflict}")
     catalog.add_frames(shard.frames)
     add_shard_entry(catalog, shard, type, path)
@@ -107,7 +107,7 @@ def _adopt_model(catalog: Transaction, register: _Register, path: Path) -> bool:
         raise FormatError(f"cannot list {path}: it names no domain; use `ams store add`")
     known = catalog.domains(domain)
     taken = catalog.entries_by_version(domain, EntryType.MODELS, [version])
-    conflict = register(Origin(domain, model.schema, None if known else model.tolerance))
+    conflict = register(StreamHeader(domain, model.schema, None if known else model.tolerance))
     if conflict or taken:
         raise FormatError(f"cannot list {path}: {conflict or f'version {version} is taken'}")
     catalog.claim_version(domain, EntryType.MODELS, version)

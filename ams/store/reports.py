@@ -42,7 +42,7 @@ def add_reports(connection: sql.Connection, incoming: Iterable[Report | Readings
     for key, report in zip(keys, in_order, strict=True):
         before = last.get(key)
         if not before or before["sequence"] < report.id.sequence:
-            stated = report.origin.run if isinstance(report, Report) else report.run
+            stated = report.stream.run if isinstance(report, Report) else report.run
             run = runs.touch(before["run"] if before else stated, report.stamp)
             last[key] = _record(report, run)
             updates.append((report, before, run))
@@ -91,7 +91,7 @@ def _add_to_totals(
 
 
 def _domain(report: Report | Readings) -> str:
-    return report.origin.domain if isinstance(report, Report) else MONITORS
+    return report.stream.domain if isinstance(report, Report) else MONITORS
 
 
 def _counts(report: Report | Readings) -> Any:

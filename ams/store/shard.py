@@ -13,9 +13,9 @@ import numpy as np
 
 from ams.data.rows import Rows
 from ams.errors import FormatError
-from ams.files import write_whole
+from ams.files import atomic_write
 from ams.transport.frame import FrameId
-from ams.transport.messages import Origin
+from ams.transport.messages import StreamHeader
 
 FORMAT_VERSION = 1
 
@@ -27,7 +27,7 @@ _FRAMES = np.dtype([("producer", "S32"), ("sequence", "<u8"), ("rows", "<u8")])
 class Shard:
     """A shard's contents. `frames` maps each frame's id to its row count, in the rows' order."""
 
-    origin: Origin
+    stream: StreamHeader
     rows: Rows
     frames: dict[FrameId, int] = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
@@ -36,7 +36,7 @@ class Shard:
         """A copy without the rows of the `unwanted` frames."""
         keep = np.repeat([id not in unwanted for id in self.frames], list(self.frames.values()))
         frames = {id: rows for id, rows in self.frames.items() if id not in unwanted}
-        return Shard(self.origin, self.rows[keep], frames, self.metadata)
+        return Shard(self.stream, self.rows[keep], frames, self.metadata)
 
 
 def write_shard(path: Path, shard: Shard) -> None:
@@ -44,7 +44,7 @@ def write_shard(path: Path, shard: Shard) -> None:
     image = io.BytesIO()  # built in memory, since HDF5 can crash on a full disk
     with h5py.File(image, "w", rdcc_nbytes=0) as file:  # a cache would copy each chunk once more
         file.attrs["ams_format"] = FORMAT_VERSION
-        file.attrs["origin"] = shard.origin.header.decode()
+        file.attrs["origin"] = shard.stream.encoded.decode()
         file.attrs["metadata"] = json.dumps(shard.metadata)
         for name in ("inputs", "outputs", "provenance"):
             values = getattr(shard.rows, name)
@@ -52,7 +52,7 @@ def write_shard(path: Path, shard: Shard) -> None:
             chunks = (rows, *values.shape[1:])
             file.create_dataset(name, data=values, chunks=chunks, fletcher32=True)
         file["frames"] = np.array([(*id, rows) for id, rows in shard.frames.items()], _FRAMES)
-    write_whole(path, image.getbuffer())
+    atomic_write(path, image.getbuffer())
 
 
 @contextmanager
@@ -74,7 +74,7 @@ def open_hdf5(path: Path) -> Iterator[Any]:
 def read_shard(path: Path) -> Shard:
     with open_hdf5(path) as file:
         return Shard(
-            Origin.from_header(file.attrs["origin"].encode()),
+            StreamHeader.decode(file.attrs["origin"].encode()),
             Rows(file["inputs"][:], file["outputs"][:], file["provenance"][:]),
             _frames(file),
             json.loads(file.attrs["metadata"]),

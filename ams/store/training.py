@@ -9,7 +9,7 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from ams.data.tolerance import Tolerance
-from ams.files import has_appeared, write_whole
+from ams.files import atomic_write, has_appeared
 from ams.store.catalog import Entry
 from ams.store.shard import Shard
 
@@ -68,7 +68,7 @@ class _JsonFile(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     def write(self, path: Path) -> None:
-        write_whole(path, self.model_dump_json().encode(), durable=False)
+        atomic_write(path, self.model_dump_json().encode(), durable=False)
 
     @classmethod
     def read(cls, path: Path) -> Self | None:

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 
 from ams.errors import FormatError
-from ams.files import write_whole
+from ams.files import atomic_write
 from ams.store.catalog import Entry
 from ams.store.shard import open_hdf5
 
@@ -25,7 +25,7 @@ def write_view(path: Path, shards: list[Entry]) -> None:
                 layout[start : start + source.shape[0]] = source
                 start += source.shape[0]
             view.create_virtual_dataset(name, layout, fillvalue=np.nan)
-    write_whole(path, image.getvalue())
+    atomic_write(path, image.getvalue())
 
 
 def _source(shard: Entry, name: str) -> h5py.VirtualSource:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ams.data.names import folder_name
 from ams.errors import FormatError, StoreError
-from ams.files import write_whole
+from ams.files import atomic_write
 from ams.model.file import decode_model, encode_model, read_model
 from ams.model.network import Model
 from ams.store.catalog import Catalog, Domain, Entry, EntryType, Transaction
@@ -21,7 +21,7 @@ from ams.store.recovery import recover_catalog
 from ams.store.shard import Shard, write_shard
 from ams.transport.directory import DirectoryTransport
 from ams.transport.frame import FrameId
-from ams.transport.messages import Origin, Publication
+from ams.transport.messages import Publication, StreamHeader
 
 
 class StoreWriter:
@@ -57,10 +57,10 @@ class StoreWriter:
         """The folder of the trainer's checkpoints for a domain. Losing it costs only time."""
         return self.root / "work" / folder_name(domain)
 
-    def register(self, origin: Origin, stated_at: float | None = None) -> str | None:
+    def register(self, stream: StreamHeader, stated_at: float | None = None) -> str | None:
         """Make a domain known to the catalog and the ranks. Returns any conflict in words."""
         with self.catalog.writing() as catalog:
-            return self.publications.register(catalog, origin, stated_at)
+            return self.publications.register(catalog, stream, stated_at)
 
     def commit_shard(self, shard: Shard, type: EntryType = EntryType.CANDIDATES) -> Entry | None:
         """Store a shard of a registered domain, leaving out frames that are already stored."""
@@ -101,7 +101,7 @@ class StoreWriter:
         files = {}
         with ExitStack() as undo:
             for shard in shards:
-                path = self.new_shard_path(shard.origin.domain, type)
+                path = self.new_shard_path(shard.stream.domain, type)
                 write_shard(path, shard)
                 undo.callback(path.unlink)
                 files[path] = shard
@@ -113,7 +113,7 @@ class StoreWriter:
         with self.catalog.writing() as catalog:
             version, path = self._claim_model_file(catalog, domain)
             card = replace(model.card, domain=domain, version=version, metadata=metadata)
-            write_whole(path, encode_model(replace(model, card=card)))
+            atomic_write(path, encode_model(replace(model, card=card)))
             return catalog.add_entry(domain, EntryType.MODELS, version, path, metadata)
 
     def _claim_model_file(self, catalog: Transaction, domain: str) -> tuple[int, Path]:
@@ -164,8 +164,8 @@ class StoreWriter:
     def quarantine(self, data: bytes, reason: str) -> None:
         """Keep a frame that cannot be stored, beside a text file with the reason."""
         path = self.root / "quarantine" / f"{_unique_stem()}.frame"
-        write_whole(path.with_suffix(".txt"), f"{reason}\n".encode(errors="replace"))
-        write_whole(path, data)
+        atomic_write(path.with_suffix(".txt"), f"{reason}\n".encode(errors="replace"))
+        atomic_write(path, data)
 
 
 def _unique_stem() -> str:

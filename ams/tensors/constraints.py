@@ -1,6 +1,6 @@
 """Moves answers onto a model's bounds and conservation laws, in torch that TorchScript compiles.
 
-It follows ams/inference/constraints.py. `limits` has four rows: rtol, atol, low and high.
+It follows ams/model/constraints.py. `limits` has four rows: rtol, atol, low and high.
 """
 
 import torch

@@ -1,4 +1,4 @@
-"""A device as the `Place` of a call: its rows stay there, apart from those that are collected."""
+"""The `ArrayOps` of a device. A call's rows stay there, apart from those that are collected."""
 
 import math
 from collections.abc import Sequence
@@ -20,14 +20,14 @@ from ams.tensors.dlpack import import_array
 from ams.tensors.memory import finish_work
 from ams.tensors.precision import full_float32
 from ams.tensors.rows import join, widest
-from ams.tensors.twin import TwinBackend
+from ams.tensors.torch_backend import TorchBackend
 
 _FLOATS = (torch.float32, torch.float64)
 _DTYPES = (*_FLOATS, torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 class Device:
-    """`ams.executor.place.Place` says what the methods do."""
+    """`ams.executor.array_ops.ArrayOps` says what the methods do."""
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._wide = device, widest(device)
@@ -36,7 +36,7 @@ class Device:
         return f"the device {self._device}"
 
     def open_backend(self, model: Model) -> Backend:
-        return TwinBackend(model, self._device)
+        return TorchBackend(model, self._device)
 
     def predict(
         self,
@@ -57,7 +57,7 @@ class Device:
             for i, f in enumerate(outputs)
         ]
         # A user's own torch model keeps the precision that the user has chosen.
-        with full_float32() if isinstance(backend, TwinBackend) else nullcontext():
+        with full_float32() if isinstance(backend, TorchBackend) else nullcontext():
             misses = backend.predict(inputs, answers, threshold, verdicts, scores)
         return list(map(_converted, answers, outputs)), verdicts, scores, misses
 

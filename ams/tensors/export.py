@@ -11,7 +11,7 @@ import numpy as np
 from ams.arrays import Array
 from ams.data.schema import Schema
 from ams.errors import FormatError, InputError
-from ams.files import write_whole
+from ams.files import atomic_write
 from ams.floats import quiet_floats
 from ams.model.backend import evaluate
 from ams.model.file import decode_model, encode_model
@@ -34,6 +34,10 @@ def export_mlp(sequential: "torch.nn.Sequential", path: str | os.PathLike[str]) 
     The network maps the input columns to the output columns and one more, the score: a row is
     accepted when its score is below the executor's threshold. It runs in float32.
     Nothing is written unless the file gives the module's answers on sample rows.
+
+    Args:
+        sequential: The network.
+        path: The file to write.
     """
     layers = _layers(sequential)
     n_in, n_out = layers[0].weight.shape[1], layers[-1].bias.size - 1
@@ -47,7 +51,7 @@ def export_mlp(sequential: "torch.nn.Sequential", path: str | os.PathLike[str]) 
         model = Model(Schema.of_columns(n_in, n_out), inputs, outputs, tuple(layers))
         data = encode_model(model)
         _check(sequential, decode_model(data))
-        write_whole(Path(path), data)
+        atomic_write(Path(path), data)
     except (FormatError, OSError) as error:
         raise InputError(f"export_mlp: {error}") from None
 

@@ -1,6 +1,6 @@
 """What a native model computes, in torch: for device tensors, and for the TorchScript export.
 
-It follows ams/inference/reference.py, without the neighbours. The code keeps to what TorchScript
+It follows ams/model/reference.py, without the neighbours. The code keeps to what TorchScript
 compiles, so constants are attributes. It selects by arithmetic, since indexing with a mask would
 wait for the device.
 """
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ams.arrays import Array
-from ams.model.network import Activation, Constraints, Layer, Model, Warp
+from ams.model.network import Activation, Constraints, Layer, Model, Transform
 from ams.model.reference import LEAST_ERROR
 from ams.tensors.constraints import Projection, allowed_error, in_tolerances
 
@@ -62,17 +62,21 @@ def _chain(layers: Iterable[Layer]) -> nn.Sequential:
     return nn.Sequential(*modules)
 
 
-class _Warps(nn.Module):
-    """The warps of a table of transforms. One that no column has is skipped."""
+class _Transforms(nn.Module):
+    """Applies a table of column transforms. A kind that no column has is skipped."""
 
     def __init__(self, columns: Array) -> None:
         super().__init__()
-        self.log, self.asinh, self.root = Warp.LOG.value, Warp.ASINH.value, Warp.ROOT.value
+        self.log, self.asinh, self.root = (
+            Transform.LOG.value,
+            Transform.ASINH.value,
+            Transform.ROOT.value,
+        )
         self.has_log, self.has_asinh, self.has_root = (
-            kind in columns["warp"] for kind in (self.log, self.asinh, self.root)
+            kind in columns["transform"] for kind in (self.log, self.asinh, self.root)
         )
 
-    def warp(self, x: Tensor, table: Tensor) -> Tensor:
+    def transform(self, x: Tensor, table: Tensor) -> Tensor:
         kind, unit = table[0], table[1]
         if self.has_log:
             x = torch.where(kind == self.log, torch.log(x / unit), x)
@@ -82,7 +86,7 @@ class _Warps(nn.Module):
             x = torch.where(kind == self.root, (x.clamp(min=0) + unit).sqrt().sqrt(), x)
         return x
 
-    def unwarp(self, x: Tensor, table: Tensor) -> Tensor:
+    def inverse_transform(self, x: Tensor, table: Tensor) -> Tensor:
         kind, unit = table[0], table[1]
         if self.has_log:
             x = torch.where(kind == self.log, torch.exp(x) * unit, x)
@@ -104,10 +108,13 @@ class TorchModel(nn.Module):
         gate, ensemble = model.gate, model.ensemble
         self.has_gate, self.has_ensemble = gate is not None, ensemble is not None
         self.has_constraints = model.constraints is not None
-        self.input_warps, self.output_warps = _Warps(model.inputs), _Warps(model.outputs)
+        self.input_transforms, self.output_transforms = (
+            _Transforms(model.inputs),
+            _Transforms(model.outputs),
+        )
         self.body, self.head = _chain(model.layers[:-1]), _chain(model.layers[-1:])
         self.second_member = _chain(ensemble.layers if ensemble else ())
-        self.critic = _chain(gate.critic if gate else ())
+        self.error_estimator = _chain(gate.error_estimator if gate else ())
         self.whitening = _chain([gate.whitening] if gate else ())
         self.projection = Projection(dtype)
         self.limit = float(max(gate.limit, 1)) if gate else 1.0
@@ -120,18 +127,22 @@ class TorchModel(nn.Module):
         inputs, outputs, limits, laws = tables
         shift, scale, low, high = inputs[2], inputs[3], inputs[4], inputs[5]
         novel = ((x < low) | (x > high)).any(1)
-        features = ((self.input_warps.warp(x, inputs) - shift) / scale).type_as(self.like_weights)
+        features = ((self.input_transforms.transform(x, inputs) - shift) / scale).type_as(
+            self.like_weights
+        )
         hidden = self.body(features)
         results = self.head(hidden)
         if self.has_gate:
-            scores = self.critic(hidden)[:, 0]
+            scores = self.error_estimator(hidden)[:, 0]
         elif self.has_ensemble:
             scores = torch.full_like(results[:, 0], -torch.inf)
         else:
             results, scores = results[:, :-1], results[:, -1]
 
         base, whole = outputs[4], outputs[5] != 0
-        baseline = self.output_warps.warp(x.index_select(1, base.clamp(min=0).long()), outputs)
+        baseline = self.output_transforms.transform(
+            x.index_select(1, base.clamp(min=0).long()), outputs
+        )
         baseline = baseline.masked_fill(base < 0, 0)
         values, errors = self._physical(results, baseline, outputs), torch.zeros_like(x[:, 0])
         if self.has_ensemble:
@@ -155,6 +166,6 @@ class TorchModel(nn.Module):
 
     def _physical(self, results: Tensor, baseline: Tensor, outputs: Tensor) -> Tensor:
         shift, scale, whole = outputs[2], outputs[3], outputs[5] != 0
-        warped = results.type_as(baseline) * scale + shift + baseline
-        values = self.output_warps.unwarp(warped, outputs)
+        transformed = results.type_as(baseline) * scale + shift + baseline
+        values = self.output_transforms.inverse_transform(transformed, outputs)
         return torch.where(whole, values.round(), values)

@@ -149,10 +149,10 @@ class OwnBackend:
         if tensor.dtype != network.dtype or tensor.device != network.device:
             tensor = tensor.to(network.device, network.dtype)
         match result := network.forward(tensor):
-            case (torch.Tensor() as values, torch.Tensor() as doubts):
+            case (torch.Tensor() as values, torch.Tensor() as uncertainties):
                 device = None if host else x.device
                 predicted = _matrix("prediction", values, fed, device)[:rows]
-                found = _matrix("uncertainty", doubts, fed, device)[:rows]
+                found = _matrix("uncertainty", uncertainties, fed, device)[:rows]
             case _:
                 raise InputError(
                     "it must return two tensors, (prediction, uncertainty), but returned "

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import cast
 
 from ams.data.names import folder_name
-from ams.files import write_whole
+from ams.files import atomic_write
 from ams.transport.frame import MAX_FRAME_BYTES
 from ams.transport.interface import Delivery
 from ams.transport.messages import Publication
@@ -63,7 +63,7 @@ class DirectoryTransport:
     def publish(self, publication: Publication) -> None:
         folder = self._board / folder_name(publication.domain)
         path = folder / f"{publication.sequence:020}.frame"
-        write_whole(path, publication.encode(), durable=self._durable)
+        atomic_write(path, publication.encode(), durable=self._durable)
         self._add_to_journal(publication.domain)
         for name in _frame_names(folder)[:-1]:
             (folder / name).unlink(missing_ok=True)

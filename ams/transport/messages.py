@@ -53,8 +53,11 @@ def _plain(name: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Origin:
-    """Where rows come from. A domain's frames share it throughout a run, so it is parsed once."""
+class StreamHeader:
+    """Describes a stream of rows: its domain, fields, tolerance and run.
+
+    All frames of a domain in one run have the same header, so it is parsed once.
+    """
 
     domain: str
     schema: Schema
@@ -62,20 +65,20 @@ class Origin:
     run: str = ""
 
     def __hash__(self) -> int:
-        return hash(self.header)  # far quicker than hashing each field
+        return hash(self.encoded)  # far quicker than hashing each field
 
     @cached_property
-    def header(self) -> bytes:
+    def encoded(self) -> bytes:
         return json.dumps(asdict(self)).encode()
 
     @staticmethod
     @lru_cache(maxsize=256)
-    def from_header(header: bytes) -> "Origin":
+    def decode(header: bytes) -> "StreamHeader":
         with reading("description of the domain"):
             data = json.loads(header)
             schema = Schema.from_json(data["schema"])
             tolerance = tolerance_from_json(data["tolerance"], schema)
-            return Origin(check_name(data["domain"]), schema, tolerance, _plain(data["run"]))
+            return StreamHeader(check_name(data["domain"]), schema, tolerance, _plain(data["run"]))
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ class RowsMessage:
     """Rows that the physics computed."""
 
     id: FrameId
-    origin: Origin
+    stream: StreamHeader
     rows: Rows
     rank: int = 0
 
@@ -93,7 +96,7 @@ class RowsMessage:
         arrays = (rows.inputs, rows.outputs, rows.provenance)
         payload: list[bytes | memoryview] = [lead]
         payload += [np.ascontiguousarray(x).reshape(-1).view(np.uint8).data for x in arrays]
-        return encode_frame(Kind.ROWS, self.id, self.origin.header, payload, self.rank)
+        return encode_frame(Kind.ROWS, self.id, self.stream.encoded, payload, self.rank)
 
 
 @dataclass(frozen=True)
@@ -113,14 +116,14 @@ class Report:
     """A process's counts for a domain so far. A later one replaces it."""
 
     id: FrameId
-    origin: Origin
+    stream: StreamHeader
     stats: Stats
     rank: int = 0
     stamp: Stamp = Stamp()
 
     def encode(self) -> bytes:
         payload = self.stamp.encode_with(self.stats.to_json())
-        return encode_frame(Kind.REPORT, self.id, self.origin.header, [payload], self.rank)
+        return encode_frame(Kind.REPORT, self.id, self.stream.encoded, [payload], self.rank)
 
 
 @dataclass(frozen=True)
@@ -193,12 +196,12 @@ def decode_from_rank(data: bytes) -> FromRank:
         with reading("frame of a monitor"):
             run, counts = _plain(json.loads(frame.header)["run"]), json.loads(bytes(frame.payload))
             return Readings(frame.id, run, _meter(counts), frame.rank, _stamp(counts))
-    origin = Origin.from_header(frame.header)
+    stream = StreamHeader.decode(frame.header)
     with reading("payload"):
         if frame.kind is Kind.ROWS:
-            return RowsMessage(frame.id, origin, _rows(frame, origin.schema), frame.rank)
+            return RowsMessage(frame.id, stream, _rows(frame, stream.schema), frame.rank)
         counts = json.loads(bytes(frame.payload))
-        return Report(frame.id, origin, _stats(counts, origin.schema), frame.rank, _stamp(counts))
+        return Report(frame.id, stream, _stats(counts, stream.schema), frame.rank, _stamp(counts))
 
 
 def _check_counts(name: str, values: Iterable[Any], limit: float = 1e30) -> None:

@@ -25,7 +25,7 @@ from ams.store.shard import Shard
 from ams.store.writer import StoreWriter
 from ams.transport.frame import FrameId
 from ams.transport.interface import Control
-from ams.transport.messages import Origin
+from ams.transport.messages import StreamHeader
 from ams_deploy.broker.private import PrivateBroker
 from ams_deploy.broker.setup import BrokerOptions
 from ams_orchestrator.config import OrchestratorConfig
@@ -42,8 +42,8 @@ _PRODUCER = uuid.uuid4().hex
 _random = np.random.default_rng(0)
 
 
-def origin(domain: str) -> Origin:
-    return Origin(domain, SCHEMA, TOLERANCE)
+def stream(domain: str) -> StreamHeader:
+    return StreamHeader(domain, SCHEMA, TOLERANCE)
 
 
 def rows(count: int) -> Rows:
@@ -54,7 +54,7 @@ def rows(count: int) -> Rows:
 
 
 def shard(domain: str, sequence: int, count: int) -> Shard:
-    return Shard(origin(domain), rows(count), {FrameId(_PRODUCER, sequence): count})
+    return Shard(stream(domain), rows(count), {FrameId(_PRODUCER, sequence): count})
 
 
 def model() -> Model:
@@ -72,10 +72,10 @@ def model() -> Model:
 @contextmanager
 def new_store(domains: list[str]) -> Iterator[StoreWriter]:
     with tempfile.TemporaryDirectory() as folder:
-        archive = StoreWriter(folder)
+        store_writer = StoreWriter(folder)
         for name in domains:
-            archive.register(origin(name))
-        yield archive
+            store_writer.register(stream(name))
+        yield store_writer
 
 
 @contextmanager
@@ -102,16 +102,16 @@ def service(*words: object) -> Iterator[psutil.Process]:
         sys.exit(f"ams {words[0]} failed")
 
 
-def resting_orchestrator(archive: StoreWriter, control: Control | None = None) -> Orchestrator:
+def resting_orchestrator(store_writer: StoreWriter, control: Control | None = None) -> Orchestrator:
     """It looks at every domain, but trains none, since all are pinned."""
-    with archive.catalog.writing() as catalog:
+    with store_writer.catalog.writing() as catalog:
         catalog.set_note("pins", dict.fromkeys(catalog.domains(), 1))
     scheduler = JobTarget(SchedulerKind.LOCAL, None, (), False).open(outlive=False)
-    return Orchestrator(archive, scheduler, control, OrchestratorConfig(ResourceBudget(1, 0)))
+    return Orchestrator(store_writer, scheduler, control, OrchestratorConfig(ResourceBudget(1, 0)))
 
 
-def stored_rows(archive: StoreWriter) -> int:
-    with archive.catalog.reading() as catalog:
+def stored_rows(store_writer: StoreWriter) -> int:
+    with store_writer.catalog.reading() as catalog:
         return sum(catalog.count_candidates(name, 0)[0] for name in catalog.domains())
 
 

@@ -20,11 +20,11 @@ from common import (
     model,
     new_store,
     options,
-    origin,
     private_broker,
     resting_orchestrator,
     rows,
     shard,
+    stream,
     wait_for,
 )
 
@@ -44,13 +44,13 @@ TRAINING_ROWS = 3000
 IDLE_SECONDS = 2.0
 
 
-def services(archive: StoreWriter, names: list[str]) -> Figures:
-    writer, orchestrator = ShardWriter(archive.root), resting_orchestrator(archive)
+def services(store_writer: StoreWriter, names: list[str]) -> Figures:
+    writer, orchestrator = ShardWriter(store_writer.root), resting_orchestrator(store_writer)
     ids = map(partial(FrameId, uuid.uuid4().hex), itertools.count(1))
     batches, surveys = [], []
     for calls in range(1, 6):
-        messages = [RowsMessage(next(ids), origin(n), rows(FRAME_ROWS)) for n in names * FRAMES]
-        messages += [Report(next(ids), origin(name), Stats(calls=calls)) for name in names]
+        messages = [RowsMessage(next(ids), stream(n), rows(FRAME_ROWS)) for n in names * FRAMES]
+        messages += [Report(next(ids), stream(name), Stats(calls=calls)) for name in names]
         batches.append(milliseconds(partial(writer.write, [each.encode() for each in messages])))
         surveys.append(milliseconds(orchestrator.schedule_rounds))
     return {
@@ -62,8 +62,8 @@ def services(archive: StoreWriter, names: list[str]) -> Figures:
     }
 
 
-def rank(archive: StoreWriter, names: list[str]) -> Figures:
-    settings = dataclasses.replace(Settings.from_environment(), store=archive.root, broker="")
+def rank(store_writer: StoreWriter, names: list[str]) -> Figures:
+    settings = dataclasses.replace(Settings.from_environment(), store=store_writer.root, broker="")
     senders, delays = [Sender(name) for name in names], []
     links, channels = zip(*(Link.attach(settings, sender) for sender in senders), strict=True)
     links[0].keep_running()
@@ -80,7 +80,7 @@ def rank(archive: StoreWriter, names: list[str]) -> Figures:
                 sys.exit("the model never came")
 
     for channel in channels[:: len(names) // 5 or 1]:
-        archive.publish(channel.domain, archive.add_model(channel.domain, model(), {}))
+        store_writer.publish(channel.domain, store_writer.add_model(channel.domain, model(), {}))
         delays.append(milliseconds(partial(compute_until_offered, channel)))
     for sender in senders:
         links[0].detach(sender)
@@ -90,11 +90,11 @@ def rank(archive: StoreWriter, names: list[str]) -> Figures:
     }
 
 
-def through_broker(broker: PrivateBroker, archive: StoreWriter, names: list[str]) -> Figures:
+def through_broker(broker: PrivateBroker, store_writer: StoreWriter, names: list[str]) -> Figures:
     credentials, namespace = str(broker.credentials), uuid.uuid4().hex
     for name in names:
-        archive.publish(name, archive.add_model(name, model(), {}))
-    place = {"broker": credentials, "namespace": namespace, "spool": archive.root / "spool"}
+        store_writer.publish(name, store_writer.add_model(name, model(), {}))
+    place = {"broker": credentials, "namespace": namespace, "spool": store_writer.root / "spool"}
     settings = dataclasses.replace(Settings.from_environment(), store=None, **place)
 
     def follow() -> None:
@@ -105,7 +105,7 @@ def through_broker(broker: PrivateBroker, archive: StoreWriter, names: list[str]
     with ExitStack() as stack:
         control = RabbitControl(Address.of(credentials), Topology(namespace), {})
         stack.enter_context(closing(control)).connect(must=True)
-        orchestrator = resting_orchestrator(archive, control)
+        orchestrator = resting_orchestrator(store_writer, control)
         first = milliseconds(lambda: (orchestrator.schedule_rounds(), follow()))
         return {
             "broker: first models, until a rank has all, ms": first,
@@ -113,20 +113,20 @@ def through_broker(broker: PrivateBroker, archive: StoreWriter, names: list[str]
         }
 
 
-def training(archive: StoreWriter, names: list[str]) -> Figures:
-    archive.commit_shards([shard(name, n, TRAINING_ROWS) for n, name in enumerate(names)])
-    words = ["orchestrate", "--store", archive.root, "--scheduler", "local", "--cores", "2"]
+def training(store_writer: StoreWriter, names: list[str]) -> Figures:
+    store_writer.commit_shards([shard(name, n, TRAINING_ROWS) for n, name in enumerate(names)])
+    words = ["orchestrate", "--store", store_writer.root, "--scheduler", "local", "--cores", "2"]
     command = [sys.executable, "-m", "ams_deploy", *words, "--until-trained"]
     taken = milliseconds(partial(subprocess.run, command, check=True))
-    if lacking := [name for name in names if not archive.model_in_use(name)]:
+    if lacking := [name for name in names if not store_writer.model_in_use(name)]:
         sys.exit(f"{len(lacking)} of {len(names)} domains got no model")
     return {"until all have a model, on two cores, s": taken / 1e3}
 
 
 def measure(part, count: int) -> Figures:
     names = [f"domain {n}" for n in range(count)]
-    with new_store(names) as archive:
-        return part(archive, names)
+    with new_store(names) as store_writer:
+        return part(store_writer, names)
 
 
 def main() -> None:

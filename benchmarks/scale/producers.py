@@ -33,12 +33,12 @@ from common import (
     model,
     new_store,
     options,
-    origin,
     private_broker,
     resting_orchestrator,
     rows,
     service,
     stored_rows,
+    stream,
     wait_for,
 )
 
@@ -62,7 +62,7 @@ class Producers:
         self._nodes = nodes
         self._ranks: list[tuple[int, RelayUplink, Outbox]] = []
         self._began, self._sender = time.time(), Sender("d")
-        self._sender.origin = origin("d")
+        self._sender.stream = stream("d")
 
     def connect(self, settings: Settings) -> None:
         for node, folder in self._nodes.items():
@@ -92,7 +92,7 @@ class Producers:
     def report(self, calls: int) -> None:
         stats = Stats(calls=calls, errors=[[calls] * ERROR_BINS] * SCHEMA.n_outputs)
         for _, _, outbox in self._ranks:
-            outbox.report(origin("d"), stats, self._began)
+            outbox.report(stream("d"), stats, self._began)
 
     def close(self) -> None:
         for _, uplink, _ in self._ranks:
@@ -157,22 +157,24 @@ def measure(broker: PrivateBroker, count: int) -> Figures:
     server, namespace, figures = broker.processes()["server"], uuid.uuid4().hex, {}
     count -= count % ON_A_NODE
     with ExitStack() as stack:
-        archive = stack.enter_context(new_store(["d"]))
+        store_writer = stack.enter_context(new_store(["d"]))
         place = ["--broker", broker.credentials, "--namespace", namespace]
-        stager = stack.enter_context(service("stage", "--store", archive.root, *place))
+        stager = stack.enter_context(service("stage", "--store", store_writer.root, *place))
         address = Address.of(str(broker.credentials))
         control = stack.enter_context(closing(RabbitControl(address, Topology(namespace), {})))
         control.connect(must=True)
-        orchestrator = resting_orchestrator(archive, control)
-        nodes = stack.enter_context(relays(count // ON_A_NODE, [*place, "--store", archive.root]))
+        orchestrator = resting_orchestrator(store_writer, control)
+        nodes = stack.enter_context(
+            relays(count // ON_A_NODE, [*place, "--store", store_writer.root])
+        )
         everyone = stack.enter_context(crowd(list(nodes)))
 
         def publish() -> None:
-            archive.publish("d", archive.add_model("d", model(), {}))
+            store_writer.publish("d", store_writer.add_model("d", model(), {}))
             orchestrator.schedule_rounds()
 
         def calls() -> int:
-            with archive.catalog.reading() as catalog:
+            with store_writer.catalog.reading() as catalog:
                 return catalog.stats().get("d", Stats()).calls
 
         @contextmanager
@@ -192,18 +194,18 @@ def measure(broker: PrivateBroker, count: int) -> Figures:
             store=None,
             broker=str(broker.credentials),
             namespace=namespace,
-            spool=archive.root / "spool",
+            spool=store_writer.root / "spool",
             ranks=count,
             collect_rate=math.inf,
         )
         taken = milliseconds(lambda: everyone("connect", settings))
         figures["connect, until all have the current model, s"] = taken / 1e3
         everyone("send", range(1))  # which also declares the queue
-        wait_for(lambda: stored_rows(archive) == count * FRAME_ROWS)
+        wait_for(lambda: stored_rows(store_writer) == count * FRAME_ROWS)
 
         with costing("frame", count * FRAMES):
             everyone("send", range(1, 1 + FRAMES))
-            wait_for(lambda: stored_rows(archive) == count * (1 + FRAMES) * FRAME_ROWS)
+            wait_for(lambda: stored_rows(store_writer) == count * (1 + FRAMES) * FRAME_ROWS)
         with costing("report", count * REPORTS):
             for n in range(1, REPORTS + 1):
                 everyone("report", n)
@@ -227,7 +229,7 @@ def measure(broker: PrivateBroker, count: int) -> Figures:
         memory = statistics.median(relay.memory_info().rss for relay in nodes.values())
         figures["a relay's memory, MB"] = memory / 1e6
         everyone("close")
-        stored = np.sort(ams.Store(archive.root).read("d")[0][:, 0])
+        stored = np.sort(ams.Store(store_writer.root).read("d")[0][:, 0])
         if not np.array_equal(stored, np.arange(count * (1 + FRAMES) * FRAME_ROWS)):
             sys.exit("a row is missing, or is stored twice")
         figures["rows, each stored once"] = len(stored)

@@ -14,10 +14,10 @@ from common import (
     milliseconds,
     new_store,
     options,
-    origin,
     resting_orchestrator,
     shard,
     stored_rows,
+    stream,
 )
 
 import ams
@@ -31,19 +31,19 @@ SHARD_ROWS = 100
 _sequence = itertools.count(1)
 
 
-def fill(archive: StoreWriter, shards: int) -> None:
+def fill(store_writer: StoreWriter, shards: int) -> None:
     for start in range(0, shards, 100):
         count = min(100, shards - start)
-        archive.commit_shards([shard("d", next(_sequence), SHARD_ROWS) for _ in range(count)])
+        store_writer.commit_shards([shard("d", next(_sequence), SHARD_ROWS) for _ in range(count)])
 
 
-def measure(archive: StoreWriter) -> Figures:
+def measure(store_writer: StoreWriter) -> Figures:
     """The store ends with as many shards as it began with."""
-    store, orchestrator, rows = ams.Store(archive.root), resting_orchestrator(archive), 0
-    held = stored_rows(archive)
+    store, orchestrator, rows = ams.Store(store_writer.root), resting_orchestrator(store_writer), 0
+    held = stored_rows(store_writer)
 
     def newest() -> None:
-        with archive.catalog.reading() as catalog:
+        with store_writer.catalog.reading() as catalog:
             catalog.latest("d", EntryType.CANDIDATES)
 
     def read_all() -> None:
@@ -56,9 +56,9 @@ def measure(archive: StoreWriter) -> Figures:
         new = shard("d", next(_sequence), SHARD_ROWS)
         limit = held * new.rows.nbytes // SHARD_ROWS
         works = (
-            partial(archive.commit_shard, new),
+            partial(store_writer.commit_shard, new),
             orchestrator.schedule_rounds,
-            partial(apply_retention, archive, "d", next(_sequence), limit),
+            partial(apply_retention, store_writer, "d", next(_sequence), limit),
         )
         for times, work in zip(steps.values(), works, strict=True):
             times.append(milliseconds(work))
@@ -67,7 +67,7 @@ def measure(archive: StoreWriter) -> Figures:
         "find the newest shard": milliseconds(newest, 20),
         "read one shard by its version": milliseconds(lambda: store.read("d", versions=last), 5),
         "start of training: choose and read rows": milliseconds(
-            lambda: read_training_data(archive, origin("d"), np.random.default_rng(0))
+            lambda: read_training_data(store_writer, stream("d"), np.random.default_rng(0))
         ),
         "list every shard": milliseconds(lambda: store.entries("d"), 3),
         "read every shard": milliseconds(read_all),
@@ -82,8 +82,8 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
     with ExitStack() as stack:
         archives = [stack.enter_context(new_store(["d"])) for _ in sizes]
-        for archive, size in zip(archives, sizes, strict=True):
-            fill(archive, size)
+        for store_writer, size in zip(archives, sizes, strict=True):
+            fill(store_writer, size)
         compare("Shards", sizes, [list(map(measure, archives)) for _ in range(repeats)])
 
 

@@ -7,7 +7,7 @@ import sys
 from contextlib import ExitStack
 
 import numpy as np
-from common import Figures, compare, milliseconds, new_store, options, origin, shard
+from common import Figures, compare, milliseconds, new_store, options, shard, stream
 
 import ams
 from ams.store.maintenance import remove_entries
@@ -30,16 +30,16 @@ print(json.dumps([result.trained, result.seconds, int(status["VmHWM"].split()[0]
 """
 
 
-def measure(archive: StoreWriter) -> Figures:
+def measure(store_writer: StoreWriter) -> Figures:
     reading = milliseconds(
-        lambda: read_training_data(archive, origin("d"), np.random.default_rng(0))
+        lambda: read_training_data(store_writer, stream("d"), np.random.default_rng(0))
     )
-    output = subprocess.check_output([sys.executable, "-c", JOB, archive.root])
+    output = subprocess.check_output([sys.executable, "-c", JOB, store_writer.root])
     trained, seconds, peak = json.loads(output)
     if not trained:
         sys.exit("the round did not train")
     # Without its selection, the next round is a first one again.
-    remove_entries(archive, "d", ams.Store(archive.root).entries("d", "data"))
+    remove_entries(store_writer, "d", ams.Store(store_writer.root).entries("d", "data"))
     return {
         "a whole round, s": seconds,
         "  choosing and reading its rows, s": reading / 1e3,
@@ -52,9 +52,9 @@ def main() -> None:
     sequence = itertools.count(1)
     with ExitStack() as stack:
         archives = [stack.enter_context(new_store(["d"])) for _ in sizes]
-        for archive, size in zip(archives, sizes, strict=True):
+        for store_writer, size in zip(archives, sizes, strict=True):
             for start in range(0, size, SHARD_ROWS):
-                archive.commit_shard(shard("d", next(sequence), min(SHARD_ROWS, size - start)))
+                store_writer.commit_shard(shard("d", next(sequence), min(SHARD_ROWS, size - start)))
         compare("Stored rows", sizes, [list(map(measure, archives)) for _ in range(repeats)])
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ams.data.names import check_namespace
-from ams.files import write_whole
+from ams.files import atomic_write
 
 _RECORD = "namespace"
 
@@ -23,7 +23,7 @@ def derived_namespace(store: Path) -> str:
 def record_namespace(store: Path, namespace: str) -> None:
     """Record the namespace as a hint for `ams messages`. A failure to write it is ignored."""
     with suppress(OSError):
-        write_whole(store / _RECORD, namespace.encode(), durable=False)
+        atomic_write(store / _RECORD, namespace.encode(), durable=False)
 
 
 def recorded_namespace(store: Path) -> str | None:

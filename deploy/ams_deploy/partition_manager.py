@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from ams.files import write_whole
+from ams.files import atomic_write
 from ams_deploy.partitions import ML, Partition
 from ams_deploy.plan import DeploymentPlan
 from ams_orchestrator.schedulers.interface import (
@@ -92,7 +92,7 @@ class PartitionManager:
         if not partition.whole:
             size = Resources(count, count, first.cores, first.gpus)
         folder, output = new_folder(store / "work" / "jobs", name), store / "logs" / "flux.log"
-        write_whole(wanted := folder.absolute() / _KEEP_ALIVE_FILE, b"", durable=False)
+        atomic_write(wanted := folder.absolute() / _KEEP_ALIVE_FILE, b"", durable=False)
         spec = JobSpec((*_WHILE_FILE_EXISTS, str(wanted)), folder, output, resources=size)
         ranks = tuple(node.name for node in partition.nodes)
         return Job(root, spec, root.nest(spec, ranks, exclusive=partition.whole))

@@ -20,7 +20,7 @@ from ams.model.file import read_model
 from ams.store.catalog import Entry, EntryType
 from ams.store.shard import Shard
 from ams.store.writer import StoreWriter
-from ams.transport.messages import Origin
+from ams.transport.messages import StreamHeader
 from ams_stage.readers.columns import ColumnSelection
 from ams_stage.readers.detect import Reader, read_rows
 from ams_stage.stager import FLUSH_BYTES
@@ -32,8 +32,8 @@ SOURCE = "ams_source"
 class _SpillFile:
     """A temporary file of one domain's rows, so that all are validated before any is committed."""
 
-    def __init__(self, origin: Origin, file: IO[bytes]) -> None:
-        self.origin, self._file, self._parts = origin, file, 0
+    def __init__(self, stream: StreamHeader, file: IO[bytes]) -> None:
+        self.stream, self._file, self._parts = stream, file, 0
 
     def add(self, rows: Rows) -> None:
         for array in (rows.inputs, rows.outputs, rows.provenance):
@@ -103,22 +103,22 @@ class Importer:
         if type is EntryType.MODELS:
             assert self.domain
             model = read_model(path)
-            self.register(Origin(self.domain, model.schema), path)
+            self.register(StreamHeader(self.domain, model.schema), path)
             return ImportResult([self.store.add_model(self.domain, model, metadata)])
         with ExitStack() as stack:
             spills = self._spill(path, stack)
             for spill in spills:
-                self.register(spill.origin, path)
+                self.register(spill.stream, path)
             parts = [self._commit(path, spill, type, metadata) for spill in spills]
         return ImportResult(
             [e for part in parts for e in part.entries], sum(x.known for x in parts)
         )
 
-    def register(self, origin: Origin, path: Path) -> None:
-        if conflict := self.store.register(origin):
-            raise StoreError(f"{path} does not fit the domain {origin.domain!r}: {conflict}")
+    def register(self, stream: StreamHeader, path: Path) -> None:
+        if conflict := self.store.register(stream):
+            raise StoreError(f"{path} does not fit the domain {stream.domain!r}: {conflict}")
 
-    def rows(self, path: Path) -> Iterator[tuple[Origin, Rows]]:
+    def rows(self, path: Path) -> Iterator[tuple[StreamHeader, Rows]]:
         """A file's rows, in chunks."""
         for inputs, outputs, own, provenance in self.read(path, self.columns):
             domain = self.domain or own
@@ -126,23 +126,23 @@ class Importer:
                 raise InputError(f"{path} does not say what its domain is; give --domain")
             try:
                 schema = Schema.of_columns(inputs.shape[1], outputs.shape[1])
-                origin = Origin(check_name(domain), schema)
+                stream = StreamHeader(check_name(domain), schema)
             except InputError as error:
                 raise InputError(f"{path}: {error}") from None
             if provenance is None:
                 provenance = whole_call(len(inputs), self.call, Reason.IMPORTED)
             if len(inputs):
-                yield origin, Rows(inputs, outputs, provenance)
+                yield stream, Rows(inputs, outputs, provenance)
 
     def _spill(self, path: Path, stack: ExitStack) -> list[_SpillFile]:
         spills: dict[str, _SpillFile] = {}
-        for origin, rows in self.rows(path):
-            if origin.domain not in spills:
+        for stream, rows in self.rows(path):
+            if stream.domain not in spills:
                 file = stack.enter_context(tempfile.TemporaryFile(dir=self.store.root))  # noqa: SIM115
-                spills[origin.domain] = _SpillFile(origin, file)
-            if difference := origin.schema.difference(spills[origin.domain].origin.schema):
+                spills[stream.domain] = _SpillFile(stream, file)
+            if difference := stream.schema.difference(spills[stream.domain].stream.schema):
                 raise FormatError(f"{path}: {difference} as earlier in the file")
-            spills[origin.domain].add(rows)
+            spills[stream.domain].add(rows)
         return list(spills.values())
 
     def _commit(
@@ -160,7 +160,7 @@ class Importer:
             through += len(rows)
             seen.update(_content(rows))
             position = {SOURCE: source | {"through": through, "rows_sha256": seen.hexdigest()}}
-            shard = Shard(spill.origin, fresh, {}, metadata | position if source else metadata)
+            shard = Shard(spill.stream, fresh, {}, metadata | position if source else metadata)
             if entry := self.store.commit_shard(shard, type):
                 entries.append(entry)
         return ImportResult(entries, known)
@@ -169,8 +169,8 @@ class Importer:
         self, spill: _SpillFile, type: EntryType, source: dict[str, Any]
     ) -> int:
         """How many leading rows were imported before, from a copy of the file or before it grew."""
-        sources = self._indexes.setdefault((spill.origin.domain, type), _ImportIndex())
-        sources.refresh(self.store, spill.origin.domain, type)
+        sources = self._indexes.setdefault((spill.stream.domain, type), _ImportIndex())
+        sources.refresh(self.store, spill.stream.domain, type)
         marks: dict[int, set[str]] = {}
         for earlier in sources.matching(source):
             marks.setdefault(earlier["through"], set()).add(earlier["rows_sha256"])

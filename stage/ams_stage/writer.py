@@ -16,7 +16,14 @@ from ams.store.shard import Shard
 from ams.store.writer import StoreWriter
 from ams.transport.batch import unpack
 from ams.transport.frame import FrameId
-from ams.transport.messages import FromRank, Origin, Readings, Report, RowsMessage, decode_from_rank
+from ams.transport.messages import (
+    FromRank,
+    Readings,
+    Report,
+    RowsMessage,
+    StreamHeader,
+    decode_from_rank,
+)
 from ams_stage.action import ActionRunner
 
 log = logging.getLogger("ams.stage")
@@ -71,22 +78,22 @@ class ShardWriter:
         self._store, self._domain, self._decode = StoreWriter(store), domain, config.decode
         self._action = config.action() if config.action else None
         self._models: dict[str, int] = {}
-        self._conflicts: dict[Origin, str | None] = {}
+        self._conflicts: dict[StreamHeader, str | None] = {}
         # Both describe the current batch. Only reports carry a time, by which runs are ordered.
-        self._meter, self._reported_at = Meter(), dict[Origin, float]()
+        self._meter, self._reported_at = Meter(), dict[StreamHeader, float]()
 
     def write(self, frames: list[bytes]) -> StagingTotals:
         """Stage a batch. On return, each frame is committed or in quarantine."""
         self._meter = meter = Meter()
         staged, reports = StagingTotals(meter=meter), list[Report | Readings]()
-        groups: dict[Origin, dict[FrameId, Rows]] = defaultdict(dict)
+        groups: dict[StreamHeader, dict[FrameId, Rows]] = defaultdict(dict)
         self._notify_new_models()
         if not frames:
             return staged
         with meter.timing("decode"):
             for message in self._decode_frames(frames, staged):
                 if isinstance(message, RowsMessage):
-                    groups[message.origin][message.id] = message.rows
+                    groups[message.stream][message.id] = message.rows
                 else:
                     reports.append(message)
 
@@ -112,7 +119,7 @@ class ShardWriter:
             except FormatError as error:
                 self._quarantine(data, [], error, staged)
         self._reported_at = {
-            self._renamed(message.origin): message.stamp.time
+            self._renamed(message.stream): message.stamp.time
             for _, messages in decoded
             for message in messages
             if isinstance(message, Report)
@@ -138,24 +145,26 @@ class ShardWriter:
         rows = Counter[str]()
         for message in messages:
             if isinstance(message, RowsMessage):
-                rows[self._domain or message.origin.domain] += len(message.rows)
+                rows[self._domain or message.stream.domain] += len(message.rows)
         self._store.quarantine(data, quarantine.format_note(str(error), rows))
         staged.quarantined += 1
 
-    def _commit(self, groups: dict[Origin, dict[FrameId, Rows]], staged: StagingTotals) -> None:
+    def _commit(
+        self, groups: dict[StreamHeader, dict[FrameId, Rows]], staged: StagingTotals
+    ) -> None:
         shards = []
-        for origin, group in groups.items():
+        for stream, group in groups.items():
             counts = {id: len(rows) for id, rows in group.items()}
-            shards.append(Shard(origin, Rows.concatenate(list(group.values())), counts))
+            shards.append(Shard(stream, Rows.concatenate(list(group.values())), counts))
         for entry in self._store.commit_shards(shards):
             log.debug("%s: committed %d rows", entry.domain, entry.rows)
             staged.rows[entry.domain] += entry.rows
             staged.shards += 1
 
-    def _conflict(self, origin: Origin) -> str | None:
-        if origin not in self._conflicts:
-            self._conflicts[origin] = self._store.register(origin, self._reported_at.get(origin))
-        return self._conflicts[origin]
+    def _conflict(self, stream: StreamHeader) -> str | None:
+        if stream not in self._conflicts:
+            self._conflicts[stream] = self._store.register(stream, self._reported_at.get(stream))
+        return self._conflicts[stream]
 
     def _admit(self, message: FromRank) -> FromRank | None:
         """Apply the user action, and check the schema. None if no row is left.
@@ -165,35 +174,35 @@ class ShardWriter:
         if isinstance(message, Readings):
             return message
         if self._domain:
-            message = replace(message, origin=self._renamed(message.origin))
+            message = replace(message, stream=self._renamed(message.stream))
         if isinstance(message, RowsMessage) and len(message.rows):
             message = self._apply_action(message)
             if not len(message.rows):
                 return None
-        conflict = self._conflict(message.origin)
+        conflict = self._conflict(message.stream)
         if conflict and isinstance(message, RowsMessage):
-            raise FormatError(f"{message.origin.domain}: {conflict}")
+            raise FormatError(f"{message.stream.domain}: {conflict}")
         return message
 
-    def _renamed(self, origin: Origin) -> Origin:
-        return replace(origin, domain=self._domain) if self._domain else origin
+    def _renamed(self, stream: StreamHeader) -> StreamHeader:
+        return replace(stream, domain=self._domain) if self._domain else stream
 
     def _apply_action(self, message: RowsMessage) -> RowsMessage:
         if not self._action:
             return message
-        origin = message.origin
+        stream = message.stream
         # Plain columns without a tolerance do not come from a native executor. No rank then expects
         # a model of their shape, so the action may change it.
-        bare = origin.schema.flat and not origin.tolerance
+        bare = stream.schema.flat and not stream.tolerance
         try:
             with self._meter.timing("user action"):
-                rows = self._action.apply(origin.domain, message.rows, any_columns=bare)
+                rows = self._action.apply(stream.domain, message.rows, any_columns=bare)
             if bare:
                 schema = Schema.of_columns(rows.inputs.shape[1], rows.outputs.shape[1])
-                origin = replace(origin, schema=schema)
+                stream = replace(stream, schema=schema)
         except Exception as error:
-            raise FormatError(f"{origin.domain}: the user action failed: {error!r}") from None
-        return replace(message, origin=origin, rows=rows)
+            raise FormatError(f"{stream.domain}: the user action failed: {error!r}") from None
+        return replace(message, stream=stream, rows=rows)
 
     def _notify_new_models(self) -> None:
         if not self._action:

@@ -11,8 +11,8 @@ from ams.data.meter import MAX_NAMES, OTHERS
 from support import ams_command, drain, run, script
 
 
-def monitors(archive):
-    with archive.catalog.reading() as catalog:
+def monitors(store_writer):
+    with store_writer.catalog.reading() as catalog:
         (only,) = catalog.history.runs()
         return catalog.history.monitors(only.id)
 
@@ -53,27 +53,27 @@ PROGRAM = """
 
 
 @pytest.mark.parametrize("transport", ["directory", "broker"])
-def test_threads_forks_and_coroutines_are_each_counted_once(archive, request, transport):
+def test_threads_forks_and_coroutines_are_each_counted_once(store_writer, request, transport):
     if transport == "broker":
         request.getfixturevalue("broker")
     alone = {"AMS_STORE": ""} if transport == "broker" else {}
     assert run(script(PROGRAM), env=os.environ | alone).stdout == "set()\n"
     ams_command("stage", "--until-idle")
-    meter = monitors(archive)
+    meter = monitors(store_writer)
     calls = {tag: timer.calls for tag, timer in meter.timers.items()}
     assert calls == {"Mesh.advance": 10_000, "block": 20_000, "raises": 1}
     assert meter.counts == {"cells": 20_000}
     assert all(0 < timer.longest <= timer.seconds for timer in meter.timers.values())
-    with archive.catalog.reading() as catalog:
+    with store_writer.catalog.reading() as catalog:
         (stager,) = catalog.history.services()
     assert stager.stopped and stager.waiting == (0 if transport == "broker" else None)
     assert stager.meter.counts["rows"] == 2 and "write shards" in stager.meter.timers
 
 
-def test_tags_beyond_the_limit_share_one_timer(archive):
+def test_tags_beyond_the_limit_share_one_timer(store_writer):
     run(script("import ams\nfor n in range(1000):\n  with ams.AMSMonitor(f'step {n}'): pass"))
-    drain(archive.root)
-    timers = monitors(archive).timers
+    drain(store_writer.root)
+    timers = monitors(store_writer).timers
     assert len(timers) == MAX_NAMES + 1 and timers[OTHERS].calls == 1000 - MAX_NAMES
 
 

@@ -193,9 +193,11 @@ def test_parts_started_by_hand_close_the_loop_for_ranks_with_no_store(broker, st
     assert learner("once", AMS_MODE="frozen", AMS_NAMESPACE=f"{broker.namespace}.2") == [0, 300]
 
 
-def test_a_rank_that_reconnects_gets_the_model_that_it_missed(broker, archive, cable, monkeypatch):
+def test_a_rank_that_reconnects_gets_the_model_that_it_missed(
+    broker, store_writer, cable, monkeypatch
+):
     def relay():
-        publish(archive, linear_model([[2]], 1))
+        publish(store_writer, linear_model([[2]], 1))
         ams_command("orchestrate", "--until-trained", "--broker", broker.url)
 
     def uses(version):

@@ -22,8 +22,8 @@ MODEL = replace(
 PROVISIONAL = replace(MODEL, threshold=ACCEPT_NOTHING)
 
 
-def test_a_card_has_the_members_the_laws_and_the_bounds(archive):
-    shown = summarise_model(publish(archive, MODEL), DomainStatus("d"))
+def test_a_card_has_the_members_the_laws_and_the_bounds(store_writer):
+    shown = summarise_model(publish(store_writer, MODEL), DomainStatus("d"))
     kept = [("law", "y[0] + y[1] is conserved"), ("bound", "y >= 0")]
     assert shown.parts["Kept in every answer"] == kept and not shown.badges
     assert dict(shown.parts["Cost"]) == {
@@ -35,17 +35,17 @@ def test_a_card_has_the_members_the_laws_and_the_bounds(archive):
     assert dict(shown.parts["Calibration"])["threshold"].startswith("50% of the tolerance")
 
 
-def test_a_provisional_models_card_claims_no_calibration(archive):
-    entry = replace(publish(archive, PROVISIONAL), metadata={"answered": 0.0, "round": "a"})
+def test_a_provisional_models_card_claims_no_calibration(store_writer):
+    entry = replace(publish(store_writer, PROVISIONAL), metadata={"answered": 0.0, "round": "a"})
     shown = summarise_model(entry, DomainStatus("d"))
     calibration = dict(shown.parts["Calibration"])
     assert shown.badges == ["provisional"] and list(calibration) == ["threshold", "for"]
     assert "none passed calibration" in calibration["threshold"]
 
 
-def test_the_commands_say_that_a_model_is_provisional(archive):
-    publish(archive, PROVISIONAL)
-    publish(archive, MODEL)
+def test_the_commands_say_that_a_model_is_provisional(store_writer):
+    publish(store_writer, PROVISIONAL)
+    publish(store_writer, MODEL)
     assert "provisional" not in in_process("status")
     assert "model 1 is provisional" in in_process("store", "rollback", "--domain", "d")
     assert "model 1 is provisional" in in_process("store", "pin", "--domain", "d")

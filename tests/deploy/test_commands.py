@@ -30,7 +30,7 @@ def hdf5(name="rows.h5", **datasets):
     return name
 
 
-def test_add_list_remove_and_rebuild(archive):
+def test_add_list_remove_and_rebuild(store_writer):
     path = hdf5(inputs=np.arange(12).reshape(3, 2, 2), outputs=np.ones(3, ">f4"))
     ams_command("store", "add", "--domain", "[b]é", "--metadata", '{"by": "x"}', path, path)
     model = save(linear_model([[1, 2, 3, 4]]))
@@ -38,16 +38,16 @@ def test_add_list_remove_and_rebuild(archive):
     assert ams_command("store", "list").stdout.count("[b]é") == 3
 
     ams_command("store", "remove", "--domain", "[b]é", "--entry", "candidates", "--version", "1")
-    (archive.root / "catalog.sqlite").unlink()
+    (store_writer.root / "catalog.sqlite").unlink()
     assert "added 2 entries" in ams_command("store", "rebuild").stdout
     listed = json.loads(ams_command("store", "list", "--json").stdout)
     assert [(item["type"], item["rows"], item["metadata"]) for item in listed] == [
         ("candidates", 3, {"by": "x"}),
         ("models", 0, {}),
     ]
-    assert ams.Store(archive.root).read("[b]é")[0][1].tolist() == [4, 5, 6, 7]
+    assert ams.Store(store_writer.root).read("[b]é")[0][1].tolist() == [4, 5, 6, 7]
     ams_command("store", "remove", "--domain", "[b]é", "--all")
-    assert ams.Store(archive.root).domains() == []
+    assert ams.Store(store_writer.root).domains() == []
 
 
 @pytest.mark.parametrize(
@@ -66,22 +66,22 @@ def test_add_list_remove_and_rebuild(archive):
         ("train", "d: no tolerance is known; state one with --rtol"),
     ],
 )
-def test_a_refusal_is_one_line_and_changes_nothing(archive, words, message):
-    commit(archive, numbered(0, 5), rtol=None)
+def test_a_refusal_is_one_line_and_changes_nothing(store_writer, words, message):
+    commit(store_writer, numbered(0, 5), rtol=None)
     hdf5("other.h5", x=[1])
     hdf5("uneven.h5", inputs=np.ones((3, 2)), outputs=np.ones(2))
     hdf5("wide.h5", inputs=np.ones((3, 5)), outputs=np.ones(3))
     (line,) = ams_command(*words.split(), code=1).stderr.splitlines()
     assert message in line
-    assert [entry.rows for entry in ams.Store(archive.root).entries()] == [5]
+    assert [entry.rows for entry in ams.Store(store_writer.root).entries()] == [5]
 
 
-def test_a_sorted_table_trains_a_model_that_ranks_use(archive):
+def test_a_sorted_table_trains_a_model_that_ranks_use(store_writer):
     grid = np.stack(np.meshgrid(*[np.linspace(1, 2, 80)] * 2), -1).reshape(-1, 2)
     ams_command("store", "add", "--domain", "d", hdf5(inputs=grid, outputs=grid.prod(axis=1)))
     assert "d: model 1 answers" in ams_command("train", "--rtol", "1e-3").stdout
-    assert len(ams.Store(archive.root).read("d")[0]) == 6400
-    assert len(ams.Store(archive.root).entries("d", "data")) == 1
+    assert len(ams.Store(store_writer.root).read("d")[0]) == 6400
+    assert len(ams.Store(store_writer.root).entries("d", "data")) == 1
 
     def multiply(ins, _, outs):
         outs[0][:] = dear(ins[0], ins[0] * ins[1])
@@ -93,27 +93,27 @@ def test_a_sorted_table_trains_a_model_that_ranks_use(archive):
     assert executor.stats().share > 0.9 and np.mean(np.abs(out / (x * y) - 1) > 1e-3) <= 0.01
 
 
-def test_training_on_too_few_rows_says_how_many_it_needs(archive):
-    commit(archive, numbered(0, 500))
+def test_training_on_too_few_rows_says_how_many_it_needs(store_writer):
+    commit(store_writer, numbered(0, 500))
     assert "too few rows: risk=0.01 needs 1250" in ams_command("train", code=1).stdout
 
 
-def test_training_stages_the_waiting_frames_unless_a_stager_runs(archive):
-    send(archive, message_of(numbered(0, 500)).encode())
-    with shared_stage_lock(archive.root):
+def test_training_stages_the_waiting_frames_unless_a_stager_runs(store_writer):
+    send(store_writer, message_of(numbered(0, 500)).encode())
+    with shared_stage_lock(store_writer.root):
         assert "a stager is still to commit" in in_process("train", code=1)
-    assert archive.directory.waiting() == 1
+    assert store_writer.directory.waiting() == 1
     said = in_process("train", code=1)
     assert "staged 500 rows" in said and "too few rows" in said
 
 
-def test_a_store_with_only_spooled_frames_is_not_called_empty(archive):
-    write_frame(archive.root / "spool/default/rank", message_of(numbered(0, 5)).encode())
+def test_a_store_with_only_spooled_frames_is_not_called_empty(store_writer):
+    write_frame(store_writer.root / "spool/default/rank", message_of(numbered(0, 5)).encode())
     assert "only spooled frames; `ams import" in in_process("train", code=1)
 
 
-def test_the_orchestrator_s_tolerance_stands_in_where_the_rows_have_none(archive):
-    commit(archive, numbered(0, 5), rtol=None)
+def test_the_orchestrator_s_tolerance_stands_in_where_the_rows_have_none(store_writer):
+    commit(store_writer, numbered(0, 5), rtol=None)
     for rtol in (0.01, 0.02):
         Path("domains.toml").write_text(f"domains.d.rtol = {rtol}")
         ams_command("orchestrate", "--domains", "domains.toml", "--until-trained")

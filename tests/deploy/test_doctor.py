@@ -65,19 +65,21 @@ def test_settings_that_work_but_cost_are_warnings(monkeypatch):
     assert re.match("warning: .*no-such-launcher, which is not found", said(check_mpi()))
 
 
-def test_a_store_that_has_lost_files(archive):
-    entry, catalog = commit(archive, numbered(0, 5)), archive.root / "catalog.sqlite"
-    assert "ok: the catalog opens; files listed and present: 1" in said(check_store(archive.root))
+def test_a_store_that_has_lost_files(store_writer):
+    entry, catalog = commit(store_writer, numbered(0, 5)), store_writer.root / "catalog.sqlite"
+    assert "ok: the catalog opens; files listed and present: 1" in said(
+        check_store(store_writer.root)
+    )
     entry.path.rename(entry.path.with_name("moved.h5"))
     assert f"error: 1 of the catalog's files are missing, such as {entry.path}" in said(
-        check_store(archive.root)
+        check_store(store_writer.root)
     )
     catalog.write_bytes(b"x" * 5000)
     assert re.search(
-        "error: .*not a database; `ams store rebuild`", said(check_store(archive.root))
+        "error: .*not a database; `ams store rebuild`", said(check_store(store_writer.root))
     )
     catalog.unlink()
-    assert "warning: it has shards, but no catalog" in said(check_store(archive.root))
+    assert "warning: it has shards, but no catalog" in said(check_store(store_writer.root))
     assert not catalog.exists()
 
 
@@ -129,20 +131,22 @@ def test_slurm(enter, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["candidates", "models", "exchange/published"])
 @pytest.mark.parametrize("damage", ["cut short", "overwritten"])
-def test_a_store_with_a_damaged_file(archive, kind, damage):
-    commit(archive, numbered(0, 5000))
-    publish(archive, linear_model([[1, 1]]))
-    assert "error" not in said(check_contents(archive.root))
-    (path,) = archive.root.glob(f"{kind}/*/*")
+def test_a_store_with_a_damaged_file(store_writer, kind, damage):
+    commit(store_writer, numbered(0, 5000))
+    publish(store_writer, linear_model([[1, 1]]))
+    assert "error" not in said(check_contents(store_writer.root))
+    (path,) = store_writer.root.glob(f"{kind}/*/*")
     data = path.read_bytes()
     half = len(data) // 2
     path.write_bytes(data[:half] + (b"\xff" * 8 + data[half + 8 :]) * (damage == "overwritten"))
     named = "d: the publication is damaged" if "published" in kind else f"damaged.*{path.name}"
-    assert re.search(f"error: .*{named}", said(check_store(archive.root)))
+    assert re.search(f"error: .*{named}", said(check_store(store_writer.root)))
 
 
-def test_a_catalog_that_was_emptied_is_left_as_it_is(archive):
-    commit(archive, numbered(0, 5))
-    (archive.root / "catalog.sqlite").write_bytes(b"")
+def test_a_catalog_that_was_emptied_is_left_as_it_is(store_writer):
+    commit(store_writer, numbered(0, 5))
+    (store_writer.root / "catalog.sqlite").write_bytes(b"")
     for _ in range(2):
-        assert re.search("1 files are not in the catalog.*rebuild", said(check_store(archive.root)))
+        assert re.search(
+            "1 files are not in the catalog.*rebuild", said(check_store(store_writer.root))
+        )

@@ -34,10 +34,10 @@ def assert_escaped(text):
     ],
 )
 def test_the_output_of_a_command(monkeypatch, capsys, line):
-    archive = StoreWriter(STORE)
-    commit(archive, numbered(0, 5), DOMAIN)
-    publish(archive, linear_model([[1, 1]]), DOMAIN)
-    (archive.root / "locks").mkdir()
+    store_writer = StoreWriter(STORE)
+    commit(store_writer, numbered(0, 5), DOMAIN)
+    publish(store_writer, linear_model([[1, 1]]), DOMAIN)
+    (store_writer.root / "locks").mkdir()
     words = [word.replace("STORE", STORE).replace("DOMAIN", DOMAIN) for word in line.split()]
     monkeypatch.setattr(sys, "argv", ["ams", *words, "--store", STORE])
     with pytest.raises(SystemExit) as ending:
@@ -72,6 +72,6 @@ def test_a_job_that_the_locale_cannot_spell_is_refused_before_any_starts(name, w
     assert not Path("ams-store").exists()
 
 
-def test_a_name_that_the_locale_cannot_spell_is_shown_with_escapes(archive):
-    commit(archive, numbered(0, 5), "düse")
+def test_a_name_that_the_locale_cannot_spell_is_shown_with_escapes(store_writer):
+    commit(store_writer, numbered(0, 5), "düse")
     assert "d\\xfcse" in run([*AMS, "store", "list"], env=os.environ | ASCII).stdout

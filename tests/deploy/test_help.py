@@ -103,8 +103,8 @@ def test_the_version(call):
         ("deploy damaged", "cannot read damaged: Is a directory"),
     ],
 )
-def test_a_bad_path_gives_one_line(call, archive, line, message):
-    commit(archive, numbered(0, 5))
+def test_a_bad_path_gives_one_line(call, store_writer, line, message):
+    commit(store_writer, numbered(0, 5))
     Path("file").write_text("{")
     Path("loop").symlink_to("loop")
     Path("damaged").mkdir()

@@ -14,7 +14,7 @@ from ams.store.writer import StoreWriter
 from ams_deploy.report.page import render
 from ams_deploy.report.sampling import sample_inputs
 from browser import look_at
-from stories import HOSTILE, MARKUP, Story, origin, say
+from stories import HOSTILE, MARKUP, Story, say, stream
 from support import AMS, script
 
 SIMULATION = """
@@ -150,9 +150,9 @@ def test_among_many_ranks_the_slow_one_shows(seen):
 
 def test_a_sample_has_the_rare_misses_and_no_rows_of_other_runs(store):
     earlier, story = Story(store, ago=500), Story(store, ago=5)
-    earlier.rows(origin(), np.zeros((50, 2)), Reason.NOVEL)
-    story.rows(origin(), np.ones((20_000, 2)), Reason.ACCEPTED)
-    story.rows(origin(), np.full((3, 2), 2.0), Reason.NOVEL)
+    earlier.rows(stream(), np.zeros((50, 2)), Reason.NOVEL)
+    story.rows(stream(), np.ones((20_000, 2)), Reason.ACCEPTED)
+    story.rows(stream(), np.full((3, 2), 2.0), Reason.NOVEL)
     with story.staged().catalog.reading() as catalog:
         shards = catalog.entries("d", "candidates")
     sample = sample_inputs(shards, 2, story.began, story.began + 5)

@@ -72,12 +72,12 @@ def test_standard_streams_that_take_nothing(monkeypatch, redirection):
     assert run(["sh", "-c", f'exec "$@" {redirection}', "sh", *command], 7).stdout == ""
 
 
-def test_signals_reach_the_command_while_the_catalog_is_locked(archive, spawn):
+def test_signals_reach_the_command_while_the_catalog_is_locked(store_writer, spawn):
     def ignore_quit():  # as a shell does for a job in the background
         signal.signal(signal.SIGQUIT, signal.SIG_IGN)
 
     command = [*AMS, "run", "--mode", "collect", "--", *script(LISTENER)]
-    with closing(sqlite3.connect(archive.root / "catalog.sqlite")) as other:
+    with closing(sqlite3.connect(store_writer.root / "catalog.sqlite")) as other:
         other.execute("BEGIN EXCLUSIVE")
         launcher = spawn(command, stderr=subprocess.PIPE, preexec_fn=ignore_quit)
         wait_for(Path("ready").exists)

@@ -27,7 +27,7 @@ from ams_deploy.status.records import (
 )
 from ams_deploy.status.units import duration
 from ams_orchestrator.policy import TrainingProgress
-from stories import HOSTILE, Story, counts, origin, say
+from stories import HOSTILE, Story, counts, say, stream
 from support import AMS, linear_model
 
 
@@ -62,10 +62,10 @@ def test_the_limit_is_that_of_now_and_the_start_is_an_aside(store):
     story = Story(store)
     early, late = counts(0, 1, no_model=100), counts(900, 0.7, novel=70, models=[1])
     for rank in range(3):
-        story.rank(origin(), [early] * 6 + [late] * 6 if rank else [early] * 3, rank)
-    archive = story.staged()
-    model = replace(linear_model([[1, 1]]), schema=origin().schema)
-    archive.publish("d", archive.add_model("d", model, {}))
+        story.rank(stream(), [early] * 6 + [late] * 6 if rank else [early] * 3, rank)
+    store_writer = story.staged()
+    model = replace(linear_model([[1, 1]]), schema=stream().schema)
+    store_writer.publish("d", store_writer.add_model("d", model, {}))
     found = document()
     assert causes(found) == ["novel", "outside", "start"] and found["run"]["state"] == "quiet"
     assert [limit["share"] for limit in found["limits"][:2]] == pytest.approx([0.7, 0.3])
@@ -87,7 +87,7 @@ def test_runs_are_chosen_by_the_start_of_their_id_and_a_silent_one_is_lost(store
 
 
 def test_frames_that_nobody_stages(store):
-    Story(store).rank(origin(), [counts(no_model=5)])
+    Story(store).rank(stream(), [counts(no_model=5)])
     (store / "spool/default/a").mkdir(parents=True)
     (store / "spool/default/a/1.frame").touch()
     found = document()
@@ -115,7 +115,7 @@ def test_a_wrong_path_is_named_and_nothing_is_made(tmp_path, line, problem):
 
 def test_watching_on_a_small_screen_keeps_the_ending_and_stops_with_the_run(store, spawn):
     story = Story(store, ago=1)
-    story.rank(origin(), [counts(0, 1, no_model=5)])
+    story.rank(stream(), [counts(0, 1, no_model=5)])
     story.staged(), story.launcher()
     master, terminal = pty.openpty()
     size = {"TERM": "xterm", "LINES": "14", "COLUMNS": "70"}

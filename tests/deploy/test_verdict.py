@@ -30,7 +30,7 @@ def physics(ins, _, outs):
 
 
 @pytest.mark.parametrize("policy", [None, DefaultPolicy()])
-def test_the_verdict_the_largest_error_and_the_bias_are_true(archive, monkeypatch, policy):
+def test_the_verdict_the_largest_error_and_the_bias_are_true(store_writer, monkeypatch, policy):
     monkeypatch.setenv("AMS_RUN", "one")
     monkeypatch.setenv("AMS_MODE", "frozen")
     x, (got, exact) = np.random.default_rng(0).random(10**6) / 2, np.empty((2, 2, 10**6))
@@ -41,9 +41,9 @@ def test_the_verdict_the_largest_error_and_the_bias_are_true(archive, monkeypatc
             executor.execute(physics, [x[rows]], outs=list(outs))
             got[:, rows] = outs
     physics([x], [], exact)
-    drain(archive.root)
+    drain(store_writer.root)
 
-    status = read_status(archive)
+    status = read_status(store_writer)
     found = json.loads(json.dumps(as_json(status), allow_nan=False))["domains"]["d"]
     violations = np.mean((np.abs(got / exact - 1) > 1e-3).any(axis=0))
     assert found["verdict"] == "kept" and 0 < violations < found["violation_bound"] < 0.01
@@ -54,11 +54,11 @@ def test_the_verdict_the_largest_error_and_the_bias_are_true(archive, monkeypatc
     assert worst["output"] == "heat" and worst["inputs"]["ins[0]"] < 0.001
     assert worst["tolerances"] == pytest.approx(3.5, abs=0.05)
 
-    summary = summarise(archive, "one", 0, learning=False, quarantined=[])
+    summary = summarise(store_writer, "one", 0, learning=False, quarantined=[])
     for text in (summary, as_text(status, 100)):
         assert "\nd\n  the promise           kept: at most 0." in text
         assert "tolerances in heat: the model gave 1.00" in text and "<b>CO2: " in text
-    page = render(archive, None)
+    page = render(store_writer, None)
     assert "The promise:</b> kept" in page and "&lt;b&gt;CO2" in page and "<b>CO2" not in page
 
 
@@ -81,14 +81,16 @@ def test_each_verdict(answers, violations, found, words):
     assert verdict(stats, 0.01, 1) is found and verdict_text(stats, 0.01, 1).startswith(words)
 
 
-def test_outputs_are_named_by_field_by_column_or_by_a_named_tuple(archive):
+def test_outputs_are_named_by_field_by_column_or_by_a_named_tuple(store_writer):
     State = namedtuple("State", ["p", "Y"])
 
     def names(domain, **options):
         wrapped = ams.surrogate(domain, 1e-3, **options)(lambda x: State(x, np.c_[x, x]))
         wrapped(np.ones(3))
-        wait_for(lambda: drain(archive.root) and domain in ams.Store(archive.root).domains())
-        return archive.domain(domain).schema.output_names()
+        wait_for(
+            lambda: drain(store_writer.root) and domain in ams.Store(store_writer.root).domains()
+        )
+        return store_writer.domain(domain).schema.output_names()
 
     assert names("a") == ["p", "Y[:, 0]", "Y[:, 1]"]
     assert names("b", output_names=["P", "X"]) == ["P", "X[:, 0]", "X[:, 1]"]
@@ -99,12 +101,12 @@ def test_outputs_are_named_by_field_by_column_or_by_a_named_tuple(archive):
         names("e", output_names=[1, 2])
 
 
-def test_a_later_run_may_rename_the_outputs(archive):
+def test_a_later_run_may_rename_the_outputs(store_writer):
     for names, wanted in ((None, "outs[0]"), (["p"], "p"), (None, "p"), (["T"], "T")):
         with ams.Executor("d", 1e-3, output_names=names) as executor:
             executor.execute(lambda *_: None, [np.ones(3)], outs=[np.ones(3)])
-        drain(archive.root)
-        assert archive.domain("d").schema.output_names() == [wanted]
+        drain(store_writer.root)
+        assert store_writer.domain("d").schema.output_names() == [wanted]
 
 
 def timed_run(fixed, per_miss, per_accepted, rows):
@@ -164,13 +166,13 @@ def test_threads_with_an_executor_each_count_as_concurrent():
         assert max(threads.map(work, range(4))) == 4
 
 
-def test_a_past_run_is_judged_by_its_own_risk(archive, monkeypatch):
+def test_a_past_run_is_judged_by_its_own_risk(store_writer, monkeypatch):
     monkeypatch.setenv("AMS_MODE", "frozen")
     model, x = save(linear_model([[2]], 1)), np.linspace(0, 0.49, 100_000)
     for run, risk in (("loose", 0.2), ("strict", 0.01)):
         monkeypatch.setenv("AMS_RUN", run)
         with ams.Executor("d", 1e-3, risk=risk, model=model) as executor:
             executor.execute(Recorder(lambda x: 2 * x + 1 + (x < 0.015)), [x], outs=[x.copy()])
-        drain(archive.root)
-    found = as_json(read_status(archive, "loose"))["domains"]["d"]
+        drain(store_writer.root)
+    found = as_json(read_status(store_writer, "loose"))["domains"]["d"]
     assert found["violations"] > 0.02 * found["misses"]["audits"] and found["verdict"] == "kept"

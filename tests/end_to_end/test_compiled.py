@@ -10,7 +10,7 @@ from compilers import need
 from support import ROOT, ams_command, run
 
 
-def test_each_example_closes_the_loop(store, archive, monkeypatch):
+def test_each_example_closes_the_loop(store, store_writer, monkeypatch):
     for program in ("cmake", "g++", "gfortran"):
         need(program)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
@@ -24,7 +24,7 @@ def test_each_example_closes_the_loop(store, archive, monkeypatch):
         answered, rows, wrong, checked = map(int, line.groups())
         assert answered >= 20_000 and checked >= 400 and wrong <= 0.03 * checked
         stored = ams.Store(store).read(domain)
-        with archive.catalog.reading() as catalog:
+        with store_writer.catalog.reading() as catalog:
             stats = catalog.stats()[domain]
         collected = rows - answered - stats.passed_over - stats.too_cheap
         assert [part.shape for part in stored] == [(collected, n) for n in columns]

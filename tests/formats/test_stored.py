@@ -68,11 +68,13 @@ def test_its_rows_are_whole_also_without_the_catalog(expected, store):
 
 
 def test_its_model_is_in_use_before_and_after_the_catalog_records_it(expected, store):
-    archive, before = StoreWriter(store), (store / "catalog.sqlite").read_bytes()
-    assert archive.version_in_use(DOMAIN) == archive.model_in_use(DOMAIN).card.version == 1
+    store_writer, before = StoreWriter(store), (store / "catalog.sqlite").read_bytes()
+    assert (
+        store_writer.version_in_use(DOMAIN) == store_writer.model_in_use(DOMAIN).card.version == 1
+    )
     assert (store / "catalog.sqlite").read_bytes() == before
     rebuild(store)
-    with archive.catalog.reading() as catalog:
+    with store_writer.catalog.reading() as catalog:
         assert catalog.model_in_use(DOMAIN).version == 1
 
 
@@ -114,19 +116,21 @@ def test_training_goes_on_from_its_model(version, expected, store, monkeypatch, 
         for rows in np.random.default_rng(0).uniform([0, 1, 1], [1, 2, 2], (16, 50, 3)):
             executor.execute(physics, [rows[:, 0]], [rows[:, 1:]], [np.empty(50, np.float32)])
     drain(store)
-    archive = StoreWriter(store)
-    tolerance = archive.domain(DOMAIN).tolerance
+    store_writer = StoreWriter(store)
+    tolerance = store_writer.domain(DOMAIN).tolerance
     request = TrainingRequest(
         domain=DOMAIN, tolerance=tolerance, folder=round_folder(store), effort=0.3
     )
-    result = TrainingRound(archive, request).train()
+    result = TrainingRound(store_writer, request).train()
     assert result.candidate.answered and result.incumbent.answered and "afresh" not in caplog.text
 
     after = read_model(checkpoint).card
     assert after.calibration and after.training.last_call > before.training.last_call
     assert after.training.held_from >= before.training.held_from
-    archive.publish_model(DOMAIN, old := archive.model_in_use(DOMAIN))  # as a rollback does
-    assert archive.model_in_use(DOMAIN).card == old.card
+    store_writer.publish_model(
+        DOMAIN, old := store_writer.model_in_use(DOMAIN)
+    )  # as a rollback does
+    assert store_writer.model_in_use(DOMAIN).card == old.card
 
 
 def test_its_frames_are_staged_and_its_run_is_reported(expected, store):

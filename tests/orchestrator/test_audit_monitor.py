@@ -15,7 +15,7 @@ from ams.transport.messages import Report
 from ams_orchestrator.audit_monitor import AuditMonitor
 from ams_orchestrator.promotion import finish_round
 from ams_orchestrator.retention import apply_retention
-from support import ams_command, commit, linear_model, numbered, origin_of, publish, save
+from support import ams_command, commit, linear_model, numbered, publish, save, stream_of
 
 NUMBERS = itertools.count(1)
 
@@ -25,7 +25,7 @@ def gated_model():
     return replace(model, layers=(zero,), gate=Gate((zero,), zero, 1, 0))
 
 
-def promote(archive):
+def promote(store_writer):
     """A new model that beats the one in use."""
     model = gated_model()
     ours, theirs = (Metrics(rows=300, answered=n, violations=0, error=0) for n in (290, 250))
@@ -33,40 +33,40 @@ def promote(archive):
         through=1, seconds=1, model=save(model), candidate=ours, incumbent=theirs
     )
     request = TrainingRequest(
-        domain="d", tolerance=model.tolerance, folder=round_folder(archive.root)
+        domain="d", tolerance=model.tolerance, folder=round_folder(store_writer.root)
     )
-    finish_round(archive, request, result)
+    finish_round(store_writer, request, result)
 
 
-def in_use(archive):
-    model = archive.model_in_use("d")
+def in_use(store_writer):
+    model = store_writer.model_in_use("d")
     return model and (model.card.version, round(model.threshold, 2))
 
 
-def report(archive, supervisor, ranks, *counts, others=(), run="first"):
+def report(store_writer, supervisor, ranks, *counts, others=(), run="first"):
     """So many ranks of 1,000 rows report the same checks, and `others` their rows and checks."""
-    sequence = str(archive.directory.last_sequence("d"))
-    origin = replace(origin_of(numbered(0, 1)), run=run)
+    sequence = str(store_writer.directory.last_sequence("d"))
+    stream = replace(stream_of(numbered(0, 1)), run=run)
     reports = [
         Report(
             FrameId(f"{rank:016}{len(run):016}", next(NUMBERS)),
-            origin,
+            stream,
             Stats(1, rows, checks={sequence: x}),
         )
         for rank, (rows, x) in enumerate([(1000, counts)] * ranks + [*others])
     ]
-    with archive.catalog.writing() as catalog:
+    with store_writer.catalog.writing() as catalog:
         catalog.add_reports(reports)
         total = catalog.stats()["d"]
     supervisor.review("d", total, 0.01)
-    return in_use(archive)
+    return in_use(store_writer)
 
 
 @pytest.fixture
-def two_models(archive):
-    publish(archive, gated_model())
-    promote(archive)
-    return archive
+def two_models(store_writer):
+    publish(store_writer, gated_model())
+    promote(store_writer)
+    return store_writer
 
 
 def test_violations_that_no_rank_is_sure_of_tighten_a_model_until_it_is_withdrawn(two_models):
@@ -111,11 +111,11 @@ def test_a_pin_holds_against_training_until_it_is_released(two_models):
     assert "there is no model 9; the store has 1 to 3" in said
 
 
-def test_retention_deletes_only_the_oldest_rows_that_training_has_read(archive):
+def test_retention_deletes_only_the_oldest_rows_that_training_has_read(store_writer):
     for start in range(0, 600, 100):
-        commit(archive, numbered(start, start + 100))
+        commit(store_writer, numbered(start, start + 100))
     row = 3 * 8 + 18
     for through, limit, first in ((4, 600, 0), (4, 450, 200), (4, 1, 400)):
-        apply_retention(archive, "d", through, limit * row)
-        assert ams.Store(archive.root).read("d")[0][:, 0].tolist() == list(range(first, 600))
-    assert len(list(archive.root.glob("candidates/*/*"))) == 2
+        apply_retention(store_writer, "d", through, limit * row)
+        assert ams.Store(store_writer.root).read("d")[0][:, 0].tolist() == list(range(first, 600))
+    assert len(list(store_writer.root.glob("candidates/*/*"))) == 2

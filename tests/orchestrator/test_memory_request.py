@@ -22,14 +22,14 @@ class Submitted(Exception):
     pass
 
 
-def test_the_next_trainer_asks_for_what_the_last_estimated(archive):
+def test_the_next_trainer_asks_for_what_the_last_estimated(store_writer):
     x, asked = np.random.default_rng(0).random((4000, 2)), []
-    commit(archive, rows_of(x, x), rtol=1e-2)
+    commit(store_writer, rows_of(x, x), rtol=1e-2)
     for memory in (3 << 29, None):
-        tolerance, folder = archive.domain("d").tolerance, round_folder(archive.root)
+        tolerance, folder = store_writer.domain("d").tolerance, round_folder(store_writer.root)
         request = TrainingRequest(domain="d", tolerance=tolerance, folder=folder)
-        finish_round(archive, request, TrainingResult(through=1, seconds=1, memory=memory))
-    commit(archive, rows_of(x, x))
+        finish_round(store_writer, request, TrainingResult(through=1, seconds=1, memory=memory))
+    commit(store_writer, rows_of(x, x))
 
     class Watching(LocalScheduler):
         def submit(self, spec):
@@ -38,7 +38,9 @@ def test_the_next_trainer_asks_for_what_the_last_estimated(archive):
 
     prompts = ControlEvents(*(threading.Event() for _ in range(3)), SimpleQueue())
     with suppress(Submitted):
-        Orchestrator(archive, Watching(), None, OrchestratorConfig(ResourceBudget(1))).run(prompts)
+        Orchestrator(store_writer, Watching(), None, OrchestratorConfig(ResourceBudget(1))).run(
+            prompts
+        )
     assert asked == [3 << 29]
 
 

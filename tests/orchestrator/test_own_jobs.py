@@ -32,10 +32,10 @@ SELECT = """
 TRAIN = 'printf "%s\\n" "$2" >> begun; until [ -e "go" ]; do sleep 0.02; done; cp "$0" "$1"'
 
 
-def fill(archive, domain="d"):
+def fill(store_writer, domain="d"):
     """The physics is 2x + 1 up to x = 0.8, and flat from there."""
     x = np.random.default_rng(0).random((6000, 1))
-    commit(archive, rows_of(x, 2 * np.minimum(x, 0.8) + 1), domain)
+    commit(store_writer, rows_of(x, 2 * np.minimum(x, 0.8) + 1), domain)
 
 
 def trainer(model=None, **keys):
@@ -72,9 +72,9 @@ def logged(words):
     return wait_for(lambda: words in Path("log").read_text())
 
 
-def test_a_users_model_is_calibrated_kept_to_the_data_and_published(archive):
+def test_a_users_model_is_calibrated_kept_to_the_data_and_published(store_writer):
     name = "$(touch hacked); {store} é"
-    fill(archive, name)
+    fill(store_writer, name)
     select = {"command": [*script(SELECT), "{input}", "{output}", 1]}
     train = trainer()
     train["command"][2] = f'cp "$3" given.h5; {TRAIN}'
@@ -97,11 +97,11 @@ def test_a_users_model_is_calibrated_kept_to_the_data_and_published(archive):
     np.testing.assert_allclose(y, 2 * np.clip(x, -0.1, 0.8) + 1, 1e-3)
 
 
-def test_the_built_in_trainer_learns_from_a_users_selection(archive):
-    fill(archive)
+def test_the_built_in_trainer_learns_from_a_users_selection(store_writer):
+    fill(store_writer)
     select = {"command": [*script(SELECT), "{input}", "{output}", 0.2]}
     ams_command("orchestrate", "--until-trained", *domains(d={"select": select}))
-    card = read_model(archive.work_folder("d") / "latest.safetensors").card
+    card = read_model(store_writer.work_folder("d") / "latest.safetensors").card
     assert 600 < card.training_rows < 1100
 
 
@@ -116,26 +116,28 @@ def test_the_built_in_trainer_learns_from_a_users_selection(archive):
     ],
     ids=range(5),
 )
-def test_an_unfit_model_is_not_published(archive, train, problem):
-    fill(archive)
+def test_an_unfit_model_is_not_published(store_writer, train, problem):
+    fill(store_writer)
     Path("go").touch()
     ams_command("orchestrate", "--until-trained", *domains(d={"train": train()}))
-    assert problem in read_progress(archive)["d"].problem and not archive.model_in_use("d")
+    assert problem in read_progress(store_writer)["d"].problem and not store_writer.model_in_use(
+        "d"
+    )
 
 
-def test_a_failed_job_shows_its_output_and_is_tried_again(archive, daemon):
-    fill(archive)
+def test_a_failed_job_shows_its_output_and_is_tried_again(store_writer, daemon):
+    fill(store_writer)
     train = trainer()
     train["command"][2] = f"[ -e failed ] || {{ touch failed; echo out of luck; exit 4; }}; {TRAIN}"
     Path("go").touch()
     daemon(*domains(d={"train": train}))
-    wait_for(lambda: archive.model_in_use("d"))
+    wait_for(lambda: store_writer.model_in_use("d"))
     assert "d: training ended with code 4: out of luck" in Path("log").read_text()
 
 
-def test_domains_take_turns_within_the_cores(archive, daemon):
+def test_domains_take_turns_within_the_cores(store_writer, daemon):
     for name in "abc":
-        fill(archive, name)
+        fill(store_writer, name)
     daemon(
         "--cores",
         "2",
@@ -144,17 +146,21 @@ def test_domains_take_turns_within_the_cores(archive, daemon):
         ),
     )
     wait_for(lambda: len(begun()) == 2)
-    assert sorted(begun()) == sorted(OrchestratorState.read(archive).rounds) == ["a", "b"]
+    assert sorted(begun()) == sorted(OrchestratorState.read(store_writer).rounds) == ["a", "b"]
     for name in "ab":  # due again at once, but now behind the other
-        commit(archive, rows_of(np.full((9000, 1), 0.5), np.full(9000, 2.0), first_call=99), name)
+        commit(
+            store_writer, rows_of(np.full((9000, 1), 0.5), np.full(9000, 2.0), first_call=99), name
+        )
     Path("go").touch()
     wait_for(lambda: len(begun()) == 5)
     assert begun()[2] == "c"
 
 
 @pytest.mark.parametrize("where", ["local", "flux", "slurm", "sbatch"])
-def test_after_sigkill_the_running_job_is_adopted_and_not_repeated(archive, daemon, enter, where):
-    fill(archive)
+def test_after_sigkill_the_running_job_is_adopted_and_not_repeated(
+    store_writer, daemon, enter, where
+):
+    fill(store_writer)
     words = ["--scheduler", enter(where), *domains(d={"train": trainer()})]
     first = daemon(*words)
     wait_for(begun)
@@ -163,14 +169,16 @@ def test_after_sigkill_the_running_job_is_adopted_and_not_repeated(archive, daem
     second = daemon(*words)
     logged("taking over")
     Path("go").touch()
-    wait_for(lambda: archive.model_in_use("d") and not OrchestratorState.read(archive).jobs)
+    wait_for(
+        lambda: store_writer.model_in_use("d") and not OrchestratorState.read(store_writer).jobs
+    )
     second.terminate()
     assert second.wait() == 0 and begun() == ["d"] and "ended" not in Path("log").read_text()
-    assert len(ams.Store(archive.root).entries("d", "models")) == 1
+    assert len(ams.Store(store_writer.root).entries("d", "models")) == 1
 
 
-def test_sigterm_takes_the_jobs_along(archive, daemon):
-    fill(archive)
+def test_sigterm_takes_the_jobs_along(store_writer, daemon):
+    fill(store_writer)
     train = {"command": ["sh", "-c", "echo $$ > pid; exec sleep 99", "{output}"]}
     process = daemon(*domains(d={"train": train}))
     job = psutil.Process(int(wait_for(lambda: last_lines(Path("pid")))))
@@ -178,21 +186,23 @@ def test_sigterm_takes_the_jobs_along(archive, daemon):
     assert (
         process.wait() == 0
         and not job.is_running()
-        and OrchestratorState.read(archive) == OrchestratorState()
+        and OrchestratorState.read(store_writer) == OrchestratorState()
     )
 
 
-def test_a_lease_keeps_out_another_host_until_it_runs_out(archive):
+def test_a_lease_keeps_out_another_host_until_it_runs_out(store_writer):
     command = [Path(sys.executable).with_name("AMSOrchestrator"), "--until-trained"]
     for age, code in ((0, 1), (31, 0)):
-        with archive.catalog.writing() as catalog:
+        with store_writer.catalog.writing() as catalog:
             catalog.set_note("lease", {"host": "node7", "renewed": time.time() - age})
         done = subprocess.run(command, capture_output=True, text=True)
         assert (done.returncode, "using this store, on node7" in done.stderr) == (code, bool(code))
 
 
 @pytest.mark.parametrize("allowed", [False, True])
-def test_a_job_from_the_broker_runs_only_if_the_operator_allows(archive, broker, daemon, allowed):
+def test_a_job_from_the_broker_runs_only_if_the_operator_allows(
+    store_writer, broker, daemon, allowed
+):
     Path("go").touch()
     own = {"command": ["sh", "-c", "touch own", "{output}"]}
     daemon(*domains(d={"train": own}), *["--allow-remote-jobs"] * allowed)
@@ -203,21 +213,21 @@ def test_a_job_from_the_broker_runs_only_if_the_operator_allows(archive, broker,
         return "job from the broker" in Path("log").read_text()
 
     wait_for(heard)
-    fill(archive)
+    fill(store_writer)
     wait_for(lambda: begun() or Path("own").exists())
     assert bool(begun()) == allowed == ("refused" not in Path("log").read_text())
 
 
-def test_a_last_round_is_tried_again_once_its_job_is_mended(archive):
-    fill(archive)
+def test_a_last_round_is_tried_again_once_its_job_is_mended(store_writer):
+    fill(store_writer)
     Path("go").touch()
     for train in ({"command": "false {output}"}, trainer()):
         ams_command("orchestrate", "--until-trained", *domains(d={"train": train}))
-    assert archive.model_in_use("d")
+    assert store_writer.model_in_use("d")
 
 
-def test_a_deployment_restarts_its_orchestrator_which_adopts_the_job(archive, spawn):
-    fill(archive)
+def test_a_deployment_restarts_its_orchestrator_which_adopts_the_job(store_writer, spawn):
+    fill(store_writer)
     flow = {"store": "store", "domains": {"d": {"rtol": 1e-3, "train": trainer()}}}
     job = {"command": ["sh", "-c", "until [ -e go ]; do sleep 0.05; done"]}
     Path("flow.json").write_text(json.dumps(flow | {"jobs": [job]}))
@@ -229,7 +239,7 @@ def test_a_deployment_restarts_its_orchestrator_which_adopts_the_job(archive, sp
             with suppress(psutil.NoSuchProcess):
                 if "orchestrate" in process.cmdline():
                     process.kill()
-        wait_for(lambda: "taking over" in (archive.root / "logs/orchestrate.log").read_text())
+        wait_for(lambda: "taking over" in (store_writer.root / "logs/orchestrate.log").read_text())
     finally:
         Path("go").touch()
-    assert deployment.wait() == 0 and begun() == ["d"] and archive.model_in_use("d")
+    assert deployment.wait() == 0 and begun() == ["d"] and store_writer.model_in_use("d")

@@ -101,32 +101,38 @@ def test_an_import_that_was_cut_short_goes_on(store, monkeypatch):
     assert_stored(store, "d", X, Y)
 
 
-def test_a_shard_of_another_store_keeps_its_domain_and_provenance(archive):
+def test_a_shard_of_another_store_keeps_its_domain_and_provenance(store_writer):
     rows = numbered(0, 5)
     rows.provenance["drawn"][2] = 0
-    commit(archive, rows)
-    in_process("import", "--store", "other", archive.root / "candidates")
+    commit(store_writer, rows)
+    in_process("import", "--store", "other", store_writer.root / "candidates")
     assert stored_rows(Path("other").absolute()).provenance.tolist() == rows.provenance.tolist()
 
 
 def test_a_view_and_a_script_get_the_chosen_versions(tmp_path):
-    archive = StoreWriter(tmp_path / "100%b")
+    store_writer = StoreWriter(tmp_path / "100%b")
     parts = [rows_of(X[:2].astype("f4"), Y[:2]), rows_of(X[2:5], Y[2:5]), rows_of(X[5:], Y[5:])]
-    shards = [commit(archive, rows) for rows in parts]
-    words = ["store", "view", "--store", archive.root, "--domain", "d", "-o", "views/d.h5"]
+    shards = [commit(store_writer, rows) for rows in parts]
+    words = ["store", "view", "--store", store_writer.root, "--domain", "d", "-o", "views/d.h5"]
     assert "6 rows in 2 shards" in in_process(*words, "--version", 1, "--version", 3)
     chosen = np.r_[0:2, 5:9]
-    with h5py.File("views/d.h5") as file, AMSDataView(archive.root, "d", "candidates", [1, 3]) as v:
+    with (
+        h5py.File("views/d.h5") as file,
+        AMSDataView(store_writer.root, "d", "candidates", [1, 3]) as v,
+    ):
         assert file["inputs"].is_virtual and v.get_files() == [str(s.path) for s in shards[::2]]
         assert file["inputs"][:].tolist() == v.get_input_data().tolist() == X[chosen].tolist()
         assert file["outputs"][:].tolist() == v.get_output_data().tolist() == Y[chosen].tolist()
-    assert len(AMSDataView(ams.Store(archive.root), "d", "candidates", "latest").get_data()[0]) == 4
+    assert (
+        len(AMSDataView(ams.Store(store_writer.root), "d", "candidates", "latest").get_data()[0])
+        == 4
+    )
 
     shards[0].path.unlink()
     assert f"{shards[0].path} is missing" in in_process(*words, code=1)
     assert "of version 4" in in_process(*words, "--version", 4, code=1)
     with pytest.raises(ams.AMSError, match=shards[0].path.name):
-        AMSDataView(archive.root, "d", "candidates").open()
+        AMSDataView(store_writer.root, "d", "candidates").open()
     with h5py.File("views/d.h5") as file:
         assert np.isnan(file["inputs"][:2]).all()
 

@@ -11,14 +11,16 @@ def hindsight(excess, violated, error=1.5):
 
 def test_the_reach_follows_how_far_the_parent_held():
     excess = np.linspace(-3, 0.5, 5000)
-    reaches = [hindsight(excess, excess > held).next_margins(0.01).reach for held in (0, 0.3, 9)]
-    assert reaches[0] < GuardMargins().reach < reaches[1] < 0.3 < reaches[2]
+    reaches = [
+        hindsight(excess, excess > held).next_margins(0.01).box_margin for held in (0, 0.3, 9)
+    ]
+    assert reaches[0] < GuardMargins().box_margin < reaches[1] < 0.3 < reaches[2]
 
 
 def test_without_rows_outside_the_data_the_margins_stay():
     margins = hindsight(np.full(500, -1.0), np.zeros(500, bool)).next_margins(0.01)
     np.testing.assert_allclose(
-        [margins.reach, margins.limit], [GuardMargins().reach, GuardMargins().limit]
+        [margins.box_margin, margins.limit], [GuardMargins().box_margin, GuardMargins().limit]
     )
 
 

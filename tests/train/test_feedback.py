@@ -102,16 +102,18 @@ def closed_loop(executor, physics, calls):
 
 
 @pytest.mark.parametrize("calibrated", [True, False])
-def test_a_rank_keeps_a_model_in_use_on_its_own_answers(learnt, archive, monkeypatch, calibrated):
-    publish(archive, learnt.model if calibrated else replace(learnt.model, threshold=-20.0))
+def test_a_rank_keeps_a_model_in_use_on_its_own_answers(
+    learnt, store_writer, monkeypatch, calibrated
+):
+    publish(store_writer, learnt.model if calibrated else replace(learnt.model, threshold=-20.0))
     monkeypatch.setenv("AMS_MODE", "frozen")
     with ams.Executor("d", **TERMS) as executor:
         answers, wrong = closed_loop(executor, react, 500).sum(axis=0)
     assert answers > 0.88 * 50_000 and wrong <= 0.01 * answers
 
 
-def test_a_model_that_fails_at_its_tightest_is_withdrawn(learnt, archive, monkeypatch):
-    publish(archive, learnt.model)
+def test_a_model_that_fails_at_its_tightest_is_withdrawn(learnt, store_writer, monkeypatch):
+    publish(store_writer, learnt.model)
     monkeypatch.setenv("AMS_MODE", "frozen")
     with ams.Executor("d", **TERMS) as executor:
         _, wrong = closed_loop(executor, lambda state: 0.9 * react(state), 20).sum(axis=0)

@@ -59,8 +59,8 @@ def progress(task):
     return killed_round(task, lambda progress: progress.refining and progress.state.step)
 
 
-def test_a_job_goes_on_after_sigkill(archive, store, caplog):
-    commit(archive, smooth(6000))
+def test_a_job_goes_on_after_sigkill(store_writer, store, caplog):
+    commit(store_writer, smooth(6000))
     request = TrainingRequest(domain="d", tolerance=TOLERANCE, folder=store / "round")
     program = f"""
         import os, signal
@@ -78,9 +78,9 @@ def test_a_job_goes_on_after_sigkill(archive, store, caplog):
         job.TrainingRound(StoreWriter({str(store)!r}), request).train()
     """
     run(script(program), -signal.SIGKILL)
-    (left,) = archive.work_folder("d").iterdir()
+    (left,) = store_writer.work_folder("d").iterdir()
     with caplog.at_level(logging.INFO):
-        result = TrainingRound(archive, request).train()
+        result = TrainingRound(store_writer, request).train()
     assert re.search(r"resuming a fit from step 10\d\d ", caplog.text) and not left.exists()
     assert result.candidate.answered > 0.95 * result.candidate.rows
     assert read_model(result.model).layers[0].bias.size == 32 and result.memory > 1 << 28

@@ -12,7 +12,7 @@ import numpy as np
 from ams.arrays import Array
 from ams.data.rows import Rows
 from ams.data.tolerance import Tolerance
-from ams.model.network import Model, Warp
+from ams.model.network import Model, Transform
 from ams.model.reference import features, forward
 from ams_train.calibration import ModelErrors
 
@@ -31,7 +31,7 @@ _CHANGE_LOG_RATIO = 12.0  # a log likelihood ratio
 class GuardMargins:
     """How far from the training data the guard accepts a row."""
 
-    reach: float = 0.1  # beyond an input's range, in its standard deviations
+    box_margin: float = 0.1  # beyond an input's range, in its standard deviations
     limit: float = 4.5  # on the leverage
 
 
@@ -42,7 +42,7 @@ class Backtest:
     margins: GuardMargins
     calls: Array
     weights: Array  # how many of the simulation's rows each stands for
-    excess: Array  # how far outside the training range, in the unit of `GuardMargins.reach`
+    excess: Array  # how far outside the training range, in the unit of `GuardMargins.box_margin`
     leverage: Array
     confident: Array  # the score was below the threshold
     errors: Array  # in tolerances
@@ -60,10 +60,10 @@ class Backtest:
         box = features(columns, np.stack([columns["low"], columns["high"]]))
         # The root transform maps all negative values to zero, so a box that reaches zero has no
         # lower side.
-        box[0, (columns["warp"] == Warp.ROOT) & (columns["low"] <= 0)] = -np.inf
+        box[0, (columns["transform"] == Transform.ROOT) & (columns["low"] <= 0)] = -np.inf
         excess = np.maximum(box.min(axis=0) - x, x - box.max(axis=0))
         fixed = columns["low"] == columns["high"]
-        excess = np.where(fixed, np.where(excess > 0, np.inf, -np.inf), excess + margins.reach)
+        excess = np.where(fixed, np.where(excess > 0, np.inf, -np.inf), excess + margins.box_margin)
         whitened = forward([*parent.layers[:-1], gate.whitening], x) if gate else x[:, :0]
 
         columns["low"], columns["high"] = -np.inf, np.inf
@@ -100,12 +100,12 @@ class Backtest:
         """The widest margins at which each would have added at most `_RISK_SHARE * risk`."""
         old, allowed = self.margins, _RISK_SHARE * risk
         passed = self.confident & (self.leverage <= old.limit)
-        reach = self._widest(_BOX_MARGINS, old.reach, self.excess, passed, allowed)
-        passed = self.confident & (self.excess <= reach)
+        box_margin = self._widest(_BOX_MARGINS, old.box_margin, self.excess, passed, allowed)
+        passed = self.confident & (self.excess <= box_margin)
         limit = self._widest(
             np.log(_LEVERAGE_LIMITS), np.log(old.limit), np.log(self.leverage), passed, allowed
         )
-        return GuardMargins(reach, float(np.exp(limit)))
+        return GuardMargins(box_margin, float(np.exp(limit)))
 
     def _widest(
         self,

@@ -13,7 +13,7 @@ import safetensors.numpy
 from ams.arrays import Array
 from ams.data.schema import Schema
 from ams.data.tolerance import Tolerance
-from ams.files import write_whole
+from ams.files import atomic_write
 from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Model
 from ams_train.fitting import FitProgress
 from ams_train.soap import OptimizerState
@@ -54,7 +54,7 @@ class Checkpoint:
         }
         tensors["checksum"] = _checksum(tensors)
         try:
-            write_whole(self._path, safetensors.numpy.save(tensors), durable=False)
+            atomic_write(self._path, safetensors.numpy.save(tensors), durable=False)
         except OSError as error:
             log.warning("cannot write the checkpoint %s: %s", self._path, error.strerror)
         self._due = began + max(INTERVAL_SECONDS, (time.monotonic() - began) / _TIME_SHARE)

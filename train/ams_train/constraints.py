@@ -8,7 +8,7 @@ from ams.data.rows import Rows
 from ams.data.schema import Schema
 from ams.data.tolerance import Tolerance
 from ams.model.constraints import constrain
-from ams.model.network import MAX_LAWS, Constraints, Warp
+from ams.model.network import MAX_LAWS, Constraints, Transform
 
 # Solvers leave values just below zero. This much, in tolerances, still counts as never negative.
 _UNDERSHOOT = 1e-3
@@ -53,7 +53,7 @@ def _bounds(outputs: Array, tolerance: Tolerance, columns: Array) -> Array:
     near = (
         np.minimum(abs(lowest), abs(highest)) <= 0.5 * np.maximum(abs(lowest), abs(highest)) + atol
     )
-    wanted = near & (columns["warp"] != Warp.LOG) & (columns["whole"] == 0)
+    wanted = near & (columns["transform"] != Transform.LOG) & (columns["is_integer"] == 0)
     positive = wanted & (lowest >= -_UNDERSHOOT * atol)
     negative = wanted & (highest <= _UNDERSHOOT * atol) & ~positive
     return np.column_stack([np.where(positive, 0, -np.inf), np.where(negative, 0, np.inf)])
@@ -72,7 +72,7 @@ def _laws(
     """The linear laws, as the null space of `_changes`, in the form of `Constraints.laws`."""
     n_in, n_out = schema.n_inputs, schema.n_outputs
     # The network cannot change a column that it predicts as a constant, so that needs no law.
-    free = np.flatnonzero(np.append((columns["scale"] > 0) & (columns["whole"] == 0), True))
+    free = np.flatnonzero(np.append((columns["scale"] > 0) & (columns["is_integer"] == 0), True))
     if len(rows) < _LEAST_ROWS_PER_COLUMN * len(free):
         return np.empty((0, n_out + n_in + 1))
     step = max(len(free), _CHUNK_VALUES // n_out)

@@ -14,13 +14,13 @@ import numpy as np
 
 from ams.data.meter import Meter
 from ams.errors import FormatError
-from ams.files import write_whole
+from ams.files import atomic_write
 from ams.model.file import encode_model, read_model
 from ams.model.network import Model
 from ams.store.catalog import EntryType
 from ams.store.training import MODEL_FILE, TrainingRequest, TrainingResult
 from ams.store.writer import StoreWriter
-from ams.transport.messages import Origin
+from ams.transport.messages import StreamHeader
 from ams_train import user_jobs
 from ams_train.checkpoint import Checkpoint
 from ams_train.data_split import DataSplit, TrainingTask, UnusableRows, split_rows, subsampled
@@ -40,7 +40,7 @@ class TrainingRound:
     def __init__(self, store: StoreWriter, request: TrainingRequest) -> None:
         self._store, self._request, self._began = store, request, time.perf_counter()
         domain = store.domain(request.domain)
-        self._origin = Origin(domain.name, domain.schema, request.tolerance)
+        self._origin = StreamHeader(domain.name, domain.schema, request.tolerance)
         self._checkpoint = store.work_folder(domain.name) / "latest.safetensors"
         parent, incumbent = _read_if_present(self._checkpoint), store.model_in_use(domain.name)
         with store.catalog.reading() as catalog:
@@ -134,7 +134,7 @@ class TrainingRound:
         self, validation: ValidationResult, split: DataSplit, path: Path
     ) -> TrainingResult:
         with self._meter.timing("write"):
-            write_whole(path, encode_model(validation.model), durable=False)
+            atomic_write(path, encode_model(validation.model), durable=False)
             save_selection(self._store, self._origin, split.kept, self._through)
         record = validation.model.card.training
         found = {

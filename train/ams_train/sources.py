@@ -13,7 +13,7 @@ from ams.store.catalog import Entry, EntryType
 from ams.store.shard import Shard, read_shard
 from ams.store.training import SELECTED_THROUGH, held_out_rows, is_selection
 from ams.store.writer import StoreWriter
-from ams.transport.messages import Origin
+from ams.transport.messages import StreamHeader
 from ams_train.ordering import call_stamps
 from ams_train.selection import RARE, repeats
 
@@ -40,10 +40,10 @@ def max_new_rows(schema: Schema, tolerance: Tolerance) -> int:
 
 
 def read_training_data(
-    store: StoreWriter, origin: Origin, random: np.random.Generator
+    store: StoreWriter, stream: StreamHeader, random: np.random.Generator
 ) -> TrainingData:
     with store.catalog.reading() as catalog:
-        data = catalog.entries(origin.domain, EntryType.DATA)
+        data = catalog.entries(stream.domain, EntryType.DATA)
     through: dict[str, int] = {EntryType.CANDIDATES: 0, EntryType.DATA: 0}
     selections = [entry for entry in data if is_selection(entry)][-1:]
     if old := _read(selections, 1, random):
@@ -52,7 +52,7 @@ def read_training_data(
     sizes = {(entry.type, entry.version): entry.rows for entry in added}
     with store.catalog.reading() as catalog:
         fresh = catalog.row_counts(
-            origin.domain, EntryType.CANDIDATES, through[EntryType.CANDIDATES]
+            stream.domain, EntryType.CANDIDATES, through[EntryType.CANDIDATES]
         )
         sizes |= {(EntryType.CANDIDATES, version): rows for version, rows in fresh.items()}
         chosen = _choose_shards(list(sizes), sum(sizes.values()))
@@ -60,16 +60,16 @@ def read_training_data(
             entry
             for type in (EntryType.DATA, EntryType.CANDIDATES)
             for entry in catalog.entries_by_version(
-                origin.domain, type, [v for t, v in chosen if t is type]
+                stream.domain, type, [v for t, v in chosen if t is type]
             )
         ]
     through = through | dict(list(sizes))
     if skipped := fresh.keys() - {v for t, v in chosen if t is EntryType.CANDIDATES}:
         with store.catalog.writing() as catalog:  # so that retention keeps them
-            catalog.add_skipped(origin.domain, skipped)
+            catalog.add_skipped(stream.domain, skipped)
 
-    assert origin.tolerance
-    budget = max_new_rows(origin.schema, origin.tolerance)
+    assert stream.tolerance
+    budget = max_new_rows(stream.schema, stream.tolerance)
     share = budget / max(1, sum(entry.rows for entry in entries))
     new = _read(entries, share, random, int(old[0].provenance["call"].max()) if old else 0)
     return TrainingData(
@@ -77,13 +77,15 @@ def read_training_data(
     )
 
 
-def save_selection(store: StoreWriter, origin: Origin, rows: Rows, through: dict[str, int]) -> None:
+def save_selection(
+    store: StoreWriter, stream: StreamHeader, rows: Rows, through: dict[str, int]
+) -> None:
     """Replace the trainer's `data` entry, from which the next round starts."""
     latest = store.commit_shard(
-        Shard(origin, rows, {}, {SELECTED_THROUGH: through}), EntryType.DATA
+        Shard(stream, rows, {}, {SELECTED_THROUGH: through}), EntryType.DATA
     )
     with store.catalog.writing() as catalog:
-        selections = filter(is_selection, catalog.entries(origin.domain, EntryType.DATA))
+        selections = filter(is_selection, catalog.entries(stream.domain, EntryType.DATA))
         stale = [entry for entry in selections if latest and entry.version < latest.version]
         for entry in stale:
             catalog.remove_entry(entry)

@@ -7,7 +7,7 @@ from ams.data.rows import Reason, Rows
 from ams.data.schema import Schema
 from ams.data.tolerance import Tolerance
 from ams.model.backend import evaluate
-from ams.model.network import Model, Warp
+from ams.model.network import Model, Transform
 from ams_train.calibration import calibrate
 
 _NEAR_ZERO = 0.1  # of an output's typical size
@@ -46,7 +46,7 @@ def suggest_tolerance(
     crossing = [x for x, new in zip(schema.output_names(), atol > stated.atol, strict=True) if new]
     best = floored = _rounded(schema, stated, np.array(stated.rtol), atol)
     needed = np.quantile(np.nan_to_num(errors(floored)[usable]), 1 - stated.risk / 4, axis=0)
-    needed = np.where(model.outputs["whole"] == 0, needed.clip(max=1e12), 0)
+    needed = np.where(model.outputs["is_integer"] == 0, needed.clip(max=1e12), 0)
     for factor in _WIDENINGS if widen else ():
         if share(best) < _GOOD_SHARE:
             wider = np.maximum(1, factor * needed)
@@ -65,10 +65,10 @@ def suggest_tolerance(
 def _atol_near_zero(model: Model, stated: Tolerance, outputs: Array, errors: Array) -> Array:
     """Each column's `atol`, raised where it misses the tolerance because it passes near zero."""
     atol = np.array(stated.atol)
-    for column, transform in enumerate(model.outputs):
+    for column, settings in enumerate(model.outputs):
         finite = np.isfinite(outputs[:, column])
         values, violated = outputs[finite, column], errors[finite, column] > 1
-        if transform["warp"] == Warp.LOG or transform["whole"] or not values.any():
+        if settings["transform"] == Transform.LOG or settings["is_integer"] or not values.any():
             continue
         typical = float(np.median(np.abs(values[values != 0])))
         suggestion = stated.rtol[column] * typical

@@ -53,7 +53,7 @@ def make_surrogate(
     held_out = split.held_out
     answered = np.flatnonzero(np.isfinite(held_out.outputs).all(axis=1))
     seen = Rows.concatenate([training, held_out[answered]])
-    margin = _ENSEMBLE_BOX_MARGIN if others else split.margins.reach
+    margin = _ENSEMBLE_BOX_MARGIN if others else split.margins.box_margin
     slack = input_errors(np.abs(seen.inputs).min(axis=0, keepdims=True), tolerance, feedback)[0]
     transforms = fitted.transforms.bounded(seen.inputs, margin, slack)
     constraints = find_constraints(seen, schema, tolerance, transforms.outputs, feedback)
@@ -104,8 +104,8 @@ def _fit_error_estimator(
     sample = split.training[:: (len(split.training) - 1) // LEAST_TRAINING_ROWS + 1]
     known = Rows.concatenate([sample, split.undefined])
     # Integer outputs are judged before rounding, which shows how near a row is to the next class.
-    is_integer, outputs = model.outputs["whole"] != 0, model.outputs.copy()
-    outputs["whole"] = 0
+    is_integer, outputs = model.outputs["is_integer"] != 0, model.outputs.copy()
+    outputs["is_integer"] = 0
     atol = np.where(
         is_integer, np.maximum(task.tolerance.atol, _ROUNDING_MARGIN), task.tolerance.atol
     )

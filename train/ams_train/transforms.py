@@ -10,8 +10,8 @@ from ams.arrays import Array
 from ams.data.rows import Rows
 from ams.data.schema import Schema
 from ams.data.tolerance import Tolerance
-from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Layer, Warp, plain_columns
-from ams.model.reference import features, increments, unwarp, warp
+from ams.model.network import INPUT_COLUMN, OUTPUT_COLUMN, Layer, Transform, plain_columns
+from ams.model.reference import features, increments, inverse_transform, transform
 from ams_train.classes import find_classes, integer_columns
 
 _TRIAL_ROWS = 1500
@@ -44,10 +44,10 @@ class Transforms:
 
     def are_valid_for(self, rows: Rows) -> bool:
         """Whether the rows, once transformed, are still finite and of moderate size."""
-        roots = self.outputs["warp"] == Warp.ROOT
+        roots = self.outputs["transform"] == Transform.ROOT
         if (rows.outputs.min(axis=0) < -self.outputs["unit"])[roots].any():
             return False
-        whole = rows.outputs[:, self.outputs["whole"] != 0]
+        whole = rows.outputs[:, self.outputs["is_integer"] != 0]
         if (whole != np.rint(whole)).any():
             return False
         rows = _sample(rows)
@@ -75,7 +75,7 @@ class Transforms:
         rows, inputs, outputs = _sample(rows), self.inputs.copy(), self.outputs.copy()
         fed = np.isin(np.arange(len(inputs)), feedback)
         for table, values, chosen, most in (
-            (inputs, warp(inputs, rows.inputs), fed, _MAX_INPUT_GROWTH),
+            (inputs, transform(inputs, rows.inputs), fed, _MAX_INPUT_GROWTH),
             (outputs, _increments(outputs, rows), feedback >= 0, np.inf),
         ):
             shift, scale = _centre(values)
@@ -102,15 +102,17 @@ class Transforms:
         The box extends by at least `slack`, which is in each input's own unit.
         """
         table = self.inputs.copy()
-        usable = np.isfinite(inputs) & ((table["warp"] != Warp.LOG) | (inputs * table["unit"] > 0))
+        usable = np.isfinite(inputs) & (
+            (table["transform"] != Transform.LOG) | (inputs * table["unit"] > 0)
+        )
         usable = usable.all(axis=1, keepdims=True)
         lowest = inputs.min(axis=0, where=usable, initial=np.inf)
         highest = inputs.max(axis=0, where=usable, initial=-np.inf)
-        low, high = np.sort(warp(table, np.stack([lowest, highest])), axis=0)
+        low, high = np.sort(transform(table, np.stack([lowest, highest])), axis=0)
         margin = np.where((high > low) | (slack > 0), box_margin * table["scale"], 0)
-        corners = np.sort(unwarp(table, np.stack([low - margin, high + margin])), axis=0)
+        corners = np.sort(inverse_transform(table, np.stack([low - margin, high + margin])), axis=0)
         # The root reads every negative input as zero, so it must not see those beyond the slack.
-        corners[0] = np.where(table["warp"] == Warp.ROOT, corners[0].clip(0), corners[0])
+        corners[0] = np.where(table["transform"] == Transform.ROOT, corners[0].clip(0), corners[0])
         table["low"] = np.where(slack > 0, np.minimum(corners[0], lowest - slack), corners[0])
         table["high"] = np.where(slack > 0, np.maximum(corners[1], highest + slack), corners[1])
         return Transforms(table, self.outputs)
@@ -132,13 +134,13 @@ def sensitivity(columns: Array, outputs: Array, tolerance: Tolerance) -> Array:
     for index, column in enumerate(columns):
         values, unit = np.array(outputs[:, index]), column["unit"]
         allowed = tolerance.atol[index] + tolerance.rtol[index] * np.abs(values)
-        allowed = np.maximum(allowed, 0.4 * column["whole"])
-        if column["warp"] == Warp.ROOT:  # too curved within one tolerance to linearise
+        allowed = np.maximum(allowed, 0.4 * column["is_integer"])
+        if column["transform"] == Transform.ROOT:  # too curved within one tolerance to linearise
             values = values.clip(0) + unit
             result[:, index] = column["scale"] / ((values + allowed) ** 0.25 - values**0.25)
             continue
-        if column["warp"] != Warp.NONE:
-            allowed /= np.hypot(values, unit if column["warp"] == Warp.ASINH else 0)
+        if column["transform"] != Transform.NONE:
+            allowed /= np.hypot(values, unit if column["transform"] == Transform.ASINH else 0)
         # Near a zero that only rtol covers, a few rows would take all the weight.
         floor = 0.05 * (np.quantile(allowed, 0.75) or allowed.max())
         result[:, index] = column["scale"] / np.maximum(allowed, floor or 1)
@@ -154,28 +156,34 @@ def choose_transforms(
     """
     inputs = plain_columns(INPUT_COLUMN, schema.n_inputs)
     outputs = plain_columns(OUTPUT_COLUMN, schema.n_outputs)
-    outputs["whole"] = integer_columns(schema) & (rows.outputs == np.rint(rows.outputs)).all(axis=0)
-    outputs["whole"][find_classes(rows.outputs, schema)] = 1
+    outputs["is_integer"] = integer_columns(schema) & (rows.outputs == np.rint(rows.outputs)).all(
+        axis=0
+    )
+    outputs["is_integer"][find_classes(rows.outputs, schema)] = 1
     for index, values in enumerate(rows.outputs.T):
-        if not outputs["whole"][index]:
+        if not outputs["is_integer"][index]:
             rtol, atol = tolerance.rtol[index], tolerance.atol[index]
-            outputs[["warp", "unit"]][index] = _output_transform(values, rtol, atol)
+            outputs[["transform", "unit"]][index] = _output_transform(values, rtol, atol)
 
     proposed = [_transform_for_range(values) for values in rows.inputs.T]
-    for index in np.flatnonzero((feedback >= 0) & (outputs["whole"] == 0)).tolist():
+    for index in np.flatnonzero((feedback >= 0) & (outputs["is_integer"] == 0)).tolist():
         source, rtol, atol = feedback[index], tolerance.rtol[index], tolerance.atol[index]
-        x, y, root = rows.inputs[:, source], rows.outputs[:, index], (Warp.ROOT, _ROOT_FLOOR * atol)
+        x, y, root = (
+            rows.inputs[:, source],
+            rows.outputs[:, index],
+            (Transform.ROOT, _ROOT_FLOOR * atol),
+        )
         if (
             atol
             and x.min() >= -atol
             and y.min() >= -root[1]
             and rtol * y.max() < _ROOT_RANGE * atol
         ):
-            inputs[["warp", "unit"]][source] = root
+            inputs[["transform", "unit"]][source] = root
             if rtol:
-                outputs[["warp", "unit"]][index] = root
-        elif atol and proposed[source][0] is not Warp.NONE and np.abs(x).min() < 10 * atol:
-            proposed[source] = Warp.ASINH, max(10 * atol, proposed[source][1] * (x.min() <= 0))
+                outputs[["transform", "unit"]][index] = root
+        elif atol and proposed[source][0] is not Transform.NONE and np.abs(x).min() < 10 * atol:
+            proposed[source] = Transform.ASINH, max(10 * atol, proposed[source][1] * (x.min() <= 0))
 
     trial = rows[:: max(1, len(rows) // _TRIAL_ROWS)]
     _choose_input_transforms(inputs, outputs, proposed, trial, tolerance)
@@ -183,15 +191,15 @@ def choose_transforms(
     _choose_bases(outputs, rows, trial, tolerance, feedback)
 
     rows = _sample(rows)
-    warped = warp(inputs, rows.inputs)
-    inputs["shift"], spread = _centre(warped)
-    moved = warp(inputs, trial.inputs + input_errors(trial.inputs, tolerance, feedback))
-    step = np.nan_to_num(np.median(np.abs(moved - warp(inputs, trial.inputs)), axis=0))
+    transformed = transform(inputs, rows.inputs)
+    inputs["shift"], spread = _centre(transformed)
+    moved = transform(inputs, trial.inputs + input_errors(trial.inputs, tolerance, feedback))
+    step = np.nan_to_num(np.median(np.abs(moved - transform(inputs, trial.inputs)), axis=0))
     spread = np.maximum(spread, _LEAST_SCALE * step)
     inputs["scale"] = np.where(spread > 0, spread, 1)
     outputs["shift"], outputs["scale"] = _centre(_increments(outputs, rows))
     # A rare class has a tiny spread, and would outgrow it as soon as more of its rows are stored.
-    varying = (outputs["whole"] != 0) & (np.ptp(rows.outputs, axis=0) > 0)
+    varying = (outputs["is_integer"] != 0) & (np.ptp(rows.outputs, axis=0) > 0)
     outputs["scale"][varying] = np.maximum(outputs["scale"][varying], 0.5)
     return Transforms(inputs, outputs)
 
@@ -216,38 +224,42 @@ def _centre(values: Array) -> tuple[Array, Array]:
     return values[0] + size * scaled.mean(axis=0), size * scaled.std(axis=0)
 
 
-def _transform_for_range(values: Array) -> tuple[Warp, float]:
+def _transform_for_range(values: Array) -> tuple[Transform, float]:
     """The transform that a column's range suggests, with its unit."""
     sizes = np.abs(values)
     if (values > 0).all() or (values < 0).all():
-        return (Warp.LOG, np.sign(values[0])) if sizes.max() > 2 * sizes.min() else (Warp.NONE, 1)
+        return (
+            (Transform.LOG, np.sign(values[0]))
+            if sizes.max() > 2 * sizes.min()
+            else (Transform.NONE, 1)
+        )
     if sizes.any():
         small, large = np.quantile(sizes[sizes > 0], [0.2, 0.98])
         if large > 50 * small:
-            return Warp.ASINH, small
-    return Warp.NONE, 1
+            return Transform.ASINH, small
+    return Transform.NONE, 1
 
 
-def _output_transform(values: Array, rtol: float, atol: float) -> tuple[Warp, float]:
+def _output_transform(values: Array, rtol: float, atol: float) -> tuple[Transform, float]:
     """A transform under which the tolerance is about the same for every value."""
     knee = atol / rtol if rtol else np.inf
     sizes = np.abs(values)
     if sizes.max() < 3 * knee or values.min() == values.max():
-        return Warp.NONE, 1
+        return Transform.NONE, 1
     kind, unit = _transform_for_range(values)
-    if kind is Warp.LOG and sizes.min() < knee:
-        return Warp.ASINH, knee
-    return kind, max(unit, knee) if kind is Warp.ASINH else unit
+    if kind is Transform.LOG and sizes.min() < knee:
+        return Transform.ASINH, knee
+    return kind, max(unit, knee) if kind is Transform.ASINH else unit
 
 
 def _misfit(inputs: Array, outputs: Array, rows: Rows, tolerance: Tolerance) -> Array:
     """For each output, the mean log error of a cubic fit, in tolerances."""
-    x = warp(inputs, rows.inputs)
+    x = transform(inputs, rows.inputs)
     centre, spread = _centre(x)
     x = (x - centre) / np.where(spread > 0, spread, 1)
     pairs = itertools.combinations(x.T, 2) if x.shape[1] <= 12 else []
     basis = np.column_stack([np.ones(len(x)), x, x**2, x**3, *(a * b for a, b in pairs)])
-    y = warp(outputs, rows.outputs)
+    y = transform(outputs, rows.outputs)
     y -= y[0]
     gram = basis.T @ basis + 1e-8 * len(x) * np.eye(basis.shape[1])
     errors = np.abs(basis @ np.linalg.solve(gram, basis.T @ y) - y)
@@ -260,24 +272,26 @@ def _misfit(inputs: Array, outputs: Array, rows: Rows, tolerance: Tolerance) -> 
 def _choose_input_transforms(
     inputs: Array,
     outputs: Array,
-    proposed: list[tuple[Warp, float]],
+    proposed: list[tuple[Transform, float]],
     trial: Rows,
     tolerance: Tolerance,
 ) -> None:
     """For each input without a transform, decide by trial fits whether it gets the proposed one."""
-    open_ = inputs["warp"] == Warp.NONE
+    open_ = inputs["transform"] == Transform.NONE
     # Start with the transforms of all skewed columns, since a fit cannot judge one column's
     # transform while another column is still skewed.
     for index, values in enumerate(np.abs(trial.inputs.T)):
         if open_[index] and np.median(values) < 0.15 * values.max():
-            inputs[["warp", "unit"]][index] = proposed[index]
+            inputs[["transform", "unit"]][index] = proposed[index]
     if len(inputs) > _MAX_TRIAL_INPUTS:
         return
     best = _misfit(inputs, outputs, trial, tolerance).mean()
-    for index, warped in enumerate(proposed):
-        if open_[index] and warped[0] is not Warp.NONE:
+    for index, transformed in enumerate(proposed):
+        if open_[index] and transformed[0] is not Transform.NONE:
             other = inputs.copy()
-            other[["warp", "unit"]][index] = (Warp.NONE, 1) if inputs["warp"][index] else warped
+            other[["transform", "unit"]][index] = (
+                (Transform.NONE, 1) if inputs["transform"][index] else transformed
+            )
             misfit = _misfit(other, outputs, trial, tolerance).mean()
             if misfit < best - 0.05:
                 best, inputs[:] = misfit, other
@@ -289,11 +303,11 @@ def _drop_needless_transforms(
     """Remove an output's transform if a cubic fit is clearly better without it."""
     if len(inputs) <= _MAX_TRIAL_INPUTS:
         plain = outputs.copy()
-        plain[["warp", "unit"]] = (Warp.NONE, 1)
+        plain[["transform", "unit"]] = (Transform.NONE, 1)
         with_transform, without = (
             _misfit(inputs, table, trial, tolerance) for table in (outputs, plain)
         )
-        needless = (without < with_transform - 0.3) & (outputs["warp"] != Warp.ROOT)
+        needless = (without < with_transform - 0.3) & (outputs["transform"] != Transform.ROOT)
         outputs[needless] = plain[needless]
 
 
@@ -306,14 +320,16 @@ def _choose_bases(
     varied enough to show that this harms the fit.
     """
     varied = np.ptp(trial.outputs, axis=0) > tolerance.allowed(trial.outputs).max(axis=0)
-    for index in np.flatnonzero(outputs["whole"] == 0):
+    for index in np.flatnonzero(outputs["is_integer"] == 0):
         column, fed = outputs[index : index + 1], feedback[index] >= 0
         if not fed and trial.inputs.shape[1] > _MAX_TRIAL_INPUTS:
             continue  # trying every pair would take too long, and `find_feedback` has found none
         sources = feedback[[index]] if fed else np.arange(trial.inputs.shape[1])
-        target = warp(column, trial.outputs[:, [index]])
-        changes = target - warp(np.repeat(column, len(sources)), trial.inputs[:, sources])
+        target = transform(column, trial.outputs[:, [index]])
+        changes = target - transform(np.repeat(column, len(sources)), trial.inputs[:, sources])
         spreads = np.nan_to_num(changes.std(axis=0), nan=np.inf)
         if spreads.min() < (1.5 if fed else 0.3) * target.std() or (fed and not varied[index]):
             base = sources[spreads.argmin()]
-            column["base"] = base if np.isfinite(warp(column, rows.inputs[:, [base]])).all() else -1
+            column["base"] = (
+                base if np.isfinite(transform(column, rows.inputs[:, [base]])).all() else -1
+            )

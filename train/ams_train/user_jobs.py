@@ -14,7 +14,7 @@ from ams.model.file import read_model
 from ams.model.network import Model
 from ams.store.shard import Shard, open_hdf5, read_shard, write_shard
 from ams.store.training import MODEL_FILE, SELECTED_FILE, TRAINING_FILE
-from ams.transport.messages import Origin
+from ams.transport.messages import StreamHeader
 from ams_train.backtest import GuardMargins
 from ams_train.calibration import ModelErrors
 from ams_train.data_split import DataSplit, TrainingTask
@@ -25,7 +25,9 @@ _BOX_MARGIN = 0.03  # of an input's range
 _SHARES = (0.1, 0.3, 0.5, 0.7, 0.85, 0.93, 0.98)
 
 
-def write_split(folder: Path, origin: Origin, split: DataSplit, through: dict[str, int]) -> None:
+def write_split(
+    folder: Path, stream: StreamHeader, split: DataSplit, through: dict[str, int]
+) -> None:
     """Write the training rows for the user's jobs, and the other rows to a file of their own."""
     metadata = {
         "held_out": len(split.held_out),
@@ -35,8 +37,8 @@ def write_split(folder: Path, origin: Origin, split: DataSplit, through: dict[st
         "repeated": split.repeated.tolist(),
     }
     withheld = Rows.concatenate([split.held_out, split.undefined])
-    write_shard(folder / TRAINING_FILE, Shard(origin, split.training))
-    write_shard(folder / _WITHHELD_FILE, Shard(origin, withheld, {}, metadata))
+    write_shard(folder / TRAINING_FILE, Shard(stream, split.training))
+    write_shard(folder / _WITHHELD_FILE, Shard(stream, withheld, {}, metadata))
 
 
 def read_split(

@@ -6,7 +6,10 @@
 
 #define RESOURCES 3
 
-static void *system_allocate(void *context, size_t bytes) { return (void)context, aligned_alloc(64, bytes); }
+static void *system_allocate(void *context, size_t bytes)
+{
+    return (void)context, aligned_alloc(64, bytes);
+}
 
 static void system_free(void *context, void *memory) { (void)context, free(memory); }
 
@@ -24,15 +27,19 @@ static const char *_Atomic chosen[RESOURCES];
 static int check_resource(AMSResourceType resource)
 {
     if (resource >= AMS_HOST && resource <= AMS_PINNED) return 0;
-    return fail(AMS_ERROR_INPUT, "a resource is AMS_HOST, AMS_DEVICE or AMS_PINNED, but got %d", resource);
+    return fail(AMS_ERROR_INPUT, "a resource is AMS_HOST, AMS_DEVICE or AMS_PINNED, but got %d",
+                resource);
 }
 
-/* Of those with this name, or of all: the one with the highest priority, and of equals the latest. */
+/* Of those with this name, or of all: the one with the highest priority, and of equals the latest.
+ */
 static const Allocator *best(AMSResourceType resource, const char *name)
 {
-    const Allocator *found = !name || !strcmp(name, BUILT_IN[resource].name) ? &BUILT_IN[resource] : NULL;
+    const Allocator *found =
+        !name || !strcmp(name, BUILT_IN[resource].name) ? &BUILT_IN[resource] : NULL;
     for (const Allocator *each = registered; each; each = each->next)
-        if (each->resource == resource && (!name || !strcmp(name, each->name)) && (!found || each->priority >= found->priority))
+        if (each->resource == resource && (!name || !strcmp(name, each->name)) &&
+            (!found || each->priority >= found->priority))
             found = each;
     return found;
 }
@@ -41,9 +48,12 @@ int allocator_register(Allocator allocator)
 {
     if (check_resource(allocator.resource)) return last_status();
     bool printable = allocator.name[strspn(allocator.name, " ")];
-    for (const char *at = allocator.name; printable && *at;) printable = next_code_point(&at) >= ' ';
+    for (const char *at = allocator.name; printable && *at;)
+        printable = next_code_point(&at) >= ' ';
     if (!printable)
-        return fail(AMS_ERROR_INPUT, "an allocator's name must be printable text in UTF-8, but got '%s'", allocator.name);
+        return fail(AMS_ERROR_INPUT,
+                    "an allocator's name must be printable text in UTF-8, but got '%s'",
+                    allocator.name);
     allocator.name = duplicate_text(allocator.name);
     WITH_CORE_LOCK;
     Allocator *_Atomic *end = &registered;
@@ -67,7 +77,8 @@ int allocator_choose(AMSResourceType resource, const char *name)
     for (const Allocator *each = registered; each; each = each->next)
         if (each == best(resource, each->name)) append(&names, ", %s", each->name);
     OWNED char *known = names.data;
-    return fail(AMS_ERROR_INPUT, "there is no %s allocator named '%s'; there are %s", RESOURCE_NAMES[resource], name, known);
+    return fail(AMS_ERROR_INPUT, "there is no %s allocator named '%s'; there are %s",
+                RESOURCE_NAMES[resource], name, known);
 }
 
 int allocator_name_in_use(AMSResourceType resource, const char **name)
@@ -87,8 +98,10 @@ int allocate_buffer(Buffer *buffer, const char *use)
     buffer->memory = allocator->allocate(allocator->context, buffer->bytes);
     if (buffer->memory && (uintptr_t)buffer->memory % sizeof(double) == 0) return 0;
     if (buffer->memory) release_buffer(buffer);
-    return fail(AMS_ERROR_OTHER, "the host allocator %s gave no %zu bytes for %s: %s", allocator->name, buffer->bytes, use,
-                buffer->memory ? "the address is not a multiple of 8" : "it returned a null pointer");
+    return fail(AMS_ERROR_OTHER, "the host allocator %s gave no %zu bytes for %s: %s",
+                allocator->name, buffer->bytes, use,
+                buffer->memory ? "the address is not a multiple of 8"
+                               : "it returned a null pointer");
 }
 
 void release_buffer(Buffer *buffer)

@@ -1,7 +1,8 @@
 /* The functions of ams.h.
 
-   They work on the core, and Python is loaded only for an executor or a call that needs it. If the program
-   is Python itself, or if AMS_OBJECTS configures the library, bridge.py has all the models and executors. */
+   They work on the core, and Python is loaded only for an executor or a call that needs it. If the
+   program is Python itself, or if AMS_OBJECTS configures the library, bridge.py has all the models
+   and executors. */
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -19,7 +20,8 @@
 static _Atomic enum { STOPPED, IN_CORE, IN_PYTHON } state;
 
 #define REQUIRE_STARTED() \
-    if (state == STOPPED) return fail(AMS_ERROR_INPUT, "call AMSInit first, and check that it returns 0")
+    if (state == STOPPED) \
+    return fail(AMS_ERROR_INPUT, "call AMSInit first, and check that it returns 0")
 
 static void client_started(int rank, int ranks, bool supervised)
 {
@@ -33,7 +35,8 @@ const char *AMSGetLastError(void) { return last_error(); }
 
 int AMSInit(void)
 {
-    core_start(&(Host){write_log, .client_started = client_started, .find_python = find_python, .ignores_python_home = true},
+    core_start(&(Host){write_log, .client_started = client_started, .find_python = find_python,
+                       .ignores_python_home = true},
                allocate_buffer, release_buffer);
     Settings settings;
     const int status = settings_from_environment(&settings);
@@ -47,7 +50,8 @@ int AMSInit(void)
 
 int AMSFinalize(void)
 {
-    for (AMSExecutor executor; state == IN_CORE && (executor = next_executor_or_reset()) >= 0;) AMSDestroyExecutor(executor);
+    for (AMSExecutor executor; state == IN_CORE && (executor = next_executor_or_reset()) >= 0;)
+        AMSDestroyExecutor(executor);
     /* A Python host may start the library again by its own AMSInit, and then share its handles. */
     if (!host_runs_python()) state = STOPPED;
     return finalize_python();
@@ -62,8 +66,8 @@ static int check_registration(const char *domain, const char *path)
     return fail(AMS_ERROR_INPUT, "%s: the model %s does not exist, or is not a file", domain, path);
 }
 
-int AMSRegisterAbstractModel(const char *domain_name, double threshold, const char *surrogate_path, int store_data,
-                             AMSCAbstrModel *model)
+int AMSRegisterAbstractModel(const char *domain_name, double threshold, const char *surrogate_path,
+                             int store_data, AMSCAbstrModel *model)
 {
     REQUIRE(model);
     *model = -1;
@@ -71,13 +75,15 @@ int AMSRegisterAbstractModel(const char *domain_name, double threshold, const ch
     REQUIRE_STARTED();
     if (state == IN_PYTHON) {
         Result id = {.number = -1};
-        const int status = call_python("register_model", &id, "(ydyi)", domain_name, threshold, surrogate_path, store_data);
+        const int status = call_python("register_model", &id, "(ydyi)", domain_name, threshold,
+                                       surrogate_path, store_data);
         return *model = (int)id.number, status;
     }
     if ((*model = find_model(domain_name)) >= 0) return AMS_SUCCESS;
     char *path = surrogate_path && *surrogate_path ? absolute_path(surrogate_path) : NULL;
     if (check_registration(domain_name, path)) return free(path), last_status();
-    *model = add_model((Registration){duplicate_text(domain_name), path, threshold, store_data, NULL});
+    *model =
+        add_model((Registration){duplicate_text(domain_name), path, threshold, store_data, NULL});
     return AMS_SUCCESS;
 }
 
@@ -86,15 +92,18 @@ int AMSSetTolerance(AMSCAbstrModel model, double rtol, double atol, double risk)
     return AMSSetTolerances(model, 1, &rtol, &atol, risk);
 }
 
-int AMSSetTolerances(AMSCAbstrModel model, int count, const double *rtol, const double *atol, double risk)
+int AMSSetTolerances(AMSCAbstrModel model, int count, const double *rtol, const double *atol,
+                     double risk)
 {
     if (count < 1) return fail(AMS_ERROR_INPUT, "count must be at least 1, but is %d", count);
     if (!rtol && !atol) return fail(AMS_ERROR_INPUT, "rtol and atol are both null pointers");
     REQUIRE_STARTED();
     const size_t size = (size_t)count * sizeof(double);
-    if (state == IN_PYTHON) return call_python("set_tolerance", NULL, "(iy#y#d)", model, rtol, size, atol, size, risk);
+    if (state == IN_PYTHON)
+        return call_python("set_tolerance", NULL, "(iy#y#d)", model, rtol, size, atol, size, risk);
     const double zero = 0;
-    Tolerance *tolerance = tolerance_new(rtol ?: &zero, rtol ? count : 1, atol ?: &zero, atol ? count : 1, risk);
+    Tolerance *tolerance =
+        tolerance_new(rtol ?: &zero, rtol ? count : 1, atol ?: &zero, atol ? count : 1, risk);
     return tolerance ? set_model_tolerance(model, tolerance) : last_status();
 }
 
@@ -105,7 +114,8 @@ int AMSQueryModel(const char *domain_name, AMSCAbstrModel *model)
     REQUIRE(domain_name);
     REQUIRE_STARTED();
     Result id = {.number = find_model(domain_name)};
-    const int status = state == IN_PYTHON ? call_python("query_model", &id, "(y)", domain_name) : AMS_SUCCESS;
+    const int status =
+        state == IN_PYTHON ? call_python("query_model", &id, "(y)", domain_name) : AMS_SUCCESS;
     return *model = (int)id.number, status;
 }
 
@@ -114,7 +124,8 @@ static int create(AMSCAbstrModel model, Placement placement, AMSExecutor *execut
     REQUIRE(executor);
     *executor = -1;
     REQUIRE_STARTED();
-    return (state == IN_PYTHON ? create_python_executor : create_executor)(model, placement, executor);
+    return (state == IN_PYTHON ? create_python_executor : create_executor)(model, placement,
+                                                                           executor);
 }
 
 int AMSCreateExecutor(AMSCAbstrModel model, int process_id, int world_size, AMSExecutor *executor)
@@ -122,8 +133,8 @@ int AMSCreateExecutor(AMSCAbstrModel model, int process_id, int world_size, AMSE
     return create(model, (Placement){.process_id = process_id, .world_size = world_size}, executor);
 }
 
-int AMSCreateDistributedExecutor(AMSCAbstrModel model, int comm, int process_id, int world_size, AMSExecPolicy policy,
-                                 AMSExecutor *executor)
+int AMSCreateDistributedExecutor(AMSCAbstrModel model, int comm, int process_id, int world_size,
+                                 AMSExecPolicy policy, AMSExecutor *executor)
 {
     return create(model, (Placement){true, comm, process_id, world_size, policy}, executor);
 }
@@ -141,19 +152,20 @@ static void end_parts(const Parts *parts)
 }
 
 /* Declares `parts` for the rest of the function, or returns an error. */
-#define USE_EXECUTOR(handle)                                                                        \
-    REQUIRE_STARTED();                                                                              \
-    __attribute__((cleanup(end_parts))) Parts parts = {.python = (handle)};                         \
-    if (state == IN_CORE) {                                                                         \
-        if (!(parts.entry = begin_use(handle))) return last_status();                               \
-        parts.core = parts.entry->core, parts.python = parts.entry->python;                         \
-    }                                                                                               \
+#define USE_EXECUTOR(handle)                                                \
+    REQUIRE_STARTED();                                                      \
+    __attribute__((cleanup(end_parts))) Parts parts = {.python = (handle)}; \
+    if (state == IN_CORE) {                                                 \
+        if (!(parts.entry = begin_use(handle))) return last_status();       \
+        parts.core = parts.entry->core, parts.python = parts.entry->python; \
+    }                                                                       \
     const bool in_python = !parts.entry || parts.python >= 0
 
 int AMSDestroyExecutor(AMSExecutor executor)
 {
     USE_EXECUTOR(executor);
-    if (parts.entry && !remove_executor(parts.entry)) return AMS_SUCCESS; /* another thread is at it */
+    if (parts.entry && !remove_executor(parts.entry))
+        return AMS_SUCCESS; /* another thread is at it */
     if (parts.core) executor_close(parts.core, true);
     return in_python ? call_python("destroy_executor", NULL, "(L)", parts.python) : AMS_SUCCESS;
 }
@@ -172,16 +184,19 @@ static int execute(Request *request)
     return execute_in_python(request);
 }
 
-int AMSCExecute(AMSExecutor executor, DomainCFn physics, void *args, const AMSTensor *ins, int n_ins,
-                const AMSTensor *inouts, int n_inouts, const AMSTensor *outs, int n_outs)
+int AMSCExecute(AMSExecutor executor, DomainCFn physics, void *args, const AMSTensor *ins,
+                int n_ins, const AMSTensor *inouts, int n_inouts, const AMSTensor *outs, int n_outs)
 {
-    return execute(&(Request){executor, 1, physics, args, {{ins, inouts, outs}, {n_ins, n_inouts, n_outs}}});
+    return execute(
+        &(Request){executor, 1, physics, args, {{ins, inouts, outs}, {n_ins, n_inouts, n_outs}}});
 }
 
-int AMSCExecuteGrid(AMSExecutor executor, int row_dims, DomainCFn physics, void *args, const AMSTensor *ins, int n_ins,
-                    const AMSTensor *inouts, int n_inouts, const AMSTensor *outs, int n_outs)
+int AMSCExecuteGrid(AMSExecutor executor, int row_dims, DomainCFn physics, void *args,
+                    const AMSTensor *ins, int n_ins, const AMSTensor *inouts, int n_inouts,
+                    const AMSTensor *outs, int n_outs)
 {
-    return execute(&(Request){executor, row_dims, physics, args, {{ins, inouts, outs}, {n_ins, n_inouts, n_outs}}});
+    return execute(&(Request){
+        executor, row_dims, physics, args, {{ins, inouts, outs}, {n_ins, n_inouts, n_outs}}});
 }
 
 static void add_counters(AMSStats *stats, Executor *executor)
@@ -190,10 +205,12 @@ static void add_counters(AMSStats *stats, Executor *executor)
     Counters counters = {0};
     executor_counters(executor, &counters);
 #define ADD(name) stats->name += counters.name;
-    ADD(calls) ADD(rows) ADD(surrogate_rows) ADD(physics_rows) ADD(no_model) ADD(not_finite) ADD(novel) ADD(uncertain)
-    ADD(recomputed) ADD(bypassed) ADD(audits) ADD(violations) ADD(sampled_out) ADD(dropped) ADD(physics_seconds)
-    ADD(total_seconds)
-    if (counters.models.count > stats->models) stats->models = counters.models.count;
+    ADD(calls)
+    ADD(rows) ADD(surrogate_rows) ADD(physics_rows) ADD(no_model) ADD(not_finite) ADD(novel)
+        ADD(uncertain) ADD(recomputed) ADD(bypassed) ADD(audits) ADD(violations) ADD(sampled_out)
+            ADD(dropped) ADD(physics_seconds)
+                ADD(total_seconds) if (counters.models.count > stats->models)
+                    stats->models = counters.models.count;
     if (counters.withdrawn.count > stats->withdrawn) stats->withdrawn = counters.withdrawn.count;
     counters_free(&counters);
 }
@@ -203,7 +220,8 @@ int AMSGetStats(AMSExecutor executor, AMSStats *stats)
     REQUIRE(stats);
     *stats = (AMSStats){0};
     USE_EXECUTOR(executor);
-    if (in_python && call_python("stats", &(Result){0, stats, sizeof *stats}, "(L)", parts.python)) return last_status();
+    if (in_python && call_python("stats", &(Result){0, stats, sizeof *stats}, "(L)", parts.python))
+        return last_status();
     if (parts.core) add_counters(stats, parts.core);
     return AMS_SUCCESS;
 }
@@ -213,7 +231,8 @@ int AMSConfigureFSDatabase(AMSDBType db_type, const char *path)
     if (db_type != AMS_NONE) REQUIRE(path);
     REQUIRE_STARTED();
     if (db_type == AMS_NONE && !python_is_loaded()) return AMS_SUCCESS;
-    if ((state == IN_CORE && start_python()) || call_python("configure_database", NULL, "(iy)", (int)db_type, path ?: ""))
+    if ((state == IN_CORE && start_python()) ||
+        call_python("configure_database", NULL, "(iy)", (int)db_type, path ?: ""))
         return last_status();
     set_writes_rank_files(db_type != AMS_NONE);
     return AMS_SUCCESS;
@@ -224,15 +243,17 @@ int AMSGetDatabaseName(AMSExecutor executor, char *name, size_t size)
     REQUIRE(name);
     if (size) *name = 0;
     USE_EXECUTOR(executor);
-    return in_python ? call_python("database_name", &(Result){0, name, size}, "(L)", parts.python) : AMS_SUCCESS;
+    return in_python ? call_python("database_name", &(Result){0, name, size}, "(L)", parts.python)
+                     : AMS_SUCCESS;
 }
 
-int AMSRegisterAllocator(AMSResourceType resource, const char *name, AMSAllocateFn allocate, AMSFreeFn release,
-                         void *context, int priority)
+int AMSRegisterAllocator(AMSResourceType resource, const char *name, AMSAllocateFn allocate,
+                         AMSFreeFn release, void *context, int priority)
 {
     REQUIRE(name);
     REQUIRE(allocate);
-    const Allocator allocator = {resource, (char *)name, allocate, release, context, priority, NULL};
+    const Allocator allocator = {resource, (char *)name, allocate, release,
+                                 context,  priority,     NULL};
     return allocator_register(allocator) ?: forward_allocator(&allocator);
 }
 
@@ -241,17 +262,21 @@ int AMSSetAllocator(AMSResourceType resource, const char *name)
     REQUIRE(name);
     const int status = allocator_choose(resource, name);
     /* Python may know further names, if the program has registered allocators there. */
-    return python_is_loaded() ? call_python("set_allocator", NULL, "(iy)", (int)resource, name) : status;
+    return python_is_loaded() ? call_python("set_allocator", NULL, "(iy)", (int)resource, name)
+                              : status;
 }
 
 int AMSGetAllocatorName(AMSResourceType resource, char *name, size_t size)
 {
     REQUIRE(name);
     if (size) *name = 0;
-    if (python_is_loaded()) return call_python("allocator_name", &(Result){0, name, size}, "(i)", (int)resource);
+    if (python_is_loaded())
+        return call_python("allocator_name", &(Result){0, name, size}, "(i)", (int)resource);
     const char *found;
     if (allocator_name_in_use(resource, &found)) return last_status();
-    if (strlen(found) >= size) return fail(AMS_ERROR_INPUT, "the name needs %zu bytes, but size is %zu", strlen(found) + 1, size);
+    if (strlen(found) >= size)
+        return fail(AMS_ERROR_INPUT, "the name needs %zu bytes, but size is %zu", strlen(found) + 1,
+                    size);
     strcpy(name, found);
     return AMS_SUCCESS;
 }

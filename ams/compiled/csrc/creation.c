@@ -18,8 +18,8 @@ int forward_allocator(const Allocator *a)
 {
     typedef unsigned long long Address;
     if (!python_is_loaded()) return 0;
-    return call_python("register_allocator", NULL, "(iyKKKi)", (int)a->resource, a->name, (Address)a->allocate,
-                       (Address)a->release, (Address)a->context, a->priority);
+    return call_python("register_allocator", NULL, "(iyKKKi)", (int)a->resource, a->name,
+                       (Address)a->allocate, (Address)a->release, (Address)a->context, a->priority);
 }
 
 int start_python(void)
@@ -27,10 +27,12 @@ int start_python(void)
     static atomic_flag forwarded = ATOMIC_FLAG_INIT;
     int status = load_python();
     if (!status && !atomic_flag_test_and_set(&forwarded)) {
-        for (const Allocator *each = registered_allocators(); !status && each; each = each->next) status = forward_allocator(each);
+        for (const Allocator *each = registered_allocators(); !status && each; each = each->next)
+            status = forward_allocator(each);
         for (AMSResourceType resource = AMS_HOST; !status && resource <= AMS_PINNED; resource++)
             if (chosen_allocator(resource))
-                status = call_python("set_allocator", NULL, "(iy)", (int)resource, chosen_allocator(resource));
+                status = call_python("set_allocator", NULL, "(iy)", (int)resource,
+                                     chosen_allocator(resource));
     }
     return status ?: call_python("init", NULL, "()");
 }
@@ -46,9 +48,11 @@ int finalize_python(void)
 int create_python_executor(AMSCAbstrModel model, Placement p, AMSExecutor *executor)
 {
     Result handle = {.number = -1};
-    const int status = p.distributed ? call_python("create_distributed_executor", &handle, "(iiiii)", model, p.comm,
-                                                   p.process_id, p.world_size, (int)p.policy)
-                                     : call_python("create_executor", &handle, "(iii)", model, p.process_id, p.world_size);
+    const int status =
+        p.distributed
+            ? call_python("create_distributed_executor", &handle, "(iiiii)", model, p.comm,
+                          p.process_id, p.world_size, (int)p.policy)
+            : call_python("create_executor", &handle, "(iii)", model, p.process_id, p.world_size);
     *executor = handle.number;
     return status;
 }
@@ -56,11 +60,13 @@ int create_python_executor(AMSCAbstrModel model, Placement p, AMSExecutor *execu
 static int create_in_python(const Registration *r, Placement placement, AMSExecutor *executor)
 {
     Result model = {.number = -1};
-    if (start_python() || call_python("register_model", &model, "(ydyi)", r->domain, r->threshold, r->path, r->store_data))
+    if (start_python() || call_python("register_model", &model, "(ydyi)", r->domain, r->threshold,
+                                      r->path, r->store_data))
         return last_status();
     const Tolerance *t = r->tolerance;
-    if (t && call_python("set_tolerance", NULL, "(iy#y#d)", (int)model.number, t->rtol, sizeof(double) * (size_t)t->n_rtol,
-                         t->atol, sizeof(double) * (size_t)t->n_atol, t->risk))
+    if (t && call_python("set_tolerance", NULL, "(iy#y#d)", (int)model.number, t->rtol,
+                         sizeof(double) * (size_t)t->n_rtol, t->atol,
+                         sizeof(double) * (size_t)t->n_atol, t->risk))
         return last_status();
     return create_python_executor((int)model.number, placement, executor);
 }
@@ -68,10 +74,12 @@ static int create_in_python(const Registration *r, Placement placement, AMSExecu
 int add_python_executor(ExecutorEntry *entry)
 {
     AMSExecutor made, none = -1;
-    if (create_in_python(&entry->registration, (Placement){.process_id = entry->rank, .world_size = entry->ranks}, &made))
+    if (create_in_python(&entry->registration,
+                         (Placement){.process_id = entry->rank, .world_size = entry->ranks}, &made))
         return last_status();
     if (atomic_compare_exchange_strong(&entry->python, &none, made)) return 0;
-    return call_python("destroy_executor", NULL, "(L)", (long long)made); /* another thread was quicker */
+    return call_python("destroy_executor", NULL, "(L)",
+                       (long long)made); /* another thread was quicker */
 }
 
 /* Torch's files are zip archives. A native file begins with the length of its header. */
@@ -83,8 +91,10 @@ static bool is_torch_model(const char *path)
     return !memcmp(start, "PK\3\4", sizeof start);
 }
 
-/* It also completes the placement. Python explains a communicator that is unusable or does not fit. */
-static bool needs_python(const Registration *registration, const Settings *settings, Placement *placement)
+/* It also completes the placement. Python explains a communicator that is unusable or does not fit.
+ */
+static bool needs_python(const Registration *registration, const Settings *settings,
+                         Placement *placement)
 {
     const bool uses_model = settings->mode == MODE_LEARN || settings->mode == MODE_FROZEN;
     if (writes_rank_files || *variable("AMS_MEMORY_LOG") || !strcmp(settings->kernel, "numpy") ||
@@ -100,7 +110,7 @@ static bool needs_python(const Registration *registration, const Settings *setti
     return false;
 }
 
-static int place(Settings *settings, Placement placement)
+static int apply_placement(Settings *settings, Placement placement)
 {
     if (placement.process_id != -1) settings->rank = placement.process_id;
     if (placement.world_size != -1)
@@ -108,29 +118,36 @@ static int place(Settings *settings, Placement placement)
     else if (settings->ranks <= settings->rank && settings->rank < INT32_MAX)
         settings->ranks = settings->rank + 1;
     if (settings->rank >= 0 && settings->rank < settings->ranks) return 0;
-    return fail(AMS_ERROR_INPUT, "process_id must be from 0 to %lld, but got %d", settings->ranks - 1LL, settings->rank);
+    return fail(AMS_ERROR_INPUT, "process_id must be from 0 to %lld, but got %d",
+                settings->ranks - 1LL, settings->rank);
 }
 
 /* The relay finds any other fault in it, and the rank then warns and spools. */
 static int check_broker(const char *broker)
 {
-    if (!*broker || !strncmp(broker, "amqp://", 7) || !strncmp(broker, "amqps://", 8) || file_exists(broker)) return 0;
-    return fail(AMS_ERROR_INPUT, "AMS_BROKER is neither a URL like amqp[s]://USER:PASSWORD@HOST nor a credentials file");
+    if (!*broker || !strncmp(broker, "amqp://", 7) || !strncmp(broker, "amqps://", 8) ||
+        file_exists(broker))
+        return 0;
+    return fail(
+        AMS_ERROR_INPUT,
+        "AMS_BROKER is neither a URL like amqp[s]://USER:PASSWORD@HOST nor a credentials file");
 }
 
 static int create_in_core(ExecutorEntry *entry, Settings *settings, Placement placement)
 {
     const Registration *r = &entry->registration;
-    if (place(settings, placement) || !find_instruction_set(settings->kernel) ||
+    if (apply_placement(settings, placement) || !find_instruction_set(settings->kernel) ||
         (settings_connect(settings) && check_broker(settings->broker)))
         return last_status();
     entry->rank = settings->rank, entry->ranks = settings->ranks;
     const bool loads = r->path && (settings->mode == MODE_LEARN || settings->mode == MODE_FROZEN);
     LoadedModel *given = loads ? model_read(r->path, settings->kernel) : NULL;
     if (loads && !given)
-        log_message(LOG_ERROR, "%s: cannot load the model %s: %s; the physics answers", r->domain, r->path, last_error());
-    const ExecutorConfig config = {r->domain, r->tolerance, r->threshold, given, r->path, r->store_data,
-                                   .may_skip = true, .call_seconds = COMPILED_CALL_SECONDS};
+        log_message(LOG_ERROR, "%s: cannot load the model %s: %s; the physics answers", r->domain,
+                    r->path, last_error());
+    const ExecutorConfig config = {
+        r->domain, r->tolerance,  r->threshold,     given,
+        r->path,   r->store_data, .may_skip = true, .call_seconds = COMPILED_CALL_SECONDS};
     entry->core = executor_open(&config, settings);
     model_release(given);
     return entry->core ? 0 : last_status();

@@ -11,14 +11,16 @@ static int call_physics(void *context, const Fields *fields, const Buffer *buffe
     const Request *request = context;
     const AMSTensor *const *tensors = fields->tensors;
     const unsigned failures = failure_count();
-    const int code = request->physics(request->args, tensors[INS], fields->counts[INS], tensors[INOUTS],
-                                      fields->counts[INOUTS], tensors[OUTS], fields->counts[OUTS]);
+    const int code =
+        request->physics(request->args, tensors[INS], fields->counts[INS], tensors[INOUTS],
+                         fields->counts[INOUTS], tensors[OUTS], fields->counts[OUTS]);
     return code ? physics_failed(code, failures) : 0;
 }
 
 static void append_grid(Text *text, const AMSTensor *tensor, int row_dims)
 {
-    for (int axis = 0; axis < row_dims; axis++) append(text, "%s%" PRId64, axis ? "x" : "", tensor->shape[axis]);
+    for (int axis = 0; axis < row_dims; axis++)
+        append(text, "%s%" PRId64, axis ? "x" : "", tensor->shape[axis]);
 }
 
 static bool has_grid_at(const AMSTensor *tensor, int axis, const AMSTensor *like, int row_dims)
@@ -26,16 +28,20 @@ static bool has_grid_at(const AMSTensor *tensor, int axis, const AMSTensor *like
     return !memcmp(tensor->shape + axis, like->shape, sizeof *like->shape * (size_t)row_dims);
 }
 
-static int refuse_rows(const char *name, const AMSTensor *tensor, const char *first_name, const AMSTensor *first, int row_dims)
+static int refuse_rows(const char *name, const AMSTensor *tensor, const char *first_name,
+                       const AMSTensor *first, int row_dims)
 {
     Text text = {0};
     append(&text, "%s has ", name);
     append_grid(&text, tensor, row_dims);
     append(&text, " rows, but %s has ", first_name);
     append_grid(&text, first, row_dims);
-    const char *transposed = has_grid_at(tensor, tensor->ndim - row_dims, first, row_dims)   ? name
-                             : has_grid_at(first, first->ndim - row_dims, tensor, row_dims) ? first_name : NULL;
-    if (transposed) append(&text, "; the rows must be on the first axis, so transpose %s", transposed);
+    const char *transposed = has_grid_at(tensor, tensor->ndim - row_dims, first, row_dims) ? name
+                             : has_grid_at(first, first->ndim - row_dims, tensor, row_dims)
+                                 ? first_name
+                                 : NULL;
+    if (transposed)
+        append(&text, "; the rows must be on the first axis, so transpose %s", transposed);
     OWNED char *message = text.data;
     return fail(AMS_ERROR_INPUT, "%s", message);
 }
@@ -45,9 +51,12 @@ static int check_grids(const Request *request)
 {
     const Fields *fields = &request->fields;
     const int row_dims = request->row_dims;
-    if (row_dims < 1) return fail(AMS_ERROR_INPUT, "row_dims must be a whole number of at least 1, but got %d", row_dims);
+    if (row_dims < 1)
+        return fail(AMS_ERROR_INPUT, "row_dims must be a whole number of at least 1, but got %d",
+                    row_dims);
     if (!fields->counts[INS] && !fields->counts[INOUTS])
-        return fail(AMS_ERROR_INPUT, "there must be at least one field in ins or inouts, but none came");
+        return fail(AMS_ERROR_INPUT,
+                    "there must be at least one field in ins or inouts, but none came");
     const AMSTensor *first = fields->tensors[fields->counts[INS] ? INS : INOUTS];
     for (FieldKind kind = INS; kind < KINDS; kind++)
         for (int i = 0; i < fields->counts[kind]; i++) {
@@ -55,8 +64,10 @@ static int check_grids(const Request *request)
             if (tensor->ndim >= row_dims && has_grid_at(tensor, 0, first, row_dims)) continue;
             OWNED char *name = format_text("%s[%d]", KIND_NAMES[kind], i);
             if (tensor->ndim < row_dims)
-                return fail(AMS_ERROR_INPUT, "%s has %d axes, but needs at least %d row axes", name, tensor->ndim, row_dims);
-            return refuse_rows(name, tensor, fields->counts[INS] ? "ins[0]" : "inouts[0]", first, row_dims);
+                return fail(AMS_ERROR_INPUT, "%s has %d axes, but needs at least %d row axes", name,
+                            tensor->ndim, row_dims);
+            return refuse_rows(name, tensor, fields->counts[INS] ? "ins[0]" : "inouts[0]", first,
+                               row_dims);
         }
     return 0;
 }
@@ -68,8 +79,10 @@ static int bind_fields(Executor *executor, const Fields *fields)
         append(&json, "%s\"%s\": [", kind == INS ? "{" : "], ", KIND_NAMES[kind]);
         for (int i = 0; i < fields->counts[kind]; i++) {
             const AMSTensor *tensor = &fields->tensors[kind][i];
-            append(&json, "%s{\"name\": \"%s[%d]\", \"shape\": [", i ? ", " : "", KIND_NAMES[kind], i);
-            for (int axis = 1; axis < tensor->ndim; axis++) append(&json, "%s%" PRId64, axis > 1 ? ", " : "", tensor->shape[axis]);
+            append(&json, "%s{\"name\": \"%s[%d]\", \"shape\": [", i ? ", " : "", KIND_NAMES[kind],
+                   i);
+            for (int axis = 1; axis < tensor->ndim; axis++)
+                append(&json, "%s%" PRId64, axis > 1 ? ", " : "", tensor->shape[axis]);
             append(&json, "], \"dtype\": \"float%d\"}", tensor->dtype == AMS_SINGLE ? 32 : 64);
         }
     }
@@ -79,12 +92,14 @@ static int bind_fields(Executor *executor, const Fields *fields)
 }
 
 /* The first axis of each field is its rows, and they have equally many. */
-static int execute_rows(Executor *executor, const Request *request, const Fields *fields, int64_t began_ns)
+static int execute_rows(Executor *executor, const Request *request, const Fields *fields,
+                        int64_t began_ns)
 {
     ptrdiff_t rows = rows_of_known_fields(executor, fields);
     if (rows < 0 && bind_fields(executor, fields)) return last_status();
     if (rows < 0) rows = fields->tensors[fields->counts[INS] ? INS : INOUTS]->shape[0];
-    return rows ? execute_native(executor, fields, rows, call_physics, (void *)request, began_ns) : 0;
+    return rows ? execute_native(executor, fields, rows, call_physics, (void *)request, began_ns)
+                : 0;
 }
 
 /* The grid's axes as one, packed as the physics is promised. Its data is still the grid's. */
@@ -99,23 +114,27 @@ static AMSTensor flattened(const AMSTensor *grid, int row_dims)
 }
 
 /* The strides with which `flat` would be indexed as the grid. */
-static void strides_as_grid(const AMSTensor *flat, const AMSTensor *grid, int row_dims, int64_t *strides)
+static void strides_as_grid(const AMSTensor *flat, const AMSTensor *grid, int row_dims,
+                            int64_t *strides)
 {
     for (int axis = grid->ndim - 1; axis >= 0; axis--)
-        strides[axis] = axis >= row_dims - 1 ? flat->strides[axis - row_dims + 1] : strides[axis + 1] * grid->shape[axis + 1];
+        strides[axis] = axis >= row_dims - 1 ? flat->strides[axis - row_dims + 1]
+                                             : strides[axis + 1] * grid->shape[axis + 1];
 }
 
 /* Copies the elements of `like`'s shape, from axis `axis` on. */
-static void copy_elements(char *to, const int64_t *to_strides, const char *from, const int64_t *from_strides,
-                          const AMSTensor *like, int axis)
+static void copy_elements(char *to, const int64_t *to_strides, const char *from,
+                          const int64_t *from_strides, const AMSTensor *like, int axis)
 {
     const int64_t size = like->dtype == AMS_SINGLE ? 4 : 8;
     const int single = size == 4;
     if (axis == like->ndim - 1)
         return copy_column((Column){to, to_strides[axis] * size, single},
-                           (Column){(char *)from, from_strides[axis] * size, single}, 0, like->shape[axis]);
+                           (Column){(char *)from, from_strides[axis] * size, single}, 0,
+                           like->shape[axis]);
     for (int64_t i = 0; i < like->shape[axis]; i++)
-        copy_elements(to + i * to_strides[axis] * size, to_strides, from + i * from_strides[axis] * size, from_strides, like, axis + 1);
+        copy_elements(to + i * to_strides[axis] * size, to_strides,
+                      from + i * from_strides[axis] * size, from_strides, like, axis + 1);
 }
 
 /* Sets `flat` to the grid's own memory if that is packed already, and otherwise to a copy. */
@@ -126,7 +145,8 @@ static int flatten(const AMSTensor *grid, int row_dims, AMSTensor *flat)
     int64_t strides[AMS_MAX_DIMS];
     strides_as_grid(flat, grid, row_dims, strides);
     bool packed = true;
-    for (int axis = 0; axis < grid->ndim; axis++) packed &= grid->shape[axis] == 1 || strides[axis] == grid->strides[axis];
+    for (int axis = 0; axis < grid->ndim; axis++)
+        packed &= grid->shape[axis] == 1 || strides[axis] == grid->strides[axis];
     if (packed || !elements) return 0;
     if (!(flat->data = malloc((size_t)elements * (grid->dtype == AMS_SINGLE ? 4 : 8))))
         return fail(AMS_ERROR_OTHER, "there is no memory to copy a grid");
@@ -138,11 +158,14 @@ static int execute_grids(Executor *executor, const Request *request, int64_t beg
 {
     const Fields *given = &request->fields;
     Fields fields = *given;
-    OWNED AMSTensor *flat = new_array((size_t)given->counts[INS] + (size_t)given->counts[INOUTS] + (size_t)given->counts[OUTS], sizeof *flat);
+    OWNED AMSTensor *flat = new_array((size_t)given->counts[INS] + (size_t)given->counts[INOUTS] +
+                                          (size_t)given->counts[OUTS],
+                                      sizeof *flat);
     int status = 0, n = 0;
     for (FieldKind kind = INS; kind < KINDS; kind++) {
         fields.tensors[kind] = flat + n;
-        for (int i = 0; !status && i < given->counts[kind]; i++) status = flatten(&given->tensors[kind][i], request->row_dims, &flat[n++]);
+        for (int i = 0; !status && i < given->counts[kind]; i++)
+            status = flatten(&given->tensors[kind][i], request->row_dims, &flat[n++]);
     }
     if (!status) status = execute_rows(executor, request, &fields, began_ns);
     /* The inouts come last, as they do in a model's outputs. */
@@ -152,7 +175,8 @@ static int execute_grids(Executor *executor, const Request *request, int64_t beg
             if (copy >= flat + n || copy->data == grid->data) continue;
             int64_t strides[AMS_MAX_DIMS];
             strides_as_grid(copy, grid, request->row_dims, strides);
-            if (kind != INS && !status) copy_elements(grid->data, grid->strides, copy->data, strides, grid, 0);
+            if (kind != INS && !status)
+                copy_elements(grid->data, grid->strides, copy->data, strides, grid, 0);
             free(copy->data);
         }
     return status;
@@ -160,8 +184,11 @@ static int execute_grids(Executor *executor, const Request *request, int64_t beg
 
 int execute_in_core(Executor *executor, const Request *request, int64_t began_ns)
 {
-    const ptrdiff_t rows = request->row_dims == 1 ? rows_of_known_fields(executor, &request->fields) : -1;
-    if (rows > 0) return execute_native(executor, &request->fields, rows, call_physics, (void *)request, began_ns);
+    const ptrdiff_t rows =
+        request->row_dims == 1 ? rows_of_known_fields(executor, &request->fields) : -1;
+    if (rows > 0)
+        return execute_native(executor, &request->fields, rows, call_physics, (void *)request,
+                              began_ns);
     if (check_grids(request)) return name_error(executor->domain);
     return request->row_dims == 1 ? execute_rows(executor, request, &request->fields, began_ns)
                                   : execute_grids(executor, request, began_ns);

@@ -64,8 +64,10 @@ AMSCAbstrModel add_model(Registration registration)
 
 static Registration *model_of(AMSCAbstrModel model)
 {
-    if (model >= first_model_id && model - first_model_id < n_models) return &models[model - first_model_id];
-    return fail(AMS_ERROR_INPUT, "%d is not a model; get one from AMSRegisterAbstractModel", model), NULL;
+    if (model >= first_model_id && model - first_model_id < n_models)
+        return &models[model - first_model_id];
+    return fail(AMS_ERROR_INPUT, "%d is not a model; get one from AMSRegisterAbstractModel", model),
+           NULL;
 }
 
 int get_model(AMSCAbstrModel model, Registration *registration)
@@ -81,9 +83,11 @@ int set_model_tolerance(AMSCAbstrModel model, Tolerance *tolerance)
     WITH_CORE_LOCK;
     Registration *found = model_of(model);
     int status = found ? 0 : last_status();
-    for (size_t i = 0; !status && i < n_entries && !tolerance_equal(tolerance, found->tolerance); i++)
+    for (size_t i = 0; !status && i < n_entries && !tolerance_equal(tolerance, found->tolerance);
+         i++)
         if (!strcmp(entries[i]->registration.domain, found->domain))
-            status = fail(AMS_ERROR_INPUT, "%s: state the tolerance before making an executor", found->domain);
+            status = fail(AMS_ERROR_INPUT, "%s: state the tolerance before making an executor",
+                          found->domain);
     tolerance_free(status ? tolerance : found->tolerance);
     if (!status) found->tolerance = tolerance;
     return status;
@@ -112,13 +116,15 @@ static void release_entry(ExecutorEntry *entry)
 
 static int compare_handles(const void *handle, const void *entry)
 {
-    const AMSExecutor a = *(const AMSExecutor *)handle, b = (*(ExecutorEntry *const *)entry)->handle;
+    const AMSExecutor a = *(const AMSExecutor *)handle,
+                      b = (*(ExecutorEntry *const *)entry)->handle;
     return (a > b) - (a < b);
 }
 
-static ExecutorEntry **place_of(AMSExecutor handle)
+static ExecutorEntry **find_slot(AMSExecutor handle)
 {
-    return n_entries ? bsearch(&handle, entries, n_entries, sizeof *entries, compare_handles) : NULL;
+    return n_entries ? bsearch(&handle, entries, n_entries, sizeof *entries, compare_handles)
+                     : NULL;
 }
 
 static void release_kept_entries(void *all)
@@ -134,11 +140,13 @@ static void create_key(void) { pthread_key_create(&kept_key, release_kept_entrie
 static ExecutorEntry *look_up(AMSExecutor handle, KeptEntry *kept)
 {
     lock_core();
-    ExecutorEntry **place = place_of(handle), *entry = place ? *place : NULL;
+    ExecutorEntry **slot = find_slot(handle), *entry = slot ? *slot : NULL;
     if (entry) entry->references++;
     unlock_core();
     if (!entry)
-        return fail(AMS_ERROR_INPUT, "%" PRId64 " is not a live executor; get one from AMSCreateExecutor", handle), NULL;
+        return fail(AMS_ERROR_INPUT,
+                    "%" PRId64 " is not a live executor; get one from AMSCreateExecutor", handle),
+               NULL;
     if (kept->uses) return entry; /* this call is from the physics of another */
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, create_key);
@@ -151,7 +159,8 @@ static ExecutorEntry *look_up(AMSExecutor handle, KeptEntry *kept)
 ExecutorEntry *begin_use(AMSExecutor handle)
 {
     KeptEntry *kept = &kept_entries[(uint64_t)handle % KEPT_ENTRIES];
-    if (!kept->entry || kept->entry->handle != handle || kept->entry->destroyed) return look_up(handle, kept);
+    if (!kept->entry || kept->entry->handle != handle || kept->entry->destroyed)
+        return look_up(handle, kept);
     kept->uses++;
     return kept->entry;
 }
@@ -168,9 +177,9 @@ void end_use(ExecutorEntry *entry)
 bool remove_executor(ExecutorEntry *entry)
 {
     WITH_CORE_LOCK;
-    ExecutorEntry **place = place_of(entry->handle);
-    if (!place) return false;
-    memmove(place, place + 1, sizeof *place * (size_t)(entries + --n_entries - place));
+    ExecutorEntry **slot = find_slot(entry->handle);
+    if (!slot) return false;
+    memmove(slot, slot + 1, sizeof *slot * (size_t)(entries + --n_entries - slot));
     entry->destroyed = true;
     entry->references--; /* the caller's use still holds one */
     return true;

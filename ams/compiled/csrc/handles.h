@@ -1,5 +1,5 @@
-/* The models and the executors behind a compiled program's integer handles. A handle is never used twice, so
-   a stale one is always noticed. */
+/* The models and the executors behind a compiled program's integer handles. A handle is never used
+   twice, so a stale one is always noticed. */
 #ifndef AMS_HANDLES_H
 #define AMS_HANDLES_H
 
@@ -17,13 +17,14 @@ typedef struct {
 Registration registration_copy(const Registration *registration);
 void registration_free(Registration *registration);
 
-/* An executor runs in the core, or in Python, or in both if only some of its calls are on a device. */
+/* An executor runs in the core, or in Python, or in both if only some of its calls are on a device.
+ */
 typedef struct {
     AMSExecutor handle;
     Registration registration;
     int rank, ranks;
-    Executor *core;              /* or NULL */
-    _Atomic AMSExecutor python;  /* a handle of bridge.py, or -1 */
+    Executor *core;             /* or NULL */
+    _Atomic AMSExecutor python; /* a handle of bridge.py, or -1 */
     atomic_bool destroyed;
     _Alignas(64) int references; /* guarded by the core's lock */
 } ExecutorEntry;
@@ -39,8 +40,9 @@ int set_model_tolerance(AMSCAbstrModel model, Tolerance *tolerance);
 /* Takes over the entry's registration and its executor. */
 AMSExecutor add_executor(const ExecutorEntry *entry);
 
-/* The entry stays valid until `end_use`, even if it is destroyed meanwhile. NULL with an error if the handle
-   is not live. A thread keeps its latest entries, so that its next call needs no lock. */
+/* The entry stays valid until `end_use`, even if it is destroyed meanwhile. NULL with an error if
+   the handle is not live. A thread keeps its latest entries, so that its next call needs no lock.
+ */
 ExecutorEntry *begin_use(AMSExecutor handle);
 void end_use(ExecutorEntry *entry);
 

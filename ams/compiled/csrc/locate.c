@@ -35,7 +35,8 @@ int find_site(char *site)
 {
     char path[PATH_MAX + 16];
     snprintf(path, sizeof path, "%s/../../..", folder);
-    return realpath(path, site) ? AMS_SUCCESS : fail(AMS_ERROR_PYTHON, "cannot find where libams.so lies");
+    return realpath(path, site) ? AMS_SUCCESS
+                                : fail(AMS_ERROR_PYTHON, "cannot find where libams.so lies");
 }
 
 /* Writes a path, and says whether there is such a file. */

@@ -1,4 +1,5 @@
-/* Finds the Python that AMS was installed with. Paths have up to PATH_MAX bytes, and results are statuses. */
+/* Finds the Python that AMS was installed with. Paths have up to PATH_MAX bytes, and results are
+ * statuses. */
 #ifndef AMS_LOCATE_H
 #define AMS_LOCATE_H
 

@@ -12,7 +12,8 @@
 #include "base/text.h"
 #include "data/settings.h"
 
-static const char *const LEVEL_NAMES[] = {"DEBUG", "INFO", "WARNING", "ERROR"}; /* 10 apart, from 10 */
+static const char *const LEVEL_NAMES[] = {"DEBUG", "INFO", "WARNING",
+                                          "ERROR"}; /* 10 apart, from 10 */
 
 /* Guarded by the core's lock. Without any of the variables, messages go bare to standard error. */
 static struct {
@@ -40,13 +41,17 @@ static char *file_name(const char *prefix, int rank)
     return name.data;
 }
 
-static int open_log(const char *path) { return open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666); }
+static int open_log(const char *path)
+{
+    return open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+}
 
 /* A new string, or NULL if the file cannot be written. */
 static char *log_path(const char *folder, const char *prefix, int rank)
 {
     OWNED char *name = file_name(*prefix ? prefix : "ams", rank);
-    OWNED char *joined = *folder && *name != '/' ? format_text("%s/%s", folder, name) : duplicate_text(name);
+    OWNED char *joined =
+        *folder && *name != '/' ? format_text("%s/%s", folder, name) : duplicate_text(name);
     char *path = absolute_path(joined);
     OWNED char *parent = format_text("%.*s", (int)(strrchr(path, '/') - path) + 1, path);
     const int descriptor = make_folder(parent, 0777) ? -1 : open_log(path);
@@ -57,7 +62,8 @@ static char *log_path(const char *folder, const char *prefix, int rank)
 
 void configure_log(void)
 {
-    const char *level = variable("AMS_LOG_LEVEL"), *folder = variable("AMS_LOG_DIR"), *prefix = variable("AMS_LOG_PREFIX");
+    const char *level = variable("AMS_LOG_LEVEL"), *folder = variable("AMS_LOG_DIR"),
+               *prefix = variable("AMS_LOG_PREFIX");
     OWNED char *variables = format_text("%s\n%s\n%s\n%d", level, folder, prefix, detect_rank());
     WITH_CORE_LOCK;
     if (config.variables && !strcmp(variables, config.variables)) return;
@@ -68,10 +74,12 @@ void configure_log(void)
     config.path = *folder || *prefix ? log_path(folder, prefix, config.rank) : NULL;
     config.lowest_level = 0;
     for (int i = 0; i < COUNT_OF(LEVEL_NAMES); i++)
-        if (!strcasecmp(*level ? level : "warning", LEVEL_NAMES[i])) config.lowest_level = 10 * (i + 1);
+        if (!strcasecmp(*level ? level : "warning", LEVEL_NAMES[i]))
+            config.lowest_level = 10 * (i + 1);
     if (config.lowest_level) return;
     config.lowest_level = LOG_WARNING;
-    log_message(LOG_WARNING, "AMS_LOG_LEVEL is '%s', but must be debug, info, warning, error", level);
+    log_message(LOG_WARNING, "AMS_LOG_LEVEL is '%s', but must be debug, info, warning, error",
+                level);
 }
 
 static void append_prefix(Text *line, LogLevel level, int rank)
@@ -82,8 +90,8 @@ static void append_prefix(Text *line, LogLevel level, int rank)
     struct tm parts;
     char when[32];
     strftime(when, sizeof when, "%F %T", localtime_r(&(time_t){milliseconds / 1000}, &parts));
-    append(line, "[AMS:%s:%s:%d:%d] %s,%03d ", LEVEL_NAMES[level / 10 - 1], system.nodename, rank, getpid(), when,
-           (int)(milliseconds % 1000));
+    append(line, "[AMS:%s:%s:%d:%d] %s,%03d ", LEVEL_NAMES[level / 10 - 1], system.nodename, rank,
+           getpid(), when, (int)(milliseconds % 1000));
 }
 
 /* No control character from a name or a path may reach a terminal. */

@@ -40,7 +40,8 @@ static int load(void)
 {
     char site[PATH_MAX], python[PATH_MAX] = "", message[MESSAGE_BYTES];
     if (!host_runs_python()) embedded = true;
-    if (embedded ? find_python(python, site) || load_libpython(python) : find_site(site)) return last_status();
+    if (embedded ? find_python(python, site) || load_libpython(python) : find_site(site))
+        return last_status();
     if (check_version()) return last_status();
 
     OWNED char *path = format_text("%s/libams_engine.so", library_folder());
@@ -80,5 +81,7 @@ int execute_in_python(const Request *request)
     const unsigned failures = failure_count();
     int code = 0;
     const int status = engine->execute(request, &code, message);
-    return code ? physics_failed(code, failures) : status ? fail(status, "%s", message) : AMS_SUCCESS;
+    return code     ? physics_failed(code, failures)
+           : status ? fail(status, "%s", message)
+                    : AMS_SUCCESS;
 }

@@ -26,7 +26,8 @@ static const char *problem_of(const AMSTensor *tensor, int written)
         if (length < 0) return "has an axis of negative length";
         int64_t span;
         if (__builtin_mul_overflow(elements, length ?: 1, &elements) || elements > MAX_SPAN ||
-            __builtin_mul_overflow(stride, length ?: 1, &span) || span > MAX_SPAN || span < -MAX_SPAN)
+            __builtin_mul_overflow(stride, length ?: 1, &span) || span > MAX_SPAN ||
+            span < -MAX_SPAN)
             return "has a shape or strides that reach beyond any memory";
         empty |= !length;
         repeats |= length > 1 && !stride;
@@ -64,9 +65,11 @@ int check_request(const Request *request, bool *on_device)
 
 int physics_failed(int code, unsigned failures)
 {
-    if (failure_count() == failures) return fail(AMS_ERROR_PHYSICS, "the physics returned %d", code);
+    if (failure_count() == failures)
+        return fail(AMS_ERROR_PHYSICS, "the physics returned %d", code);
     /* That error is most likely the cause. */
-    return fail(AMS_ERROR_PHYSICS, "the physics returned %d, after this error: %s", code, last_error());
+    return fail(AMS_ERROR_PHYSICS, "the physics returned %d, after this error: %s", code,
+                last_error());
 }
 
 int AMSTensorView(void *data, AMSDType dtype, int ndim, const int64_t *shape,

@@ -54,7 +54,7 @@ def _contents(key: str, body: bytes) -> dict[str, Any]:
     if isinstance(message, Readings):
         tags = [*message.meter.timers, *message.meter.counts]
         return {"kind": "report", "rank": message.rank, "monitors": tags}
-    sender = {"domain": message.origin.domain, "rank": message.rank}
+    sender = {"domain": message.stream.domain, "rank": message.rank}
     if isinstance(message, Report):
         counts = {"total_rows": message.stats.rows, "share": round(message.stats.share, 4)}
         return {"kind": "report", **sender, **counts, "models": message.stats.models[-1:]}

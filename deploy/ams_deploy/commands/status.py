@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ams.errors import InputError
-from ams.files import write_whole
+from ams.files import atomic_write
 from ams_deploy.commands.options import DEFAULT_STORE, StoreOption, existing_store
 
 RunOption = Annotated[
@@ -63,7 +63,7 @@ def report(
 
     page = render(open_to_inspect(store), run)
     try:
-        write_whole(output.resolve(), page.encode(), durable=False)
+        atomic_write(output.resolve(), page.encode(), durable=False)
     except OSError as error:
         raise InputError(f"cannot write the report to {output}: {error.strerror}") from None
     print(f"wrote {output}")

@@ -73,7 +73,7 @@ def _resolve_tolerance(
 ) -> "Tolerance":
     """The domain's tolerance with the command line's overrides, which are then recorded."""
     from ams.data.tolerance import DEFAULT_RISK, Tolerance
-    from ams.transport.messages import Origin
+    from ams.transport.messages import StreamHeader
 
     domain = store.domain(name)
     with store.catalog.reading() as catalog:
@@ -85,7 +85,7 @@ def _resolve_tolerance(
         rtol or old.rtol, atol or old.atol, old.risk if risk is None else risk
     ).by_column(domain.schema)
     if rtol or atol or risk is not None:
-        store.register(Origin(name, domain.schema, tolerance), time.time())
+        store.register(StreamHeader(name, domain.schema, tolerance), time.time())
     return tolerance
 
 

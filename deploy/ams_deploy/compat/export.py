@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ams.errors import InputError, StoreError
-from ams.files import write_whole
+from ams.files import atomic_write
 from ams.model.network import Model
 from ams.store.writer import StoreWriter
 from ams_deploy.models import PROVISIONAL, is_provisional, latest_calibrated, stored_model
@@ -35,4 +35,4 @@ def export_model(model: Model, path: Path, threshold: float, *, per_output: bool
         raise InputError(f"the threshold must be from 1e-30 to 1e30, but is {threshold:g}")
     from ams_train.compat.torchscript import encode_torchscript
 
-    write_whole(path, encode_torchscript(model, threshold, per_output=per_output))
+    atomic_write(path, encode_torchscript(model, threshold, per_output=per_output))

@@ -107,18 +107,18 @@ def _add_rows(
     store, pieces = importer.store, list(importer.rows(path))
     if not pieces:
         raise InputError(f"{path} holds no rows")
-    origins = dict.fromkeys(origin for origin, _ in pieces)
-    for origin in origins:
-        importer.register(origin, path)
-    shard = Shard(origin, Rows.concatenate([rows for _, rows in pieces]), {}, metadata)
-    target = store.new_shard_path(origin.domain, type)
+    streams = dict.fromkeys(stream for stream, _ in pieces)
+    for stream in streams:
+        importer.register(stream, path)
+    shard = Shard(stream, Rows.concatenate([rows for _, rows in pieces]), {}, metadata)
+    target = store.new_shard_path(stream.domain, type)
     write_shard(target, shard)
     with store.catalog.writing() as catalog:
-        if version not in [entry.version for entry in catalog.entries(origin.domain, type)]:
-            version, counts = catalog.claim_version(origin.domain, type, version), len(shard.rows)
-            return catalog.add_entry(origin.domain, type, version, target, metadata, (counts,) * 2)
+        if version not in [entry.version for entry in catalog.entries(stream.domain, type)]:
+            version, counts = catalog.claim_version(stream.domain, type, version), len(shard.rows)
+            return catalog.add_entry(stream.domain, type, version, target, metadata, (counts,) * 2)
     target.unlink()
-    raise StoreError(f"{origin.domain} has {type} of version {version}; a version is one file here")
+    raise StoreError(f"{stream.domain} has {type} of version {version}; a version is one file here")
 
 
 def _matching(store: StoreWriter, options: Namespace) -> list[Entry]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ams.core.binding import write_frame
-from ams.files import write_whole
+from ams.files import atomic_write
 from ams.store import POSTGRES_FILE
 from ams_deploy.doctor.contents import check_contents
 from ams_deploy.doctor.result import CheckResult, Severity
@@ -56,7 +56,7 @@ def check_file_system(kind: str, *, locks: bool, sqlite: bool) -> Iterator[Check
 def _probe(scratch: Path) -> bool:
     """Write as ranks and services do, and say whether files can be locked."""
     write_frame(os.fsencode(scratch), b"")
-    write_whole(scratch / "file", b"ams")
+    atomic_write(scratch / "file", b"ams")
     (scratch / "link").symlink_to("file")
     with (scratch / "file").open("r+b") as file:
         try:

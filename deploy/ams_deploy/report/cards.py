@@ -95,7 +95,7 @@ def _threshold(model: Model) -> str:
 
 
 def _size(model: Model) -> LabelledRows:
-    gate = (*model.gate.critic, model.gate.whitening) if model.gate else ()
+    gate = (*model.gate.error_estimator, model.gate.whitening) if model.gate else ()
     shapes = dict.fromkeys(  # each once
         "-".join(map(str, [model.schema.n_inputs, *(layer.bias.size for layer in layers)]))
         for layers in model.members

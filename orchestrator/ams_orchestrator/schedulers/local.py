@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from ams.files import has_appeared, write_whole
+from ams.files import atomic_write, has_appeared
 from ams_orchestrator.schedulers import job_wrapper
 from ams_orchestrator.schedulers.interface import (
     GRACE_SECONDS,
@@ -64,7 +64,7 @@ def wrapped_command(
     """The command that runs a job under `job_wrapper`, whose configuration this writes."""
     command, folder, tidy = [*launcher, *spec.command], spec.folder, not spec.leaves_jobs
     config = {"command": command, "seconds": seconds, "grace": GRACE_SECONDS, "tidy": tidy}
-    write_whole(folder / job_wrapper.CONFIG_FILE, json.dumps(config).encode(), durable=False)
+    atomic_write(folder / job_wrapper.CONFIG_FILE, json.dumps(config).encode(), durable=False)
     return [sys.executable, "-P", job_wrapper.__file__, str(folder.absolute())]
 
 

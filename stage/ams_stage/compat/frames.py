@@ -16,7 +16,7 @@ from ams.data.rows import Reason, Rows, whole_call
 from ams.data.schema import Schema
 from ams.errors import FormatError, InputError
 from ams.transport.frame import FrameId
-from ams.transport.messages import FromRank, Origin, RowsMessage, decode_from_rank
+from ams.transport.messages import FromRank, RowsMessage, StreamHeader, decode_from_rank
 from ams_stage.readers.arrays import RowChunk
 
 _TENSORS = struct.Struct("<BHHHH3x")  # 2025: size, rank, name bytes, input and output tensors
@@ -39,11 +39,11 @@ def decode_any(data: bytes) -> list[FromRank]:
     for inputs, outputs, domain, _ in read_frames(data):
         try:
             schema = Schema.of_columns(inputs.shape[1], outputs.shape[1])
-            origin = Origin(check_name(domain), schema)
+            stream = StreamHeader(check_name(domain), schema)
         except InputError as error:
             raise FormatError(f"the LLNL AMS frame is malformed: {error}") from None
         rows = Rows(inputs, outputs, whole_call(len(inputs), time.time_ns(), Reason.IMPORTED))
-        messages.append(RowsMessage(next(_ids), origin, rows))
+        messages.append(RowsMessage(next(_ids), stream, rows))
     return messages
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from ams.data.names import check_name, folder_name
 from ams.errors import StoreError
-from ams.files import write_whole
+from ams.files import atomic_write
 from ams.store.catalog import Entry, EntryType
 from ams.store.writer import StoreWriter
 
@@ -60,8 +60,8 @@ def add_script(
         target = store.root / FOLDER / folder_name(domain) / f"{version:06}.pt"
         entry = Entry(domain, EntryType.MODELS, version, target, 0, metadata, time.time())
         sidecar = {key: getattr(entry, key) for key in ("domain", "version", "metadata", "created")}
-        write_whole(target, model)
-        write_whole(target.with_suffix(".json"), json.dumps(sidecar).encode())
+        atomic_write(target, model)
+        atomic_write(target.with_suffix(".json"), json.dumps(sidecar).encode())
     return entry
 
 

@@ -14,7 +14,7 @@ from ams.arrays import Array, join
 from ams.data.schema import Schema
 from ams.errors import FormatError
 from ams.store.shard import open_hdf5
-from ams.transport.messages import Origin
+from ams.transport.messages import StreamHeader
 from ams_stage.readers.columns import ColumnSelection
 from ams_stage.readers.conventions import is_variable, variables
 from ams_stage.stager import FLUSH_BYTES
@@ -78,7 +78,7 @@ def read_hdf5(path: Path, columns: ColumnSelection) -> Iterator[RowChunk]:
         is_shard = "ams_format" in file.attrs
         for span, chunk in read_chunks(datasets(file), columns):
             if is_shard:
-                domain = Origin.from_header(file.attrs["origin"].encode()).domain
+                domain = StreamHeader.decode(file.attrs["origin"].encode()).domain
                 chunk = chunk._replace(domain=domain, provenance=file["provenance"][span])
             yield chunk
 

@@ -118,8 +118,8 @@ def test_a_file_with_other_columns_is_left_alone_and_the_simulation_goes_on(star
             AMSConfigureFSDatabase(kind, path)
 
 
-def test_a_published_model_is_used_only_with_a_tolerance(start, archive):
-    publish(archive, linear_model([[2]]))
+def test_a_published_model_is_used_only_with_a_tolerance(start, store_writer):
+    publish(store_writer, linear_model([[2]]))
     start({"threshold": 1e30, "model_path": ""})
     executor = call()[0]
     ams.AMSRegisterAbstractModel("d", rtol=1e-3)

@@ -142,13 +142,13 @@ def gated_model(random):
     return Model(Schema.of_columns(3, 4), *tables, tuple(body), gate)
 
 
-def test_an_export_answers_the_rows_that_the_native_model_does(archive):
+def test_an_export_answers_the_rows_that_the_native_model_does(store_writer):
     random = np.random.default_rng(1)
     x = random.normal(size=(500, 3)) * [1e-3, 1, 1] + [1e6, 2, 0]
     x[:2, 0] = NAN, np.inf
     model = gated_model(random)
     model = replace(model, threshold=float(np.nanmedian(evaluate(model, x).scores)))
-    publish(archive, model)
+    publish(store_writer, model)
     native = evaluate(model, x, model.threshold)
     accepted, clear = native.verdicts == 0, ~(abs(native.scores - model.threshold) < 1e-6)
     assert 100 < accepted.sum() < 400 and clear.sum() > 490
@@ -167,9 +167,9 @@ def test_an_export_answers_the_rows_that_the_native_model_does(archive):
     assert module.float()(torch.zeros(0, 3))[0].dtype == torch.float32
 
 
-def test_the_2024_library_reads_the_default_export_rightly(archive):
+def test_the_2024_library_reads_the_default_export_rightly(store_writer):
     """It takes N * n_out uncertainties from the tensor's address, and never asks for the shape."""
-    publish(archive, linear_model([[2], [3], [4]]))
+    publish(store_writer, linear_model([[2], [3], [4]]))
     in_process("store", "export", "--domain", "d", "-o", "d.pt")
     module, x = jit("load", "d.pt").double(), torch.linspace(0, 1, 50).double()[:, None]
     for _ in range(4):  # TorchScript optimises a graph after its first runs
@@ -185,8 +185,8 @@ def objects_of(config, updates=True, **keys):
     return {"db": db, "ml_models": {"m": model}, "domain_models": {"d": "m"}}
 
 
-def test_a_running_library_is_told_of_an_export(archive, broker, answers, tmp_path):
-    publish(archive, linear_model([[2]], 100))
+def test_a_running_library_is_told_of_an_export(store_writer, broker, answers, tmp_path):
+    publish(store_writer, linear_model([[2]], 100))
     exchange = uuid.uuid4().hex
     config = credentials(broker.address, exchange=exchange, routing_key="training")
     words = ["store", "export", "--domain", "d", "--update"]
@@ -225,9 +225,9 @@ def test_a_running_library_is_told_of_an_export(archive, broker, answers, tmp_pa
     ],
 )
 def test_an_update_that_would_be_ignored_or_misused_is_refused(
-    archive, model, changes, words, problem
+    store_writer, model, changes, words, problem
 ):
-    publish(archive, linear_model([[2]]))
+    publish(store_writer, linear_model([[2]]))
     config = credentials(Address("127.0.0.1", free_ports(1)[0], "u", "p", "v"), exchange="models")
     path = write_json("sim.json", objects_of(config, **model) | changes)
     words = ["store", "export", "--domain", "d", "-o", "d.pt", "--update", path, *words]

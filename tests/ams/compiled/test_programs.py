@@ -59,16 +59,18 @@ def test_the_functions_of_the_header(sanitized, scenario, runtime):
     passes(sanitized["calls"], scenario, **RUNTIMES[runtime])
 
 
-def test_a_rank_collects_and_takes_up_a_model_without_python(sanitized, archive, spawn):
+def test_a_rank_collects_and_takes_up_a_model_without_python(sanitized, store_writer, spawn):
     command, pipe = [sanitized["host"], "learns"], subprocess.PIPE
     process = spawn(command, stdout=pipe, stderr=pipe, env=os.environ | {"AMS_LOG_LEVEL": "info"})
-    wait_for(lambda: drain(archive.root).rows or process.poll() is not None)
-    exact = linear_model(marked_model().layers[0].weight[:3], schema=archive.domain("d").schema)
-    publish(archive, exact)
+    wait_for(lambda: drain(store_writer.root).rows or process.poll() is not None)
+    exact = linear_model(
+        marked_model().layers[0].weight[:3], schema=store_writer.domain("d").schema
+    )
+    publish(store_writer, exact)
     output, log = process.communicate()
     assert output == "passed\n", log
     assert re.fullmatch(r"\[AMS:INFO:.+:0:\d+\] [-\d]+ [:\d]+,\d{3} d: using model 1\n", log)
-    assert set(stored_rows(archive.root).provenance["reason"]) == {0, 3, 4}
+    assert set(stored_rows(store_writer.root).provenance["reason"]) == {0, 3, 4}
 
 
 def test_a_rank_starts_its_relay_and_needs_only_the_broker(sanitized, broker, tmp_path):
@@ -92,10 +94,10 @@ def test_the_log_goes_where_the_variables_say(sanitized):
     assert log.startswith("[AMS:ERROR:") and "damaged" in log and "the physics answers" in log
 
 
-def test_a_tolerance_and_a_unicode_name_reach_the_store(sanitized, store, archive):
+def test_a_tolerance_and_a_unicode_name_reach_the_store(sanitized, store, store_writer):
     passes(sanitized["calls"], "tolerances")
     drain(store)
-    with archive.catalog.reading() as catalog:
+    with store_writer.catalog.reading() as catalog:
         tolerance = catalog.domains()["état"].tolerance
     assert (tolerance.rtol, tolerance.risk) == ((1e-2, 1e-2, 1e-4), 0.05)
 

@@ -15,7 +15,7 @@ from models import constant_members, random_refined
 
 
 def decode(changes):
-    """An ensemble of 2 inputs and 3 outputs with a law. A key is a tensor or a description's path."""
+    """An ensemble of 2 inputs and 3 outputs with a law. A key names a tensor or a JSON path."""
     model = random_refined(np.random.default_rng(0), 2, [5], 3, ensemble=True, laws=1, neighbours=4)
     data = encode_model(model)
     metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]

@@ -29,15 +29,15 @@ def test_no_mutation_of_a_model_or_a_publication_harms_the_reader_or_the_kernel(
 
 
 @pytest.mark.timeout(300)
-def test_threads_share_an_executor_while_models_are_swapped(archive, spawn, tmp_path):
+def test_threads_share_an_executor_while_models_are_swapped(store_writer, spawn, tmp_path):
     flags = ["-fsanitize=thread", "-g"]
     program = build(PROGRAMS / "threads.c", ".", *flags, library=build_library(tmp_path, *flags))
     model = constant_members([1.01], [0.99], n_in=2, neighbours=50)
-    publish(archive, model)
+    publish(store_writer, model)
     with Path("races").open("w") as races:
         # TSan needs its own layout of the address space.
         process = spawn(["setarch", "-R", program, "8"], stdout=subprocess.PIPE, stderr=races)
         for _ in process.stdout:
-            publish(archive, model)
+            publish(store_writer, model)
     assert process.wait() == 0, Path("races").read_text()[:5000]
-    assert len(stored_rows(archive.root)) > 100
+    assert len(stored_rows(store_writer.root)) > 100

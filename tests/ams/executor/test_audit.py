@@ -157,10 +157,10 @@ def test_a_model_just_beyond_the_risk_is_made_up_for(executor, rows):
 
 @pytest.mark.parametrize("source", ["given", "published"])
 @pytest.mark.parametrize("closed", [True, False])
-def test_evidence_outlasts_an_executor(archive, monkeypatch, source, closed):
+def test_evidence_outlasts_an_executor(store_writer, monkeypatch, source, closed):
     monkeypatch.setenv("AMS_MODE", "frozen")
     model, rng = linear_model([[2]], 1), np.random.default_rng(0)
-    path = save(model) if source == "given" else publish(archive, model) and None
+    path = save(model) if source == "given" else publish(store_writer, model) and None
 
     def steps(physics):
         for _ in range(100):

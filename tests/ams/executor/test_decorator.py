@@ -299,11 +299,11 @@ def test_a_fault_that_only_an_audit_sees_is_not_forgotten(fault):
             f(x)
 
 
-def test_a_later_run_takes_the_short_way_too(archive, monkeypatch):
+def test_a_later_run_takes_the_short_way_too(store_writer, monkeypatch):
     if chosen_kernel() == "numpy":
         pytest.skip("only the native kernel has a short way")
     fields = (Field("x", (), "float64"),), (), (Field("result", (), "float64"),)
-    publish(archive, linear_model([[2]], 1, schema=Schema(*fields)))
+    publish(store_writer, linear_model([[2]], 1, schema=Schema(*fields)))
     f = ams.surrogate("d", rtol=1e-3)(lambda x: 2 * x + 1)
     f(X)
     monkeypatch.setattr(Routine, "_answer", None)

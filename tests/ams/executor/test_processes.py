@@ -9,8 +9,8 @@ from ams.model.backend import KERNELS
 from support import linear_model, publish, run, save, script, stored_rows
 
 
-def test_a_rank_with_a_model_loads_no_heavy_library_and_starts_one_thread(archive):
-    publish(archive, linear_model([[2]], 1))
+def test_a_rank_with_a_model_loads_no_heavy_library_and_starts_one_thread(store_writer):
+    publish(store_writer, linear_model([[2]], 1))
     program = """
         import sys, numpy as np, psutil
         threads = psutil.Process().num_threads()
@@ -24,7 +24,7 @@ def test_a_rank_with_a_model_loads_no_heavy_library_and_starts_one_thread(archiv
     assert run(script(program)).stdout == "True set() 1\n"
 
 
-def test_forked_children_deliver_their_own_rows_once(archive):
+def test_forked_children_deliver_their_own_rows_once(store_writer):
     program = """
         import multiprocessing, os, sys, numpy as np, ams
         f = ams.surrogate("d", rtol=1e-3)(lambda x: 2 * x)
@@ -43,16 +43,18 @@ def test_forked_children_deliver_their_own_rows_once(archive):
         work(30)
     """
     run(script(program))
-    np.testing.assert_array_equal(np.sort(stored_rows(archive.root).inputs[:, 0]), np.arange(40))
-    with archive.catalog.reading() as catalog:
+    np.testing.assert_array_equal(
+        np.sort(stored_rows(store_writer.root).inputs[:, 0]), np.arange(40)
+    )
+    with store_writer.catalog.reading() as catalog:
         assert catalog.stats()["d"].rows == 40
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="few other processors can trap")
 @pytest.mark.parametrize("kernel", KERNELS)
-def test_floating_point_traps_may_be_on_and_stay_on(archive, monkeypatch, kernel):
+def test_floating_point_traps_may_be_on_and_stay_on(store_writer, monkeypatch, kernel):
     monkeypatch.setenv("AMS_KERNEL", kernel)
-    publish(archive, linear_model([[1, 1e30]]))
+    publish(store_writer, linear_model([[1, 1e30]]))
     program = """
         import ctypes, numpy as np, ams
         x = np.zeros((3000, 2))
@@ -68,8 +70,8 @@ def test_floating_point_traps_may_be_on_and_stay_on(archive, monkeypatch, kernel
     assert run(script(program)).stdout == "13 8 True [1]\n"
 
 
-def test_nothing_piles_up_over_batch_sizes_model_swaps_and_unclosed_executors(archive):
-    publish(archive, linear_model([[2]], 1))
+def test_nothing_piles_up_over_batch_sizes_model_swaps_and_unclosed_executors(store_writer):
+    publish(store_writer, linear_model([[2]], 1))
     program = f"""
         import ctypes, time, numpy as np, ams
         from ams.store.writer import StoreWriter
@@ -80,7 +82,8 @@ def test_nothing_piles_up_over_batch_sizes_model_swaps_and_unclosed_executors(ar
 
         heap = ctypes.CDLL(None).mallinfo2
         heap.restype = Heap
-        writer, rng, requests = StoreWriter({str(archive.root)!r}), np.random.default_rng(0), []
+        writer = StoreWriter({str(store_writer.root)!r})
+        rng, requests = np.random.default_rng(0), []
         ams.AMSRegisterAllocator("host", "noting", lambda n: requests.append(n) or bytearray(n))
         f = ams.surrogate("d", rtol=1e-3)(lambda x: time.sleep(1e-5 * len(x)) or 2 * x + 1)
         f(np.ones(5000)), f(np.ones(5000))
@@ -154,15 +157,15 @@ def test_under_ams_run_a_rank_delivers_and_then_dies_of_sigterm(store, monkeypat
     assert len(stored_rows(store)) == 7
 
 
-def test_executors_that_are_never_closed_are_counted(archive):
+def test_executors_that_are_never_closed_are_counted(store_writer):
     program = """
         import numpy as np, ams
         for _ in range(50):
             ams.Executor("d", rtol=1e-3).execute(lambda *_: None, [np.ones(2)], outs=[np.ones(2)])
     """
     run(script(program))
-    assert len(stored_rows(archive.root)) == 100
-    with archive.catalog.reading() as catalog:
+    assert len(stored_rows(store_writer.root)) == 100
+    with store_writer.catalog.reading() as catalog:
         assert catalog.stats()["d"].rows == 100
 
 

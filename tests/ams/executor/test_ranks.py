@@ -49,20 +49,22 @@ def test_small_calls_are_batched_and_large_ones_split(store, monkeypatch):
     np.testing.assert_array_equal(np.sort(stored_rows(store).inputs[:, 0]), np.arange(1_000_000))
 
 
-def test_each_stored_row_says_why_and_at_what_odds(archive):
-    publish(archive, DOUBLE)
+def test_each_stored_row_says_why_and_at_what_odds(store_writer):
+    publish(store_writer, DOUBLE)
     with ams.Executor("d", rtol=1e-3) as executor:
         call(executor, np.linspace(0, 1, 3000))
-    rows = stored_rows(archive.root)
-    audit, story = rows.inputs[:, 0] < 0.5, rows.provenance
-    assert len(rows) == executor.stats().physics_rows and (story["model"] == 1).all()
-    assert (story["reason"] == np.where(audit, Reason.ACCEPTED, Reason.UNCERTAIN)).all()
+    rows = stored_rows(store_writer.root)
+    audit, provenance = rows.inputs[:, 0] < 0.5, rows.provenance
+    assert len(rows) == executor.stats().physics_rows and (provenance["model"] == 1).all()
+    assert (provenance["reason"] == np.where(audit, Reason.ACCEPTED, Reason.UNCERTAIN)).all()
     rate = Part("budget", 0.01).audit_rate(1500)
-    np.testing.assert_allclose(story["probability"], np.where(audit, rate, 1))
-    assert story["drawn"][audit].all() and abs(story["drawn"][~audit].mean() - rate) < 0.05
+    np.testing.assert_allclose(provenance["probability"], np.where(audit, rate, 1))
+    assert (
+        provenance["drawn"][audit].all() and abs(provenance["drawn"][~audit].mean() - rate) < 0.05
+    )
 
 
-def test_models_are_swapped_in_and_taken_away_while_calls_go_on(archive):
+def test_models_are_swapped_in_and_taken_away_while_calls_go_on(store_writer):
     with ams.Executor("d", rtol=1e-3) as executor:
 
         def until(happened):
@@ -70,21 +72,21 @@ def test_models_are_swapped_in_and_taken_away_while_calls_go_on(archive):
 
         call(executor)
         for version in (1, 2):
-            publish(archive, DOUBLE)
+            publish(store_writer, DOUBLE)
             until(lambda stats, version=version: version in stats.models)
         before = executor.stats().no_model
-        archive.publish("d", None)
+        store_writer.publish("d", None)
         until(lambda stats: stats.no_model > before)
 
 
 @pytest.mark.parametrize("damage", ["newer format", "cut short"])
-def test_the_old_model_serves_on_when_a_new_one_cannot_load(archive, caplog, damage):
-    data = publish(archive, DOUBLE).path.read_bytes()
+def test_the_old_model_serves_on_when_a_new_one_cannot_load(store_writer, caplog, damage):
+    data = publish(store_writer, DOUBLE).path.read_bytes()
     newer = data.replace(b'"ams_format":"2"', b'"ams_format":"9"')
     with ams.Executor("d", rtol=1e-3) as executor:
         call(executor)
         model = newer if damage == "newer format" else data[:-8]
-        archive.directory.publish(Publication(2**62, "d", DOUBLE.schema, 2, model))
+        store_writer.directory.publish(Publication(2**62, "d", DOUBLE.schema, 2, model))
         wait_for(lambda: "cannot use the published model" in caplog.text)
         call(executor)
     assert ("format '9'" if damage == "newer format" else "damaged") in caplog.text
@@ -95,32 +97,32 @@ def test_the_old_model_serves_on_when_a_new_one_cannot_load(archive, caplog, dam
     ("terms", "used"),
     [({"rtol": 1e-2}, True), ({"rtol": 1e-4}, False), ({"rtol": 1e-3, "risk": 1e-3}, False)],
 )
-def test_a_model_is_used_only_for_a_tolerance_that_it_covers(archive, terms, used):
-    publish(archive, DOUBLE)
+def test_a_model_is_used_only_for_a_tolerance_that_it_covers(store_writer, terms, used):
+    publish(store_writer, DOUBLE)
     with ams.Executor("d", **terms) as executor:
         call(executor)
     assert bool(executor.stats().surrogate_rows) == used
 
 
-def test_collect_keeps_every_row_and_off_keeps_none(archive, monkeypatch):
-    publish(archive, DOUBLE)
+def test_collect_keeps_every_row_and_off_keeps_none(store_writer, monkeypatch):
+    publish(store_writer, DOUBLE)
     for mode in ("collect", "off"):
         monkeypatch.setenv("AMS_MODE", mode)
         with ams.Executor("d", rtol=1e-3) as executor:
             call(executor)
-        assert executor.stats().surrogate_rows == 0 and len(stored_rows(archive.root)) == 1000
+        assert executor.stats().surrogate_rows == 0 and len(stored_rows(store_writer.root)) == 1000
 
 
-def test_frozen_repeats_bit_for_bit_and_hears_nothing(archive, monkeypatch):
-    publish(archive, linear_model([[2]], 1.0001))
+def test_frozen_repeats_bit_for_bit_and_hears_nothing(store_writer, monkeypatch):
+    publish(store_writer, linear_model([[2]], 1.0001))
     monkeypatch.setenv("AMS_MODE", "frozen")
     with ams.Executor("d", rtol=1e-3) as first, ams.Executor("d", rtol=1e-3) as second:
         wanted = [call(first) for _ in range(5)]
-        publish(archive, linear_model([[2]], 1.0002))
+        publish(store_writer, linear_model([[2]], 1.0002))
         first.close()  # returns after a whole tick of the link
         np.testing.assert_array_equal([call(second) for _ in range(5)], wanted)
     assert second.stats().audits > 0 and second.stats().models == [1]
-    assert drain(archive.root).shards == 0
+    assert drain(store_writer.root).shards == 0
 
 
 def test_a_domain_reused_with_other_fields_is_refused_with_a_way_out(store):
@@ -147,14 +149,14 @@ FLUID = """
 """
 
 
-def test_a_later_run_uses_the_model_at_once_unless_its_arguments_differ(archive):
+def test_a_later_run_uses_the_model_at_once_unless_its_arguments_differ(store_writer):
     command = script(FLUID)
     assert run([*command, "CO2", 1]).stdout == "False 0\n"
-    drain(archive.root)
-    publish(archive, replace(DOUBLE, schema=archive.domain("d").schema))
+    drain(store_writer.root)
+    publish(store_writer, replace(DOUBLE, schema=store_writer.domain("d").schema))
     for other in (run([*command, "N2", 1]), run([*command, "CO2", 1.1])):
         assert other.stdout == "False 1000\n" and "other arguments" in other.stderr
-    assert len(stored_rows(archive.root)) == 1000
+    assert len(stored_rows(store_writer.root)) == 1000
     assert run([*command, "CO2", 1]).stdout == "True 0\n"
 
 
@@ -178,19 +180,19 @@ def test_writes_that_fail_halfway_leave_no_damaged_frame(store):
         assert catalog.stats()["d"].dropped == 5000
 
 
-def test_one_of_very_many_ranks_keeps_its_rows_until_its_turn_or_its_end(archive, monkeypatch):
+def test_one_of_very_many_ranks_keeps_its_rows_until_its_turn_or_its_end(store_writer, monkeypatch):
     monkeypatch.setenv("PMI_SIZE", "100000")
     monkeypatch.setenv("PMI_RANK", "99999")
     monkeypatch.setenv("AMS_COLLECT_RATE", "inf")
     with ams.Executor("d", rtol=1e-3) as executor:
         call(executor)
         for version in (1, 2):  # so the link's thread has had a whole tick
-            publish(archive, DOUBLE)
+            publish(store_writer, DOUBLE)
             wait_for(
                 lambda v=version: (call(executor, np.ones(100)), v in executor.stats().models)[1]
             )
-        assert not drain(archive.root).rows
-    assert len(stored_rows(archive.root)) == executor.stats().physics_rows
+        assert not drain(store_writer.root).rows
+    assert len(stored_rows(store_writer.root)) == executor.stats().physics_rows
 
 
 @pytest.mark.parametrize(

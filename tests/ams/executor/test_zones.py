@@ -41,9 +41,9 @@ def frozen(monkeypatch):
     monkeypatch.setenv("AMS_MODE", "frozen")
 
 
-def simulate(archive, model, physics, calls, rows=2000, **options):
+def simulate(store_writer, model, physics, calls, rows=2000, **options):
     """The inputs of a run, its results and its counts."""
-    publish(archive, model)
+    publish(store_writer, model)
     x, y = uniform(calls * rows, model.schema.n_inputs, seed=1), np.empty(calls * rows)
 
     def compute(ins, _, outs):
@@ -57,34 +57,34 @@ def simulate(archive, model, physics, calls, rows=2000, **options):
 
 @pytest.mark.parametrize(("inputs", "policy"), [(2, None), (2, DefaultPolicy()), (5, None)])
 def test_a_hot_spot_that_the_model_has_never_seen_delivers_its_heat(
-    archive, models, inputs, policy
+    store_writer, models, inputs, policy
 ):
-    x, y, stats = simulate(archive, models[inputs], hot, 1500, policy=policy)
+    x, y, stats = simulate(store_writer, models[inputs], hot, 1500, policy=policy)
     spot = (heat(x) > 0.01) & (np.arange(len(x)) > len(x) // 2)  # an audit must find it first
     assert (y - cold(x))[spot].sum() > 0.9 * heat(x)[spot].sum() and stats.share > 0.95
 
 
-def test_rows_for_which_the_physics_fails_reach_it(archive, models):
-    x, y, stats = simulate(archive, models[2], failing, 1000)
+def test_rows_for_which_the_physics_fails_reach_it(store_writer, models):
+    x, y, stats = simulate(store_writer, models[2], failing, 1000)
     assert np.isnan(y[np.isnan(failing(x))]).mean() > 0.9 and stats.share > 0.95
     assert stats.worst_audit.physics is None
 
 
 @pytest.mark.parametrize("rows", [64, 20_000])
-def test_a_model_that_fails_in_one_region_goes_on_elsewhere(archive, models, rows):
+def test_a_model_that_fails_in_one_region_goes_on_elsewhere(store_writer, models, rows):
     def edited(x):
         return cold(x) * np.where(x[:, 0] < 0.1, 1.05, 1)
 
-    x, y, stats = simulate(archive, models[2], edited, 400_000 // rows, rows)
+    x, y, stats = simulate(store_writer, models[2], edited, 400_000 // rows, rows)
     wrong = np.count_nonzero(np.abs(y / edited(x) - 1) > 1e-3)
     assert stats.share > 0.75 and wrong < 0.003 * stats.surrogate_rows and not stats.withdrawn
 
 
 @pytest.mark.parametrize("physics", [hot, failing])
-def test_a_model_refuses_from_the_start_what_stored_rows_have_shown(archive, physics):
+def test_a_model_refuses_from_the_start_what_stored_rows_have_shown(store_writer, physics):
     stored = uniform(12_000, 2)
     model = train(stored, physics(stored), seconds_per_row=1e-3).model
-    x, y, stats = simulate(archive, model, physics, 20)
+    x, y, stats = simulate(store_writer, model, physics, 20)
     exact = physics(x)
     rare = ~(exact < 3)
     wrong = ~np.isclose(y, exact, rtol=1e-3, equal_nan=True)

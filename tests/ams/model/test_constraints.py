@@ -11,7 +11,7 @@ from ams.model.backend import KERNELS
 from ams.model.constraints import UNMET
 from ams.model.network import MAX_LAWS, Constraints, Gate, Layer
 from ams.model.reference import LEAST_ERROR, ReferenceBackend
-from ams.tensors import twin
+from ams.tensors import torch_backend
 from models import TWINS, answer, constant_members, opener, random_refined
 
 FREE, POSITIVE = (-np.inf, np.inf), (0, np.inf)
@@ -89,9 +89,9 @@ def test_a_bound_does_not_hide_an_answer_that_is_not_finite(anywhere, predicted)
 
 
 @pytest.mark.parametrize(("critic", "wanted"), [(-3, 2), (1.5, np.exp(1.5))])
-def test_a_gate_scores_the_larger_of_its_critic_and_the_move(anywhere, critic, wanted):
+def test_a_gate_scores_the_larger_of_its_critic_and_the_move(anywhere, error_estimator, wanted):
     zeros = np.zeros((1, 1), np.float32)
-    gate = Gate((Layer(zeros, np.float32([critic])),), Layer(zeros, zeros[0]), 1, 0)
+    gate = Gate((Layer(zeros, np.float32([error_estimator])),), Layer(zeros, zeros[0]), 1, 0)
     model = replace(constrained([-2], [POSITIVE]), ensemble=None, gate=gate)
     assert one_row(anywhere, model) == ([0], Reason.ACCEPTED, pytest.approx(wanted, rel=1e-4))
 
@@ -101,7 +101,7 @@ def mixture(rng, rows, species=30, elements=5):
     composition = rng.integers(0, 4, (elements, species)) * rng.uniform(0.5, 2, species)
     noise = rng.normal(0, 1e-3, (2, species))
     model = constant_members(*noise, rtol=1e-3, atol=1e-9, n_in=species)
-    model.outputs["warp"], model.outputs["unit"] = 3, 1e-9
+    model.outputs["transform"], model.outputs["unit"] = 3, 1e-9
     model.outputs["base"], model.outputs["scale"] = np.arange(species), 0.1
     # The last law is the sum of the others, as mass is of the elements.
     of_outputs = np.vstack([composition, composition.sum(axis=0)])
@@ -136,7 +136,7 @@ def test_the_most_laws_that_a_model_may_have_are_met(anywhere):
 
 
 def test_a_device_without_float64_keeps_the_laws_to_its_own_rounding(monkeypatch):
-    monkeypatch.setattr(twin, "widest", lambda device: torch.float32)
+    monkeypatch.setattr(torch_backend, "widest", lambda device: torch.float32)
     model, elements, before = mixture(np.random.default_rng(0), 300)
     after, verdicts, _ = answer(opener(TWINS[0], monkeypatch)(model), before, 30, np.log(UNMET))
     met = verdicts == Reason.ACCEPTED

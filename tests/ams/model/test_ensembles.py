@@ -92,7 +92,7 @@ def test_the_correction_matches_the_oracle_after_each_batch(
 
 def test_the_answer_is_the_mean_and_the_score_the_largest_difference(anywhere):
     model = constant_members([1, 10, 1.4], [2, 30, 4.4], rtol=0.1, atol=[1, 2, 100])
-    model.outputs["whole"][2] = 1
+    model.outputs["is_integer"][2] = 1
     outputs, verdicts, scores = answer(anywhere(model), np.zeros((1, 1)), 3, np.log(5))
     assert outputs.tolist() == [[1.5, 20, 2]] and verdicts.tolist() == [Reason.UNCERTAIN]
     assert np.exp(scores) == pytest.approx(20 / (2 + 0.1 * 20) + LEAST_ERROR, rel=1e-6)
@@ -160,7 +160,7 @@ def test_rows_that_are_not_finite_displace_no_neighbour(on_host):
 
 def test_an_infinite_input_is_not_remembered_as_the_zero_that_the_root_makes_it(on_host):
     model = constant_members([0], [0], neighbours=3)
-    model.inputs["warp"] = 3
+    model.inputs["transform"] = 3
     backend = on_host(model)
     backend.remember(column([-np.inf]), column([5]))
     assert recalled(backend, [0]) == [0]

@@ -9,7 +9,7 @@ import ams
 from ams.data.rows import Reason
 from ams.model import backend as backends
 from ams.model.backend import KERNELS, evaluate, open_backend
-from ams.model.network import Warp
+from ams.model.network import Transform
 from ams.model.reference import ReferenceBackend
 from models import TWINS, opener, predict, random_model
 from support import linear_model
@@ -122,13 +122,13 @@ def test_a_narrow_range_about_a_large_mean_survives(kernel):
 
 def test_whole_outputs_are_rounded(kernel):
     model = linear_model([[0, 1]])
-    model.outputs["whole"] = 1
+    model.outputs["is_integer"] = 1
     assert evaluate(model, np.array([[0, 1.4], [0, -2.6]])).predictions.tolist() == [[1], [-3]]
 
 
 def test_the_root_takes_a_negative_input_as_zero_and_keeps_the_sign_of_a_result(kernel):
     model = linear_model([[0, 1], [0, -1], [0, 0]])
-    model.inputs["warp"][1] = model.outputs["warp"] = Warp.ROOT
+    model.inputs["transform"][1] = model.outputs["transform"] = Transform.ROOT
     model.inputs["unit"][1] = model.outputs["unit"] = 16
     model.outputs["base"][2] = 1
     answers = evaluate(model, np.array([[0, 65.0], [0, 0], [0, -100]])).predictions

@@ -20,9 +20,9 @@ ONNX = (
 
 
 def keras(path):
-    with zipfile.ZipFile(path, "w") as archive:
+    with zipfile.ZipFile(path, "w") as store_writer:
         for name in ("config.json", "metadata.json", "model.weights.h5"):
-            archive.writestr(name, "{}")
+            store_writer.writestr(name, "{}")
 
 
 def npz(path):

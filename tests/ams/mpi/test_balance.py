@@ -120,8 +120,8 @@ def test_a_failure_on_one_rank_is_raised_on_all_and_changes_nothing(model):
     ]
 
 
-def test_an_audit_that_fails_on_one_rank_is_made_good_by_both(archive):
-    publish(archive, linear_model([[2]], 1))
+def test_an_audit_that_fails_on_one_rank_is_made_good_by_both(store_writer):
+    publish(store_writer, linear_model([[2]], 1))
     code = """
         def kinked(ins, inouts, outs):
             seen.append(len(ins[0]))
@@ -136,16 +136,16 @@ def test_an_audit_that_fails_on_one_rank_is_made_good_by_both(archive):
     assert on_ranks(code) == [[[3], 2, 1000], [[1.5], 2, 1000]]
 
 
-def test_all_ranks_change_model_at_the_same_call(archive, spawn):
+def test_all_ranks_change_model_at_the_same_call(store_writer, spawn):
     """The second rank reads a copy of the store, so that it hears of a model later."""
 
     def relay():
-        DirectoryTransport(Path("late")).publish(archive.directory.latest("d"))
+        DirectoryTransport(Path("late")).publish(store_writer.directory.latest("d"))
 
     def taken_up(version):
         return Path("0.log").exists() and f"using model {version}" in Path("0.log").read_text()
 
-    publish(archive, linear_model([[2]], 1))
+    publish(store_writer, linear_model([[2]], 1))
     relay()
     code = """
         import logging, os
@@ -160,7 +160,7 @@ def test_all_ranks_change_model_at_the_same_call(archive, spawn):
     ranks = spawn(command(code, 2))
     try:
         wait_for(lambda: taken_up(1))
-        publish(archive, linear_model([[2]], 1))
+        publish(store_writer, linear_model([[2]], 1))
         wait_for(lambda: taken_up(2))
         relay()
         assert ranks.wait(60) == 0

@@ -33,21 +33,21 @@ def half_written(store):
         yield writer
 
 
-def test_a_reader_sees_the_last_commit_and_leaves_the_next_alone(archive):
-    commit(archive, numbered(0, 5))
-    with half_written(archive.root) as writer:
-        before = {path: path.read_bytes() for path in archive.root.glob("catalog.sqlite*")}
-        assert [entry.rows for entry in ams.Store(archive.root).entries()] == [5]
+def test_a_reader_sees_the_last_commit_and_leaves_the_next_alone(store_writer):
+    commit(store_writer, numbered(0, 5))
+    with half_written(store_writer.root) as writer:
+        before = {path: path.read_bytes() for path in store_writer.root.glob("catalog.sqlite*")}
+        assert [entry.rows for entry in ams.Store(store_writer.root).entries()] == [5]
         assert "5; 0 quarantined" in in_process("status")
         assert len(before) == 2 and before == {path: path.read_bytes() for path in before}
         writer.execute("COMMIT")
-    assert [entry.rows for entry in ams.Store(archive.root).entries()] == [3]
+    assert [entry.rows for entry in ams.Store(store_writer.root).entries()] == [3]
 
 
-def test_the_next_writer_undoes_a_commit_that_was_cut_off(archive, tmp_path):
-    commit(archive, numbered(0, 5))
-    with half_written(archive.root):
-        crashed = shutil.copytree(archive.root, tmp_path / "crashed")
+def test_the_next_writer_undoes_a_commit_that_was_cut_off(store_writer, tmp_path):
+    commit(store_writer, numbered(0, 5))
+    with half_written(store_writer.root):
+        crashed = shutil.copytree(store_writer.root, tmp_path / "crashed")
     assert [entry.rows for entry in ams.Store(crashed).entries()] == [5]
     commit(StoreWriter(crashed), numbered(5, 7))
     assert [entry.rows for entry in ams.Store(crashed).entries()] == [5, 2]
@@ -55,53 +55,53 @@ def test_the_next_writer_undoes_a_commit_that_was_cut_off(archive, tmp_path):
 
 
 @pytest.mark.parametrize("role", ServiceRole)
-def test_maintenance_waits_for_a_service_on_another_host(archive, monkeypatch, role):
-    entry = commit(archive, numbered(0, 5))
+def test_maintenance_waits_for_a_service_on_another_host(store_writer, monkeypatch, role):
+    entry = commit(store_writer, numbered(0, 5))
     with monkeypatch.context() as patch:
         patch.setattr(socket, "gethostname", lambda: "node7")
-        with send_heartbeats(archive.catalog, role, meter):
+        with send_heartbeats(store_writer.catalog, role, meter):
             patch.undo()
             for maintain in (
-                lambda: rebuild(archive.root),
-                lambda: remove_entries(archive, "d", [entry]),
-                lambda: remove_domain(archive, "d"),
+                lambda: rebuild(store_writer.root),
+                lambda: remove_entries(store_writer, "d", [entry]),
+                lambda: remove_domain(store_writer, "d"),
             ):
                 with pytest.raises(ams.AMSError, match="a run is using this store, on node7"):
                     maintain()
-    assert entry.path.exists() and rebuild(archive.root).problems == []
+    assert entry.path.exists() and rebuild(store_writer.root).problems == []
 
-    with archive.catalog.writing() as catalog:
+    with store_writer.catalog.writing() as catalog:
         (service,) = catalog.history.services()
         died = replace(service, stopped=False, heard=time.time() - DEAD_SECONDS)
         catalog.history.put_service(died)
-    remove_domain(archive, "d")
+    remove_domain(store_writer, "d")
     assert not entry.path.exists()
 
 
 @pytest.mark.parametrize("released", [False, True])
-def test_an_orchestrator_that_has_lost_its_lease_can_change_nothing(archive, released):
-    commit(archive, numbered(0, 5))
+def test_an_orchestrator_that_has_lost_its_lease_can_change_nothing(store_writer, released):
+    commit(store_writer, numbered(0, 5))
     lease = {"host": "node7", "renewed": 0 if released else time.time()}
-    with orchestrator_lease(archive):
-        with StoreWriter(archive.root).catalog.writing() as catalog:
+    with orchestrator_lease(store_writer):
+        with StoreWriter(store_writer.root).catalog.writing() as catalog:
             catalog.set_note("lease", lease)
         with pytest.raises(ams.AMSError, match="has taken over this store, on node7"):
-            archive.add_model("d", linear_model([[1, 1]]), {})
+            store_writer.add_model("d", linear_model([[1, 1]]), {})
         with pytest.raises(ams.AMSError, match="has taken over"):
-            OrchestratorState().write(archive)
-    with archive.catalog.reading() as catalog:
-        assert catalog.note("lease") == lease and not list(archive.root.glob("models/*/*"))
+            OrchestratorState().write(store_writer)
+    with store_writer.catalog.reading() as catalog:
+        assert catalog.note("lease") == lease and not list(store_writer.root.glob("models/*/*"))
 
 
-def test_an_orchestrator_that_has_lost_its_lease_exits(archive, spawn, capfd):
+def test_an_orchestrator_that_has_lost_its_lease_exits(store_writer, spawn, capfd):
     def holder():
-        with archive.catalog.reading() as catalog:
+        with store_writer.catalog.reading() as catalog:
             return catalog.note("lease")
 
     # With a job of the user's, there is no built-in trainer to leave behind.
     Path("domains.toml").write_text('domains.d.train.command = ["true", "{output}"]')
     orchestrator = spawn([*AMS, "orchestrate", "--domains", "domains.toml"])
     wait_for(holder)
-    with archive.catalog.writing() as catalog:
+    with store_writer.catalog.writing() as catalog:
         catalog.set_note("lease", {"host": "node7", "renewed": time.time()})
     assert orchestrator.wait(20) == 1 and "on node7" in capfd.readouterr().err

@@ -25,35 +25,35 @@ def wide_model(width):
     return replace(GOOD, layers=(*hidden, Layer(np.zeros((2, width), "f4"), np.float32([7, 0]))))
 
 
-def test_a_rank_answers_with_a_model_that_is_larger_than_a_frame(archive, monkeypatch):
-    publish(archive, GOOD)
-    assert publish(archive, wide_model(2100)).path.stat().st_size > MAX_FRAME_BYTES
-    assert archive.model_in_use("d").card.version == 2
+def test_a_rank_answers_with_a_model_that_is_larger_than_a_frame(store_writer, monkeypatch):
+    publish(store_writer, GOOD)
+    assert publish(store_writer, wide_model(2100)).path.stat().st_size > MAX_FRAME_BYTES
+    assert store_writer.model_in_use("d").card.version == 2
     monkeypatch.setenv("AMS_MODE", "frozen")
     with ams.Executor("d", rtol=1e-3) as executor:
         executor.execute(Recorder(lambda x: 7), [np.zeros(1000)], outs=[np.zeros(1000)])
     assert executor.stats().models == [2] and executor.stats().surrogate_rows > 0
 
 
-def test_a_model_above_the_limit_is_neither_stored_nor_published(archive, monkeypatch):
-    publish(archive, GOOD)
+def test_a_model_above_the_limit_is_neither_stored_nor_published(store_writer, monkeypatch):
+    publish(store_writer, GOOD)
     monkeypatch.setattr(file, "MAX_MODEL_BYTES", 1 << 20)
     with pytest.raises(FormatError, match="larger than the limit of 1 MiB"):
-        publish(archive, wide_model(600))
+        publish(store_writer, wide_model(600))
     with pytest.raises(FormatError, match="larger than the limit of 1 MiB"):
-        archive.publish_model("d", wide_model(600))
-    assert archive.model_in_use("d").card.version == 1
-    assert len(ams.Store(archive.root).entries("d", "models")) == 1
+        store_writer.publish_model("d", wide_model(600))
+    assert store_writer.model_in_use("d").card.version == 1
+    assert len(ams.Store(store_writer.root).entries("d", "models")) == 1
 
 
-def test_a_refused_publication_leaves_the_model_and_its_pin(archive, monkeypatch):
-    publish(archive, GOOD)
-    archive.pin("d", 1)
-    archive.add_model("d", wide_model(600), {})
+def test_a_refused_publication_leaves_the_model_and_its_pin(store_writer, monkeypatch):
+    publish(store_writer, GOOD)
+    store_writer.pin("d", 1)
+    store_writer.add_model("d", wide_model(600), {})
     monkeypatch.setattr(messages, "MAX_MODEL_BYTES", 1 << 20)
     with pytest.raises(FormatError, match="d: model 2 cannot be published: its file has 1,4"):
-        put_into_use(archive, "d", 2, pinned=True)
-    assert archive.model_in_use("d").card.version == 1 and archive.pins() == {"d": 1}
+        put_into_use(store_writer, "d", 2, pinned=True)
+    assert store_writer.model_in_use("d").card.version == 1 and store_writer.pins() == {"d": 1}
 
 
 def test_fields_that_no_header_can_hold_are_refused(monkeypatch):

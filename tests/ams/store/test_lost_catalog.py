@@ -22,9 +22,9 @@ def numbers(store):
 def test_whoever_opens_the_store_first_rebuilds_it(store, caplog, request, fate):
     if fate == "schema dropped":
         move_to_postgres(store, request.getfixturevalue("postgres"))
-    archive = StoreWriter(store)
-    commit(archive, numbered(0, 5))
-    old = publish(archive, linear_model([[1, 1]])).path
+    store_writer = StoreWriter(store)
+    commit(store_writer, numbered(0, 5))
+    old = publish(store_writer, linear_model([[1, 1]])).path
     content = old.read_bytes()
     if fate == "schema dropped":
         import psycopg
@@ -46,7 +46,7 @@ def test_whoever_opens_the_store_first_rebuilds_it(store, caplog, request, fate)
     assert old.read_bytes() == content
 
 
-def test_a_rebuild_in_the_middle_of_a_commit_loses_no_row(archive, monkeypatch):
+def test_a_rebuild_in_the_middle_of_a_commit_loses_no_row(store_writer, monkeypatch):
     write = StoreWriter._write
 
     def write_and_lose_the_catalog(self, shards, type):
@@ -56,21 +56,21 @@ def test_a_rebuild_in_the_middle_of_a_commit_loses_no_row(archive, monkeypatch):
         return files
 
     monkeypatch.setattr(StoreWriter, "_write", write_and_lose_the_catalog)
-    commit(archive, numbered(0, 5))
-    assert numbers(archive.root) == list(range(5))
+    commit(store_writer, numbered(0, 5))
+    assert numbers(store_writer.root) == list(range(5))
 
 
-def test_an_old_catalog_overwrites_no_newer_model(archive):
-    publish(archive, linear_model([[1]]))
-    shutil.copy(archive.root / "catalog.sqlite", "backup")
-    newer = publish(archive, linear_model([[2]])).path
+def test_an_old_catalog_overwrites_no_newer_model(store_writer):
+    publish(store_writer, linear_model([[1]]))
+    shutil.copy(store_writer.root / "catalog.sqlite", "backup")
+    newer = publish(store_writer, linear_model([[2]])).path
     content = newer.read_bytes()
-    shutil.copy("backup", archive.root / "catalog.sqlite")
-    assert publish(archive, linear_model([[3]])).version == 3 and newer.read_bytes() == content
+    shutil.copy("backup", store_writer.root / "catalog.sqlite")
+    assert publish(store_writer, linear_model([[3]])).version == 3 and newer.read_bytes() == content
 
 
-def test_a_removed_domain_does_not_come_back(archive):
-    path = commit(archive, numbered(0, 5)).path
+def test_a_removed_domain_does_not_come_back(store_writer):
+    path = commit(store_writer, numbered(0, 5)).path
     shutil.copy(path, path.with_name("of-a-killed-stager.h5"))
-    remove_domain(archive, "d")
-    assert ams.Store(archive.root).domains() == []
+    remove_domain(store_writer, "d")
+    assert ams.Store(store_writer.root).domains() == []

@@ -75,8 +75,8 @@ def test_queued_work_is_finished_before_the_users_code_runs(device, monkeypatch,
 
 def test_a_negative_stride_does_not_abort_the_process():
     program = """
-        import numpy as np, pytest, ams, ams.executor.guises
-        ams.executor.guises.HOST_DEVICES = ()
+        import numpy as np, pytest, ams, ams.executor.array_adapter
+        ams.executor.array_adapter.HOST_DEVICES = ()
 
         class Reversed:
             array = np.arange(6.0).reshape(3, 2)[:, ::-1]

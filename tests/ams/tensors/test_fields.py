@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 import ams
 from ams.data.rows import Reason
-from ams.tensors.twin import TwinBackend
+from ams.tensors.torch_backend import TorchBackend
 from devices import anywhere, device  # noqa: F401
 from servers import mpiexec
 from support import linear_model, publish, run, save, script, stored_rows
@@ -175,19 +175,19 @@ def test_only_collected_rows_cross_to_the_host_and_through_pinned_memory(
 
 
 def test_a_models_tensors_go_with_the_executor_and_not_with_the_background_thread(
-    device, archive, monkeypatch
+    device, store_writer, monkeypatch
 ):
-    twins, predict = weakref.WeakSet(), TwinBackend.predict
-    monkeypatch.setattr(TwinBackend, "predict", lambda *a: twins.add(a[0]) or predict(*a))
-    publish(archive, linear_model([[2]]))
+    backends, predict = weakref.WeakSet(), TorchBackend.predict
+    monkeypatch.setattr(TorchBackend, "predict", lambda *a: backends.add(a[0]) or predict(*a))
+    publish(store_writer, linear_model([[2]]))
     with ams.Executor("d", rtol=1e-3):  # keeps the model on offer
         executor = ams.Executor("d", rtol=1e-3)
         for _ in range(2):
             executor.execute(double, [uniform(device, 9)], outs=[uniform(device, 9)])
-        assert len(twins) == 1
+        assert len(backends) == 1
         executor.close()
         del executor
-        assert not twins
+        assert not backends
 
 
 def test_rows_are_collected_without_a_model(anywhere, store):
@@ -316,12 +316,12 @@ def test_the_physics_answers_what_a_surrogate_could_not(anywhere):
 
 def test_ranks_balance_tensors_on_the_host_and_on_a_device():
     program = f"""
-        import torch, ams, ams.executor.guises
+        import torch, ams, ams.executor.array_adapter
         from mpi4py import MPI
 
         rank, seen = MPI.COMM_WORLD.rank, []
         if rank == 0:
-            ams.executor.guises.HOST_DEVICES = ()
+            ams.executor.array_adapter.HOST_DEVICES = ()
 
         def physics(ins, inouts, outs):
             seen.append(len(inouts[0]))

@@ -194,8 +194,8 @@ def test_with_a_tolerance_it_is_audited_and_withdrawn():
     assert answer(executor, x).tolist() == [0.5] * 500 and executor.stats().withdrawn == [0]
 
 
-def test_a_calibrated_model_replaces_it(archive):
-    publish(archive, linear_model([[1, 1]]))
+def test_a_calibrated_model_replaces_it(store_writer):
+    publish(store_writer, linear_model([[1, 1]]))
     with own(Marked(), rtol=1e-3) as executor:
         answer(executor)
     assert executor.stats().models == [1]
@@ -219,9 +219,9 @@ def test_an_unusable_file_is_logged_and_a_pickle_is_not_run(fault, caplog):
     assert f"cannot load the model {path.absolute()}" in caplog.text and not Path("ran").exists()
 
 
-def test_a_published_torch_file_is_never_loaded(archive, caplog, monkeypatch):
+def test_a_published_torch_file_is_never_loaded(store_writer, caplog, monkeypatch):
     data = Path(scripted(Marked())).read_bytes()
-    archive.directory.publish(Publication(1, "d", Schema.of_columns(2, 1), 1, data))
+    store_writer.directory.publish(Publication(1, "d", Schema.of_columns(2, 1), 1, data))
     monkeypatch.setattr(torch.jit, "load", lambda *_: pytest.fail("it was loaded"))
     with ams.Executor("d", threshold=0.5) as executor:
         np.testing.assert_array_equal(answer(executor), X.sum(1))

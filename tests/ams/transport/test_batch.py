@@ -9,7 +9,7 @@ from ams.transport.frame import FrameId, Kind, encode_frame
 from ams.transport.interface import Delivery
 from ams.transport.messages import Report
 from ams_stage.writer import ShardWriter
-from support import message_of, numbered, origin_of, stored_rows
+from support import message_of, numbered, stored_rows, stream_of
 
 
 def packed(frames):
@@ -17,8 +17,8 @@ def packed(frames):
 
 
 def report(producer, sequence, domain="d"):
-    origin = origin_of(numbered(0, 1), domain)
-    return Report(FrameId(producer * 32, sequence), origin, Stats(calls=sequence)).encode()
+    stream = stream_of(numbered(0, 1), domain)
+    return Report(FrameId(producer * 32, sequence), stream, Stats(calls=sequence)).encode()
 
 
 @given(st.lists(st.sampled_from([1, 30, 4000, 9000]), max_size=20))

@@ -19,8 +19,8 @@ def uplink(store):
         yield opened
 
 
-def test_a_model_arrives_although_the_journal_cannot_be_written(archive):
-    (archive.root / "exchange/published/journal").mkdir(parents=True)
+def test_a_model_arrives_although_the_journal_cannot_be_written(store_writer):
+    (store_writer.root / "exchange/published/journal").mkdir(parents=True)
     x, physics = np.zeros(100), Recorder(lambda x: dear(x, 2 * x + 1))
     with ams.Executor("d", rtol=1e-3) as executor:
 
@@ -29,16 +29,16 @@ def test_a_model_arrives_although_the_journal_cannot_be_written(archive):
             return executor.stats().models
 
         for version in (1, 2):
-            publish(archive, linear_model([[2]], 1))
+            publish(store_writer, linear_model([[2]], 1))
             wait_for(lambda version=version: version in models())
 
 
-def test_a_full_journal_starts_over(archive, uplink, monkeypatch):
+def test_a_full_journal_starts_over(store_writer, uplink, monkeypatch):
     monkeypatch.setattr(directory, "_MAX_JOURNAL_BYTES", 40)
     for sequence, name in enumerate("hhhhhab", start=1):
-        archive.directory.publish(Publication(sequence, name, None))
+        store_writer.directory.publish(Publication(sequence, name, None))
         assert uplink.news(list("abh")) == [name]
-    assert (archive.root / "exchange/published/journal").stat().st_size < 40
+    assert (store_writer.root / "exchange/published/journal").stat().st_size < 40
 
 
 def test_a_frame_and_a_look_for_models_cost_few_calls_to_the_file_system(uplink):

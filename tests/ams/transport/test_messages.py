@@ -38,19 +38,19 @@ def test_rows_arrive_bit_for_bit(count, width, input_type, output_type):
 
     sent = message_of(rows_of(noise(width, input_type), noise(2, output_type)), "état")
     came = decode_from_rank(sent.encode())
-    assert (came.id, came.origin) == (sent.id, sent.origin)
+    assert (came.id, came.stream) == (sent.id, sent.stream)
     for ours, theirs in zip(astuple(came.rows), astuple(sent.rows), strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         assert ours.tobytes() == theirs.tobytes()
 
 
 def test_reports_and_publications_arrive():
-    report = Report(MESSAGE.id, MESSAGE.origin, Stats(rows=5, models=[1, 3], total_seconds=0.5))
+    report = Report(MESSAGE.id, MESSAGE.stream, Stats(rows=5, models=[1, 3], total_seconds=0.5))
     assert decode_from_rank(report.encode()) == report
     meter = Meter({"é": Timer(2, 0.5, 0.3)}, {"n": 4})
     readings = Readings(MESSAGE.id, "run", meter, 3, Stamp("node", 5.0, 6.5))
     assert decode_from_rank(readings.encode()) == readings
-    publication = Publication(9, "d", MESSAGE.origin.schema, 4, b"model")
+    publication = Publication(9, "d", MESSAGE.stream.schema, 4, b"model")
     assert Publication.decode(publication.encode()) == publication
 
 

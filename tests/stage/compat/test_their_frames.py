@@ -29,7 +29,7 @@ TENSORS = frame_2025("eos", [tensor(X[:, :2], "F"), tensor(X[:, 2])], [tensor(Y[
 
 def decoded(body):
     return [
-        (each.origin.domain, each.rows.inputs.tolist(), each.rows.outputs.tolist())
+        (each.stream.domain, each.rows.inputs.tolist(), each.rows.outputs.tolist())
         for each in decode_any(body)
     ]
 

@@ -19,7 +19,7 @@ typedef struct {
     const int64_t *order;
     const float *rates;
     int steps, first_step;
-    float beta1, beta2; /* Adam's decay rates */
+    float beta1, beta2;   /* Adam's decay rates */
     float knee, quantile; /* the loss is the robust one if the quantile is 0 */
     float *worst;
 } Descent;

@@ -6,7 +6,18 @@
 #include "base/processor.h"
 
 enum {
-    WEIGHTS, FIRST, SECOND, GRADIENTS, ROTATED, FACTORS, BASES, WORST, TABLE, ORDER, RATES, ALL
+    WEIGHTS,
+    FIRST,
+    SECOND,
+    GRADIENTS,
+    ROTATED,
+    FACTORS,
+    BASES,
+    WORST,
+    TABLE,
+    ORDER,
+    RATES,
+    ALL
 };
 
 static Advance *find_instruction_set(const char *name)
@@ -69,8 +80,7 @@ static PyObject *advance(PyObject *Py_UNUSED(module), PyObject *args)
     const char *problem = run ? describe(&d, widths, v) : "no such instruction set";
     int done = 0;
     if (!problem) {
-        Py_BEGIN_ALLOW_THREADS
-        FloatState state = mask_traps();
+        Py_BEGIN_ALLOW_THREADS FloatState state = mask_traps();
 #ifdef __x86_64__
         _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON); /* moments that fade would turn subnormal */
 #endif
@@ -89,7 +99,10 @@ static PyMethodDef functions[] = {
 };
 
 static PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, .m_name = "_descent", .m_size = -1, .m_methods = functions,
+    PyModuleDef_HEAD_INIT,
+    .m_name = "_descent",
+    .m_size = -1,
+    .m_methods = functions,
 };
 
 PyMODINIT_FUNC PyInit__descent(void) { return PyModule_Create(&definition); }

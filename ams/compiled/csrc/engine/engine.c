@@ -1,5 +1,5 @@
 /* Calls bridge.py, and turns its results and exceptions into C's. */
-#include "guest.h"
+#include "interpreter.h"
 
 static PyObject *bridge;
 
@@ -53,8 +53,8 @@ static int keep(PyObject *value, Result *result, char *message)
 
 static int call(const char *name, Result *result, const char *format, va_list values, char *message)
 {
-    Visit visit;
-    int status = enter(&visit, message);
+    PythonEntry entry;
+    int status = enter(&entry, message);
     if (status) return status;
     PyObject *function = bridge_function(name);
     PyObject *arguments = function ? Py_VaBuildValue(format, values) : NULL;
@@ -66,7 +66,7 @@ static int call(const char *name, Result *result, const char *format, va_list va
     Py_XDECREF(value);
     Py_XDECREF(arguments);
     Py_XDECREF(function);
-    leave(&visit);
+    leave(&entry);
     return status;
 }
 

@@ -1,12 +1,12 @@
 /* One call: tensors become NumPy arrays over the same memory, and arrays tensors again. */
-#include "guest.h"
+#include "interpreter.h"
 
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #include <numpy/arrayobject.h>
 
 typedef struct {
     const Request *request;
-    Visit visit;
+    PythonEntry entry;
     int code; /* what the physics returned */
 } PhysicsCall;
 
@@ -57,21 +57,22 @@ static int as_tensor(PyObject *field, const AMSTensor *given, AMSTensor *tensor,
     return 0;
 }
 
-static int run_physics(PhysicsCall *call, PyObject *const *lists, AMSTensor *tensors, PyObject **copies)
+static int run_physics(PhysicsCall *call, PyObject *const *lists, AMSTensor *tensors,
+                       PyObject **copies)
 {
     const Request *request = call->request;
     const int *counts = request->fields.counts;
     for (int kind = 0, n = 0; kind < KINDS; kind++)
         for (int i = 0; i < counts[kind]; i++, n++)
-            if (as_tensor(PyList_GET_ITEM(lists[kind], i), &request->fields.tensors[kind][i], &tensors[n],
-                          &copies[n]) < 0)
+            if (as_tensor(PyList_GET_ITEM(lists[kind], i), &request->fields.tensors[kind][i],
+                          &tensors[n], &copies[n]) < 0)
                 return -1;
 
     const AMSTensor *inouts = tensors + counts[INS], *outs = inouts + counts[INOUTS];
-    pause_visit(&call->visit);
+    pause_entry(&call->entry);
     call->code = request->physics(request->args, tensors, counts[INS], inouts, counts[INOUTS], outs,
                                   counts[OUTS]);
-    resume_visit(&call->visit);
+    resume_entry(&call->entry);
     if (call->code) {
         PyErr_SetString(PyExc_RuntimeError, "the physics failed");
         return -1;
@@ -152,12 +153,12 @@ static PyObject *call_bridge(PhysicsCall *call)
 int execute(const Request *request, int *code, char *message)
 {
     PhysicsCall call = {.request = request};
-    int status = enter(&call.visit, message);
+    int status = enter(&call.entry, message);
     if (status) return status;
     PyObject *done = call_bridge(&call);
     if (!done) status = explain(message);
     *code = call.code;
     Py_XDECREF(done);
-    leave(&call.visit);
+    leave(&call.entry);
     return status;
 }

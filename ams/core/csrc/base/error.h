@@ -10,7 +10,7 @@
 #pragma GCC visibility pop
 
 #define MESSAGE_BYTES 2048
-#define PRINTF(place) __attribute__((format(printf, place, place + 1)))
+#define PRINTF(position) __attribute__((format(printf, position, position + 1)))
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 
 /* A status beside those of AMSStatus: a frame or a model cannot be read. */

@@ -21,7 +21,8 @@ static int read_all(int descriptor, const char *path, size_t limit, Bytes *file)
     if (fstat(descriptor, &found)) return fail_on_path(path);
     const size_t size = (size_t)found.st_size;
     if (size > limit)
-        return errno = EFBIG, fail(ERROR_FORMAT, "it is larger than the limit of %zu MiB", limit >> 20);
+        return errno = EFBIG,
+               fail(ERROR_FORMAT, "it is larger than the limit of %zu MiB", limit >> 20);
     if (!(file->data = malloc(size + 1))) return fail_on_path(path);
     for (ssize_t got = 1; got && file->size < size; file->size += got > 0 ? (size_t)got : 0) {
         got = read(descriptor, (char *)file->data + file->size, size - file->size);

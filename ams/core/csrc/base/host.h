@@ -1,4 +1,5 @@
-/* The core as a guest in a process: the hooks that its host sets, its one lock, and its log. */
+/* What the core needs from its host, the Python binding or libams: hooks, the one lock, and the
+ * log. */
 #ifndef AMS_HOST_H
 #define AMS_HOST_H
 

@@ -142,7 +142,7 @@ void json_free_owned(Json **json) { json_free(*json); }
 const Json *json_member(const Json *object, const char *key, JsonKind kind)
 {
     FOR_EACH_ITEM(item, object)
-        if (item->key && item->kind == kind && !strcmp(item->key, key)) return item;
+    if (item->key && item->kind == kind && !strcmp(item->key, key)) return item;
     return NULL;
 }
 

@@ -73,8 +73,9 @@ void append_bytes(Text *text, const void *bytes, size_t count)
 void append_hex(Text *text, const uint8_t *bytes, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        append_bytes(text, (char[]){"0123456789abcdef"[bytes[i] >> 4],
-                                    "0123456789abcdef"[bytes[i] & 15]}, 2);
+        append_bytes(text,
+                     (char[]){"0123456789abcdef"[bytes[i] >> 4], "0123456789abcdef"[bytes[i] & 15]},
+                     2);
 }
 
 void append_number(Text *text, double number)

@@ -47,17 +47,20 @@ static int take_model(Channel *channel, const Publication *publication, const Se
 void channel_refresh(Channel *channel, Uplink *uplink, const Settings *settings)
 {
     Publication publication;
-    int status = channel->followed ? uplink_latest(uplink, channel->domain, channel->sequence, &publication)
-                                   : uplink_follow(uplink, channel->domain, &publication);
+    int status = channel->followed
+                     ? uplink_latest(uplink, channel->domain, channel->sequence, &publication)
+                     : uplink_follow(uplink, channel->domain, &publication);
     if (!status && publication.sequence > channel->sequence) {
         channel->sequence = publication.sequence;
-        status = take_schema(channel, publication.schema) ?: take_model(channel, &publication, settings);
+        status =
+            take_schema(channel, publication.schema) ?: take_model(channel, &publication, settings);
     }
     publication_free(&publication);
     channel->followed = true;
     if (status && strcmp(last_error(), channel->last_problem ?: "")) {
         replace_text(&channel->last_problem, last_error());
-        log_message(LOG_WARNING, "%s: cannot use the published model: %s", channel->domain, last_error());
+        log_message(LOG_WARNING, "%s: cannot use the published model: %s", channel->domain,
+                    last_error());
     }
 }
 
@@ -109,7 +112,8 @@ void channel_report(Channel *channel, Outbox *outbox, Uplink *uplink)
     unlock_core();
 
     /* Counts grow, and so does any time that has been spent on the domain. */
-    const double progress = (double)(total.calls + total.dropped) + total.send_seconds + total.load_seconds;
+    const double progress =
+        (double)(total.calls + total.dropped) + total.send_seconds + total.load_seconds;
     if (header && progress != channel->reported_progress) {
         Text members = {0};
         append_counters_json(&members, &total);
@@ -122,10 +126,12 @@ void channel_report(Channel *channel, Outbox *outbox, Uplink *uplink)
 
 void channel_free(Channel *channel)
 {
-    for (Stream *stream; (stream = channel->streams); stream_release(stream)) channel->streams = stream->next;
+    for (Stream *stream; (stream = channel->streams); stream_release(stream))
+        channel->streams = stream->next;
     model_release(channel->model);
     schema_free(channel->schema);
     counters_free(&channel->retired);
-    void *parts[] = {channel->domain, channel->schema_json, channel->header, channel->last_problem, channel};
+    void *parts[] = {channel->domain, channel->schema_json, channel->header, channel->last_problem,
+                     channel};
     for (int i = 0; i < COUNT_OF(parts); i++) free(parts[i]);
 }

@@ -30,7 +30,8 @@ typedef struct Channel {
 /* Takes up a new publication. If that is unusable, the old model goes on serving. */
 void channel_refresh(Channel *channel, Uplink *uplink, const Settings *settings);
 
-/* Sends the counts of all the domain's executors, open or closed, unless they are the ones sent last. */
+/* Sends the counts of all the domain's executors, open or closed, unless they are the ones sent
+ * last. */
 void channel_report(Channel *channel, Outbox *outbox, Uplink *uplink);
 
 /* These need the core's lock. */

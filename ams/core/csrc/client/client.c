@@ -40,7 +40,10 @@ static RankClient *clients;
    unless that is in a relay's folder on the node, where a look is cheap. */
 static double report_interval(const Settings *s) { return fmin(30, fmax(0.5, s->ranks / 200.0)); }
 static double flush_interval(const Settings *s) { return fmin(30, s->ranks / 1000.0); }
-static double look_interval(const Settings *s) { return *s->broker ? 0 : fmin(5, fmax(0.2, s->ranks / 200.0)); }
+static double look_interval(const Settings *s)
+{
+    return *s->broker ? 0 : fmin(5, fmax(0.2, s->ranks / 200.0));
+}
 
 static void reset_process_state(RankClient *client)
 {
@@ -76,7 +79,8 @@ static Uplink *acquire_uplink(RankClient *client)
     return client->uplink ?: (client->uplink = uplink_open(&client->settings));
 }
 
-RankClient *client_attach(const Settings *settings, const char *domain, Stream *stream, Channel **found)
+RankClient *client_attach(const Settings *settings, const char *domain, Stream *stream,
+                          Channel **found)
 {
     lock_core();
     RankClient *client = shared_client(settings);
@@ -116,7 +120,8 @@ static void report_monitors(RankClient *client, Uplink *uplink)
     append(&header, "{\"run\": ");
     append_json_string(&header, client->settings.run);
     append(&header, "}");
-    if (outbox_report(&client->outbox, uplink, FRAME_READINGS, header.data, members.data, monitors->began_ns))
+    if (outbox_report(&client->outbox, uplink, FRAME_READINGS, header.data, members.data,
+                      monitors->began_ns))
         client->reported_updates = updates;
     free(header.data);
     free(members.data);
@@ -124,13 +129,14 @@ static void report_monitors(RankClient *client, Uplink *uplink)
 
 static void look_for_models(RankClient *client, Uplink *uplink, Channel *channels)
 {
-    uint64_t count = 0, place = 0;
+    uint64_t count = 0, position = 0;
     for (const Channel *channel = channels; channel; channel = channel->next) count++;
     if (!count) return;
     uplink_read_news(uplink);
     const uint64_t look = client->looks++;
-    for (Channel *channel = channels; channel; channel = channel->next, place++) {
-        const bool its_turn = look % LOOKS_PER_TURN == 0 && look / LOOKS_PER_TURN % count == place;
+    for (Channel *channel = channels; channel; channel = channel->next, position++) {
+        const bool its_turn =
+            look % LOOKS_PER_TURN == 0 && look / LOOKS_PER_TURN % count == position;
         /* An earlier look may have passed over a new channel's line in the journal. */
         if (its_turn || !channel->looked_at || uplink_has_news(uplink, channel->domain))
             channel_refresh(channel, uplink, &client->settings);
@@ -143,7 +149,8 @@ static void tick(RankClient *client, bool flush, bool report, bool look)
     lock_core();
     Channel *channels = client->channels;
     bool any_closed = false;
-    for (Channel *channel = channels; channel; channel = channel->next) any_closed |= channel_inspect(channel);
+    for (Channel *channel = channels; channel; channel = channel->next)
+        any_closed |= channel_inspect(channel);
     unlock_core();
 
     Uplink *uplink = acquire_uplink(client);
@@ -151,7 +158,8 @@ static void tick(RankClient *client, bool flush, bool report, bool look)
     if (flush || any_closed) outbox_flush(&client->outbox, uplink);
     if (any_closed) {
         WITH_CORE_LOCK;
-        for (Channel *channel = channels; channel; channel = channel->next) channel_retire_closed(channel);
+        for (Channel *channel = channels; channel; channel = channel->next)
+            channel_retire_closed(channel);
     }
     for (Channel *channel = channels; report && channel; channel = channel->next)
         channel_report(channel, &client->outbox, uplink);
@@ -238,7 +246,8 @@ void client_add_rows(RankClient *client, Stream *stream, const Rows *rows, doubl
             return unlock_core();
         }
         if (!next && isfinite(client->settings.collect_rate))
-            chance = rate_limit_chance(&client->outbox.rate_limit, (double)rows->count, SECONDS(monotonic_ns()));
+            chance = rate_limit_chance(&client->outbox.rate_limit, (double)rows->count,
+                                       SECONDS(monotonic_ns()));
         const bool full = outbox_add(&client->outbox, stream, rows, &next, chance, share);
         unlock_core();
         if (full) {
@@ -265,7 +274,8 @@ static void wait_for_flush(RankClient *client)
     const int64_t deadline = monotonic_ns() + NANOSECONDS(DELIVERY_SECONDS);
     WITH_CORE_LOCK;
     client_request_flush(client);
-    for (const uint64_t ours = client->flushes_requested; client->running && client->flushes_done < ours;)
+    for (const uint64_t ours = client->flushes_requested;
+         client->running && client->flushes_done < ours;)
         if (!wait_until(&client->changed, deadline)) return give_up();
 }
 
@@ -287,7 +297,8 @@ static void finish(RankClient *client)
         uplink_free(client->uplink);
     }
     client->uplink = NULL;
-    for (Channel *channel = client->channels; channel; channel = channel->next) channel->followed = false;
+    for (Channel *channel = client->channels; channel; channel = channel->next)
+        channel->followed = false;
     pthread_mutex_unlock(&client->sending);
 }
 
@@ -313,7 +324,8 @@ void client_release(RankClient *client)
 {
     WITH_CORE_LOCK;
     if (--client->references) return;
-    for (Channel *channel; (channel = client->channels); channel_free(channel)) client->channels = channel->next;
+    for (Channel *channel; (channel = client->channels); channel_free(channel))
+        client->channels = channel->next;
     if (client->uplink) uplink_free(client->uplink);
     settings_free(&client->settings);
     free(client);
@@ -344,7 +356,8 @@ void clients_finish(void)
     for (const RankClient *client = clients; client; client = client->next) count++;
     OWNED RankClient **all = new_array((size_t)count, sizeof *all);
     count = 0;
-    for (RankClient *client = clients; client; client = client->next) (all[count++] = client)->references++;
+    for (RankClient *client = clients; client; client = client->next)
+        (all[count++] = client)->references++;
     unlock_core();
     while (count--) finish(all[count]), client_release(all[count]);
 }
@@ -360,7 +373,8 @@ void clients_after_fork(void)
             channel->followed = channel->looked_at = false;
             channel->began_ns = channel->calls_in_physics = 0;
             channel->reported_progress = 0;
-            for (Stream *stream = channel->streams; stream; stream = stream->next) stream_forget_counts(stream);
+            for (Stream *stream = channel->streams; stream; stream = stream->next)
+                stream_forget_counts(stream);
         }
     }
 }

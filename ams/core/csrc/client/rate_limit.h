@@ -1,8 +1,8 @@
 /* Keeps collection within a number of rows a second, by sampling at the source.
 
-   Rows get about the same chance, whichever call they come in: the rate allowed over the rate offered,
-   both averaged over a window. Spending credit as it comes would keep only the first call of each
-   burst, such as a mesh's first block. */
+   Rows get about the same chance, whichever call they come in: the rate allowed over the rate
+   offered, both averaged over a window. Spending credit as it comes would keep only the first call
+   of each burst, such as a mesh's first block. */
 #ifndef AMS_RATE_LIMIT_H
 #define AMS_RATE_LIMIT_H
 

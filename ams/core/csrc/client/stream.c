@@ -39,8 +39,9 @@ void stream_forget_counts(Stream *stream)
 
 void count_whole_calls(Counters *counters, Outcome outcome, WholeCalls calls)
 {
-    int64_t *const rows[OUTCOMES] = {&counters->surrogate_rows, &counters->no_model, &counters->too_cheap,
-                                     &counters->passed_over, &counters->bypassed};
+    int64_t *const rows[OUTCOMES] = {&counters->surrogate_rows, &counters->no_model,
+                                     &counters->too_cheap, &counters->passed_over,
+                                     &counters->bypassed};
     *rows[outcome] += calls.rows;
     counters->calls += calls.calls;
     counters->rows += calls.rows;

@@ -7,15 +7,22 @@
 #include "data/counters.h"
 
 /* Who answered a call, and for the physics why. */
-typedef enum { BY_SURROGATE, FOR_NO_MODEL, FOR_TOO_CHEAP, FOR_PASSED_OVER, FOR_BYPASSED, OUTCOMES } Outcome;
+typedef enum {
+    BY_SURROGATE,
+    FOR_NO_MODEL,
+    FOR_TOO_CHEAP,
+    FOR_PASSED_OVER,
+    FOR_BYPASSED,
+    OUTCOMES
+} Outcome;
 
 /* Calls that one side answered whole. `work_ns` is the time of the network, or of the physics. */
 typedef struct {
     int64_t calls, rows, work_ns, total_ns;
 } WholeCalls;
 
-/* The same for each outcome, counted without the lock. It has one writer at a time, and a cache line
-   of its own, so that small calls on several threads do not slow each other down. */
+/* The same for each outcome, counted without the lock. It has one writer at a time, and a cache
+   line of its own, so that small calls on several threads do not slow each other down. */
 typedef struct ThreadCounters {
     _Alignas(64) struct {
         _Atomic int64_t calls, rows, work_ns, total_ns;

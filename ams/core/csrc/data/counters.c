@@ -55,7 +55,8 @@ void count_audit(Counters *counters, const Tolerance *tolerance, const double *i
         counters->bias_variances[c] += weight * (1 + weight) * difference * difference;
         counters->magnitude_sums[c] += weight * summable(fabs(physics[c]));
     }
-    if (n_outputs >= ERROR_COLUMNS) counters->errors[ERROR_COLUMNS - 1][error_bin(largest_remaining)]++;
+    if (n_outputs >= ERROR_COLUMNS)
+        counters->errors[ERROR_COLUMNS - 1][error_bin(largest_remaining)]++;
 }
 
 void count_timing(Counters *counters, double misses, double audits, double seconds)
@@ -86,29 +87,30 @@ void count_checks(Counters *counters, PublicationChecks checks)
 void add_version(VersionSet *set, uint32_t version)
 {
     uint32_t *versions = set->versions;
-    int place = set->count;
-    while (place && versions[place - 1] > version) place--;
-    if (place && versions[place - 1] == version) return;
+    int index = set->count;
+    while (index && versions[index - 1] > version) index--;
+    if (index && versions[index - 1] == version) return;
     if (set->count < VERSIONS_KEPT) {
-        memmove(versions + place + 1, versions + place, sizeof version * (size_t)(set->count++ - place));
-        versions[place] = version;
-    } else if (place) {
-        memmove(versions, versions + 1, sizeof version * (size_t)(place - 1));
-        versions[place - 1] = version;
+        memmove(versions + index + 1, versions + index,
+                sizeof version * (size_t)(set->count++ - index));
+        versions[index] = version;
+    } else if (index) {
+        memmove(versions, versions + 1, sizeof version * (size_t)(index - 1));
+        versions[index - 1] = version;
     }
 }
 
 void counters_merge(Counters *total, const Counters *part)
 {
 #define ADD(name) total->name += part->name;
-    COUNTS(ADD) SUMS(ADD)
-    for (int i = 0; i < BETS; i++) ADD(penalties[i])
-    for (int i = 0; i < TIMING_SUMS; i++) ADD(timing_sums[i])
-    total->max_weight = fmax(total->max_weight, part->max_weight);
+    COUNTS(ADD)
+    SUMS(ADD) for (int i = 0; i < BETS; i++) ADD(penalties[i]) for (int i = 0; i < TIMING_SUMS; i++)
+        ADD(timing_sums[i]) total->max_weight = fmax(total->max_weight, part->max_weight);
     total->risk = fmax(total->risk, part->risk);
     if (part->concurrency > total->concurrency) total->concurrency = part->concurrency;
     for (int i = 0; i < part->n_checks; i++) count_checks(total, part->checks[i]);
-    for (int i = 0; i < part->models.count; i++) add_version(&total->models, part->models.versions[i]);
+    for (int i = 0; i < part->models.count; i++)
+        add_version(&total->models, part->models.versions[i]);
     for (int i = 0; i < part->withdrawn.count; i++)
         add_version(&total->withdrawn, part->withdrawn.versions[i]);
 
@@ -136,7 +138,8 @@ static void append_list(Text *text, const char *name, const double *values, int 
 static void append_versions(Text *text, const char *name, const VersionSet *set)
 {
     append(text, ", \"%s\": [", name);
-    for (int i = 0; i < set->count; i++) append(text, "%s%" PRIu32, i ? ", " : "", set->versions[i]);
+    for (int i = 0; i < set->count; i++)
+        append(text, "%s%" PRIu32, i ? ", " : "", set->versions[i]);
     append(text, "]");
 }
 
@@ -169,9 +172,11 @@ void append_counters_json(Text *text, const Counters *counters)
     append(text, "\"concurrency\": %d", counters->concurrency);
 #define COUNT(name) append(text, ", \"" #name "\": %" PRId64, counters->name);
 #define SUM(name) append(text, ", \"" #name "\": "), append_number(text, counters->name);
-    COUNTS(COUNT) SUMS(SUM) SUM(max_weight) SUM(risk)
-    append_list(text, "penalties", counters->penalties, counters->violations ? BETS : 0);
-    append_list(text, "timing_sums", counters->timing_sums, counters->timing_sums[0] ? TIMING_SUMS : 0);
+    COUNTS(COUNT)
+    SUMS(SUM) SUM(max_weight) SUM(risk)
+        append_list(text, "penalties", counters->penalties, counters->violations ? BETS : 0);
+    append_list(text, "timing_sums", counters->timing_sums,
+                counters->timing_sums[0] ? TIMING_SUMS : 0);
     append_versions(text, "models", &counters->models);
     append_versions(text, "withdrawn", &counters->withdrawn);
     append(text, ", \"checks\": {");

@@ -23,8 +23,9 @@ static bool is_control(int32_t point)
 /* Unicode's category Zs. */
 static bool is_space(int32_t point)
 {
-    return point == ' ' || point == 0xa0 || point == 0x1680 || (point >= 0x2000 && point <= 0x200a) ||
-           point == 0x202f || point == 0x205f || point == 0x3000;
+    return point == ' ' || point == 0xa0 || point == 0x1680 ||
+           (point >= 0x2000 && point <= 0x200a) || point == 0x202f || point == 0x205f ||
+           point == 0x3000;
 }
 
 const char *domain_name_problem(const char *name)
@@ -38,7 +39,8 @@ const char *domain_name_problem(const char *name)
         if (is_control(point)) return "must not contain control characters";
         blank &= is_space(point);
     }
-    return blank || !strcmp(name, ".") || !strcmp(name, "..") ? "must not be blank, '.' or '..'" : NULL;
+    return blank || !strcmp(name, ".") || !strcmp(name, "..") ? "must not be blank, '.' or '..'"
+                                                              : NULL;
 }
 
 int check_namespace(const char *name)

@@ -13,10 +13,12 @@ static int read_fields(Schema *schema, FieldKind kind, const Json *list)
 {
     if (!list) return fail(ERROR_FORMAT, "the fields lack their %s", KIND_NAMES[kind]);
     schema->fields[kind] = new_array((size_t)list->count, sizeof(Field));
-    FOR_EACH_ITEM(item, list) {
+    FOR_EACH_ITEM(item, list)
+    {
         const Json *shape = json_member(item, "shape", JSON_ARRAY);
         int64_t width = shape && json_string(item, "name") ? 1 : -1;
-        FOR_EACH_ITEM(length, shape) {
+        FOR_EACH_ITEM(length, shape)
+        {
             const int64_t count = json_count(length, (int64_t)1 << 53);
             width = width < 0 || count < 0 ? -1 : capped(width * capped(count));
         }
@@ -86,7 +88,8 @@ char *schema_difference(const Schema *schema, const Schema *known)
         for (int i = 0; i < schema->counts[kind]; i++) {
             const Field ours = schema->fields[kind][i], theirs = known->fields[kind][i];
             if (ours.width != theirs.width)
-                return format_text("%s has %d columns, not %d", ours.name, ours.width, theirs.width);
+                return format_text("%s has %d columns, not %d", ours.name, ours.width,
+                                   theirs.width);
         }
     }
     return NULL;

@@ -20,8 +20,9 @@
 const char *const MODE_NAMES[4] = {"learn", "collect", "frozen", "off"};
 
 /* The innermost launcher comes first: Flux inside Slurm leaves Slurm's variables set. */
-static const char *const RANK_VARIABLES[] = {"FLUX_TASK_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK",
-                                             "PMI_RANK", "SLURM_PROCID", "JSM_NAMESPACE_RANK"};
+static const char *const RANK_VARIABLES[] = {"FLUX_TASK_RANK", "OMPI_COMM_WORLD_RANK",
+                                             "PMIX_RANK",      "PMI_RANK",
+                                             "SLURM_PROCID",   "JSM_NAMESPACE_RANK"};
 static const char *const SIZE_VARIABLES[] = {"FLUX_JOB_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE",
                                              "SLURM_NTASKS"};
 
@@ -134,7 +135,7 @@ void settings_free(Settings *settings)
 
 bool settings_equal(const Settings *a, const Settings *b)
 {
-    char *const *ours[] = STRINGS_OF(a), *const *theirs[] = STRINGS_OF(b);
+    char *const *ours[] = STRINGS_OF(a), *const * theirs[] = STRINGS_OF(b);
     for (int i = 0; i < COUNT_OF(ours); i++)
         if (strcmp(*ours[i], *theirs[i])) return false;
     return a->spool_bytes == b->spool_bytes && a->collect_rate == b->collect_rate &&

@@ -24,8 +24,8 @@ static int check_values(const char *name, const double *values, int count)
     if (usable) return 0;
     OWNED char *given = describe(values, count);
     return fail(AMS_ERROR_INPUT,
-                "%s must be a finite number of at least 0, or one for each output, but got %s", name,
-                given);
+                "%s must be a finite number of at least 0, or one for each output, but got %s",
+                name, given);
 }
 
 static int check_tolerance(const Tolerance *t)
@@ -44,12 +44,14 @@ static int check_tolerance(const Tolerance *t)
             OWNED char *rtol = describe(t->rtol, t->n_rtol), *atol = describe(t->atol, t->n_atol);
             return fail(AMS_ERROR_INPUT,
                         "rtol or atol must be above zero for every output, but got rtol=%.500s and "
-                        "atol=%.500s; for exact answers, set AMS_MODE=off", rtol, atol);
+                        "atol=%.500s; for exact answers, set AMS_MODE=off",
+                        rtol, atol);
         }
     return 0;
 }
 
-Tolerance *tolerance_new(const double *rtol, int n_rtol, const double *atol, int n_atol, double risk)
+Tolerance *tolerance_new(const double *rtol, int n_rtol, const double *atol, int n_atol,
+                         double risk)
 {
     const Tolerance given = {(double *)rtol, (double *)atol, n_rtol, n_atol, risk};
     return check_tolerance(&given) ? NULL : tolerance_copy(&given);
@@ -78,13 +80,16 @@ static double *spread(const char *name, const double *values, int count, const S
 {
     const int n_outs = schema->counts[OUTS], fields = n_outs + schema->counts[INOUTS];
     if (count != 1 && count != fields && count != schema->n_outputs) {
-        fail(AMS_ERROR_INPUT, "%s has %d values, but there are %d outputs with %d columns; give one "
-             "number, or one for each", name, count, fields, schema->n_outputs);
+        fail(AMS_ERROR_INPUT,
+             "%s has %d values, but there are %d outputs with %d columns; give one "
+             "number, or one for each",
+             name, count, fields, schema->n_outputs);
         return NULL;
     }
     double *columns = new_array((size_t)schema->n_outputs, sizeof(double));
     for (int i = 0, c = 0; i < fields; i++) {
-        const Field field = i < n_outs ? schema->fields[OUTS][i] : schema->fields[INOUTS][i - n_outs];
+        const Field field =
+            i < n_outs ? schema->fields[OUTS][i] : schema->fields[INOUTS][i - n_outs];
         for (const int end = c + field.width; c < end; c++)
             columns[c] = values[count == 1 ? 0 : count == schema->n_outputs ? c : i];
     }
@@ -153,6 +158,7 @@ int tolerance_from_environment(const char *domain, Tolerance **stated)
 bool tolerance_covers(const Tolerance *tolerance, const Tolerance *wanted)
 {
     for (int c = 0; c < wanted->n_rtol; c++)
-        if (tolerance->rtol[c] > wanted->rtol[c] || tolerance->atol[c] > wanted->atol[c]) return false;
+        if (tolerance->rtol[c] > wanted->rtol[c] || tolerance->atol[c] > wanted->atol[c])
+            return false;
     return tolerance->risk <= wanted->risk;
 }

@@ -13,7 +13,8 @@ typedef struct {
 } Tolerance;
 
 /* These return a new tolerance, or NULL with an error that says what is unusable. */
-Tolerance *tolerance_new(const double *rtol, int n_rtol, const double *atol, int n_atol, double risk);
+Tolerance *tolerance_new(const double *rtol, int n_rtol, const double *atol, int n_atol,
+                         double risk);
 Tolerance *tolerance_from_json(const Json *json);
 Tolerance *tolerance_by_column(const Tolerance *tolerance, const Schema *schema);
 
@@ -37,7 +38,8 @@ static inline double error_in_tolerances(const Tolerance *tolerance, int column,
 {
     const double error = fabs(answer - physics);
     if (error == 0) return 0;
-    const double ratio = error / (tolerance->atol[column] + tolerance->rtol[column] * fabs(physics));
+    const double ratio =
+        error / (tolerance->atol[column] + tolerance->rtol[column] * fabs(physics));
     return isnan(ratio) ? INFINITY : ratio;
 }
 

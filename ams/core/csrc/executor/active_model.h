@@ -17,8 +17,8 @@ typedef struct {
     ModelRecord *record;
 } ActiveModel;
 
-/* `tolerance` is by column; it and `history` may be NULL. Unless `raw_threshold` is NaN, it replaces the
-   model's own and is not steered. */
+/* `tolerance` is by column; it and `history` may be NULL. Unless `raw_threshold` is NaN, it
+   replaces the model's own and is not steered. */
 ActiveModel *active_model_new(LoadedModel *model, double raw_threshold, const Tolerance *tolerance,
                               AuditHistory *history);
 
@@ -28,6 +28,7 @@ void active_model_release(ActiveModel *active);
 
 /* A new string that says why a published model must not answer calls with these fields and this
    tolerance, or NULL if it may. */
-char *model_incompatibility(const LoadedModel *model, const Schema *schema, const Tolerance *tolerance);
+char *model_incompatibility(const LoadedModel *model, const Schema *schema,
+                            const Tolerance *tolerance);
 
 #endif

@@ -27,7 +27,8 @@ double choose_audit_rate(Call *call)
 static double largest_error(const Tolerance *tolerance, const Batch *batch, ptrdiff_t row)
 {
     const int n_outputs = tolerance->n_rtol;
-    const double *predicted = batch->predicted + row * n_outputs, *physics = batch->outputs + row * n_outputs;
+    const double *predicted = batch->predicted + row * n_outputs,
+                 *physics = batch->outputs + row * n_outputs;
     double largest = 0;
     for (int c = 0; c < n_outputs; c++) {
         const double error = error_in_tolerances(tolerance, c, predicted[c], physics[c]);
@@ -41,8 +42,10 @@ static void withdraw(const Call *call)
 {
     call->model->record->withdrawn = true;
     if (!atomic_exchange(&call->model->model->withdrawn, true))
-        log_message(LOG_WARNING, "%s: model %u failed its audits (%td of the last %td violated) and is withdrawn",
-                    call->executor->domain, call->model->model->version, call->violations, call->audits);
+        log_message(
+            LOG_WARNING,
+            "%s: model %u failed its audits (%td of the last %td violated) and is withdrawn",
+            call->executor->domain, call->model->model->version, call->violations, call->audits);
 }
 
 void judge_first_batch(Call *call)
@@ -60,8 +63,8 @@ void judge_first_batch(Call *call)
     WITH_CORE_LOCK;
     workspace_end_lease(call->workspace);
     Auditor *auditor = &model->record->auditor;
-    call->judgement =
-        auditor_judge(auditor, (double)(call->rows - call->misses), call->audits, call->violations, call->rate);
+    call->judgement = auditor_judge(auditor, (double)(call->rows - call->misses), call->audits,
+                                    call->violations, call->rate);
     if (call->violations || call->judgement.finding != AUDITS_PASS) model->history->epoch++;
     if (call->judgement.finding != AUDITS_ALARM) return;
     if (!model->adaptation) return withdraw(call);
@@ -77,16 +80,18 @@ static ptrdiff_t compare_batch(const Call *call, const Batch *batch, ComparedRow
     for (ptrdiff_t i = 0; i < batch->count; i++) {
         const int verdict = batch->verdicts[i] & ~DRAWN;
         const bool scored = verdict == ACCEPTED || verdict == UNCERTAIN;
-        rows[i] = (ComparedRow){scored ? batch->scores[i] : NAN,
-                                scored ? largest_error(call->model->tolerance, batch, i) : 0,
-                                verdict == ACCEPTED ? audit_weight : 1, batch->inputs + i * n_inputs};
+        rows[i] =
+            (ComparedRow){scored ? batch->scores[i] : NAN,
+                          scored ? largest_error(call->model->tolerance, batch, i) : 0,
+                          verdict == ACCEPTED ? audit_weight : 1, batch->inputs + i * n_inputs};
     }
     return batch->count;
 }
 
-/* If the physics has computed most of the call, the zones also see the rows that the model is confident
-   of, whatever the threshold. Rows in established zones are then kept from the threshold's controller: a
-   region that fails is no reason to keep the threshold tight elsewhere. */
+/* If the physics has computed most of the call, the zones also see the rows that the model is
+   confident of, whatever the threshold. Rows in established zones are then kept from the
+   threshold's controller: a region that fails is no reason to keep the threshold tight elsewhere.
+ */
 static void steer(const Call *call, ComparedRow *rows, ptrdiff_t count)
 {
     const ActiveModel *model = call->model;
@@ -95,30 +100,38 @@ static void steer(const Call *call, ComparedRow *rows, ptrdiff_t count)
     if (alarm && fails_at_its_tightest(rows, count, model->tolerance->risk)) return withdraw(call);
     for (ptrdiff_t i = 0; call->audits && i < call->batches->count; i++)
         if (call->batches->verdicts[i] == (ACCEPTED | DRAWN))
-            zones_note_audit(adaptation->zones, rows[i].inputs, (double)(call->rows - call->misses), call->rate);
+            zones_note_audit(adaptation->zones, rows[i].inputs, (double)(call->rows - call->misses),
+                             call->rate);
 
-    const bool mostly_compared = call->judgement.finding != AUDITS_PASS || 2 * call->misses > call->rows;
+    const bool mostly_compared =
+        call->judgement.finding != AUDITS_PASS || 2 * call->misses > call->rows;
     const int zones_before = zones_count(adaptation->zones);
     const bool zones_learn = call->violations || call->excluded || mostly_compared;
     if (zones_learn)
         zones_update(adaptation->zones, model->model->network.inputs, rows, count,
-                     mostly_compared ? fmax(call->threshold, CONFIDENT_SCORE) : call->threshold, mostly_compared);
+                     mostly_compared ? fmax(call->threshold, CONFIDENT_SCORE) : call->threshold,
+                     mostly_compared);
     const double threshold_before = adaptation->controller.threshold;
-    threshold_update(&adaptation->controller, rows, count, auditor_escalation(&model->record->auditor));
+    threshold_update(&adaptation->controller, rows, count,
+                     auditor_escalation(&model->record->auditor));
     if (adaptation->controller.threshold != threshold_before ||
         (zones_learn && (zones_before || zones_count(adaptation->zones))))
         model->history->epoch++;
-    if (alarm) log_message(LOG_INFO, "%s: audits have tightened model %u", call->executor->domain, model->model->version);
+    if (alarm)
+        log_message(LOG_INFO, "%s: audits have tightened model %u", call->executor->domain,
+                    model->model->version);
 }
 
 int adapt_to_batches(Call *call)
 {
     const Batch *batches = call->batches, *end = batches + call->n_batches;
-    const size_t most = (size_t)(call->n_batches == 2 ? batches[0].count + batches[1].count : batches[0].count);
+    const size_t most =
+        (size_t)(call->n_batches == 2 ? batches[0].count + batches[1].count : batches[0].count);
     ComparedRow *rows = workspace_scratch(call->workspace, SCRATCH_COMPARED, most * sizeof *rows);
     if (!rows) return last_status();
     ptrdiff_t count = 0;
-    for (const Batch *batch = batches; batch < end; batch++) count += compare_batch(call, batch, rows + count);
+    for (const Batch *batch = batches; batch < end; batch++)
+        count += compare_batch(call, batch, rows + count);
 
     /* The model for a device has no neighbours. */
     const bool remembers = model_neighbours(call->model->model) && !call->on_device;

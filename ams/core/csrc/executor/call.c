@@ -1,7 +1,8 @@
 /* The steps of a call, in the order in which they run. Every call takes them, from any language.
 
-   With a model, answers gather in a workspace and reach the caller's arrays only in `scatter`. So outputs
-   may alias inputs, a failed audit can be made good, and physics that fails leaves every field as it was. */
+   With a model, answers gather in a workspace and reach the caller's arrays only in `scatter`. So
+   outputs may alias inputs, a failed audit can be made good, and physics that fails leaves every
+   field as it was. */
 #include "executor/call.h"
 
 #include "base/clock.h"
@@ -12,7 +13,8 @@
 int call_begin(Call *call, bool precomputed)
 {
     Executor *executor = call->executor;
-    if (executor->closed) return fail(AMS_ERROR_INPUT, "%s: the executor is closed", executor->domain);
+    if (executor->closed)
+        return fail(AMS_ERROR_INPUT, "%s: the executor is closed", executor->domain);
     if (executor->client) client_ensure_running(executor->client);
     ActiveModel *model = (call->workspace = executor_take_workspace(executor))->model;
     call->route = choose_route((Situation){
@@ -49,10 +51,12 @@ void call_use_model(Call *call, ActiveModel *model)
 
 static int pack_batch(Call *call, BatchKind kind)
 {
-    if (call->n_batches != (kind == OTHER_ROWS)) return fail(AMS_ERROR_INPUT, "the steps are out of order");
+    if (call->n_batches != (kind == OTHER_ROWS))
+        return fail(AMS_ERROR_INPUT, "the steps are out of order");
     Batch *batch = &call->batches[call->n_batches];
     *batch = (Batch){.kind = kind};
-    if ((kind != ALL_ROWS || call->route.collect) && call->ops->pack(call, batch)) return last_status();
+    if ((kind != ALL_ROWS || call->route.collect) && call->ops->pack(call, batch))
+        return last_status();
     call->n_batches += batch->count || kind == ALL_ROWS;
     return 0;
 }
@@ -71,13 +75,16 @@ static int update_gate(Call *call)
 {
     Workspace *workspace = call->workspace;
     const ActiveModel *model = call->model;
-    if (workspace->has_gate && (!model->history || workspace->history_epoch == model->history->epoch)) return 0;
+    if (workspace->has_gate &&
+        (!model->history || workspace->history_epoch == model->history->epoch))
+        return 0;
     WITH_CORE_LOCK;
     workspace_end_lease(workspace);
     const Adaptation *adaptation = model->adaptation;
     workspace->threshold = adaptation ? adaptation->controller.threshold : model->fixed_threshold;
     if ((workspace->n_boxes = adaptation ? zones_count(adaptation->zones) : 0)) {
-        const size_t bytes = 2 * sizeof(double) * (size_t)(workspace->n_boxes * adaptation->n_inputs);
+        const size_t bytes =
+            2 * sizeof(double) * (size_t)(workspace->n_boxes * adaptation->n_inputs);
         double *boxes = workspace_scratch(workspace, SCRATCH_BOXES, bytes);
         if (!boxes) return last_status();
         zones_copy_boxes(adaptation->zones, boxes);
@@ -113,7 +120,8 @@ static int draw_audits(Call *call)
     Random *random = &call->workspace->lease.random;
     ptrdiff_t row = next_drawn_row(random, rate, 0, call->rows);
     if (row == call->rows) return 0;
-    ptrdiff_t *drawn = workspace_scratch(call->workspace, SCRATCH_DRAWN, sizeof row * (size_t)(call->rows - row));
+    ptrdiff_t *drawn =
+        workspace_scratch(call->workspace, SCRATCH_DRAWN, sizeof row * (size_t)(call->rows - row));
     if (!drawn) return last_status();
     for (call->drawn = 0; row < call->rows; row = next_drawn_row(random, rate, row + 1, call->rows))
         drawn[call->drawn++] = row;
@@ -121,13 +129,19 @@ static int draw_audits(Call *call)
 }
 
 /* 4. Gather the misses and the audits, if there are any, into one batch. */
-static int pack(Call *call) { return call->misses || call->drawn ? pack_batch(call, WANTED_ROWS) : 0; }
+static int pack(Call *call)
+{
+    return call->misses || call->drawn ? pack_batch(call, WANTED_ROWS) : 0;
+}
 
 /* 5. The one callback of an ordinary call. */
-static int run_physics(Call *call) { return call->n_batches ? compute_batch(call, call->batches) : 0; }
+static int run_physics(Call *call)
+{
+    return call->n_batches ? compute_batch(call, call->batches) : 0;
+}
 
-/* 6. Compare the predictions with the physics. If the audits do not pass, the physics finishes the call.
-      Then the threshold, the exclusion zones and the model's neighbours learn from these rows. */
+/* 6. Compare the predictions with the physics. If the audits do not pass, the physics finishes the
+   call. Then the threshold, the exclusion zones and the neighbours learn from these rows. */
 static int judge_audits(Call *call)
 {
     if (!call->n_batches || !call->model->tolerance) return 0;
@@ -157,7 +171,9 @@ static int collect(Call *call)
     for (const Batch *batch = call->batches; batch < call->batches + call->n_batches; batch++) {
         if (!batch->provenance) continue;
         for (ptrdiff_t i = 0; i < batch->count; i++) {
-            const int verdict = batch->kind == WANTED_ROWS ? batch->verdicts[i] : call->model ? FAILED_AUDIT : NO_MODEL;
+            const int verdict = batch->kind == WANTED_ROWS ? batch->verdicts[i]
+                                : call->model              ? FAILED_AUDIT
+                                                           : NO_MODEL;
             batch->provenance[i] = (Provenance){
                 .call = began,
                 .model = call->model ? call->model->model->version : 0,
@@ -174,7 +190,8 @@ static int collect(Call *call)
 /* Without a model, the physics works on the caller's own arrays. */
 static int physics_alone(Call *call)
 {
-    return pack_batch(call, ALL_ROWS) ?: compute_batch(call, call->batches) ?: collect(call) ?: scatter(call);
+    if (pack_batch(call, ALL_ROWS) || compute_batch(call, call->batches)) return last_status();
+    return collect(call) ?: scatter(call);
 }
 
 #define STEP(name) {#name, name}
@@ -189,18 +206,29 @@ int call_reserve_batch(Call *call, Batch *batch, ptrdiff_t count)
     const Schema *schema = call->executor->schema;
     const bool compared = call->model && call->model->tolerance, kept = call->route.collect;
     const size_t rows = (size_t)count, matrices = compared || kept ? rows * sizeof(double) : 0;
-    const size_t inputs = matrices * (size_t)schema->n_inputs, outputs = matrices * (size_t)schema->n_outputs;
-    const size_t sizes[] = {inputs, outputs, compared ? outputs : 0,
+    const size_t inputs = matrices * (size_t)schema->n_inputs,
+                 outputs = matrices * (size_t)schema->n_outputs;
+    const size_t sizes[] = {inputs,
+                            outputs,
+                            compared ? outputs : 0,
                             call->model && call->model->adaptation ? rows * sizeof(float) : 0,
-                            kept ? rows * sizeof(Provenance) : 0, call->model ? rows : 0};
+                            kept ? rows * sizeof(Provenance) : 0,
+                            call->model ? rows : 0};
     size_t total = 0;
     for (int i = 0; i < COUNT_OF(sizes); i++) total += sizes[i];
-    char *next = workspace_scratch(call->workspace, SCRATCH_BATCH + (batch->kind == OTHER_ROWS), total);
+    char *next =
+        workspace_scratch(call->workspace, SCRATCH_BATCH + (batch->kind == OTHER_ROWS), total);
     if (!next) return last_status();
     void *parts[COUNT_OF(sizes)];
     for (int i = 0; i < COUNT_OF(sizes); next += sizes[i++]) parts[i] = sizes[i] ? next : NULL;
-    *batch = (Batch){batch->kind, count, .inputs = parts[0], .outputs = parts[1], .predicted = parts[2],
-                     .scores = parts[3], .provenance = parts[4], .verdicts = parts[5]};
+    *batch = (Batch){batch->kind,
+                     count,
+                     .inputs = parts[0],
+                     .outputs = parts[1],
+                     .predicted = parts[2],
+                     .scores = parts[3],
+                     .provenance = parts[4],
+                     .verdicts = parts[5]};
     return 0;
 }
 

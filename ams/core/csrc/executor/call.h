@@ -4,8 +4,9 @@
 
 #include "executor/call_state.h"
 
-/* A call is `call_init` and `call_begin`, then its steps in order until one fails, then `call_end`. Throughout, the
-   caller masks the floating-point traps, and keeps those of the host in `host_floats`. */
+/* A call is `call_init` and `call_begin`, then its steps in order until one fails, then `call_end`.
+   Throughout, the caller masks the floating-point traps, and keeps those of the host in
+   `host_floats`. */
 
 /* Takes a workspace, and chooses the route. Returns a status. */
 int call_begin(Call *call, bool precomputed);

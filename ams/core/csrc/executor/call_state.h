@@ -1,4 +1,5 @@
-/* One call: its state, and the array operations that its steps are made of. call.c has the steps. */
+/* One call: its state, and the array operations that its steps are made of. call.c has the steps.
+ */
 #ifndef AMS_CALL_STATE_H
 #define AMS_CALL_STATE_H
 
@@ -28,17 +29,20 @@ typedef struct {
 typedef struct Call Call;
 
 /* What is done differently for native arrays (native.c) and for those of NumPy and torch
-   (ams/executor/operations.py). Each returns a status, and those that a host lacks may be NULL. */
+   (ams/executor/call_ops.py). Each returns a status, and those that a host lacks may be NULL. */
 typedef struct {
-    /* Runs the model and its gate on every row at `call->threshold`. Sets `misses` and `predict_ns`. */
+    /* Runs the model and its gate on every row at `call->threshold`. Sets `misses` and
+     * `predict_ns`. */
     int (*predict)(Call *call);
     /* Makes the accepted rows in the boxes uncertain, with an infinite score, and counts them in
-       `call->excluded` and `call->misses`. A box is each input's lowest value, then each one's highest. */
+       `call->excluded` and `call->misses`. A box is each input's lowest value, then each one's
+       highest. */
     int (*exclude)(Call *call, const double *boxes, int count);
     /* Runs the user's hook on the accepted rows. */
     int (*correct)(Call *call);
     int (*mark_drawn)(Call *call, const ptrdiff_t *rows, ptrdiff_t count);
-    /* Gathers the batch's rows, calls `call_reserve_batch`, and fills in the verdicts and the inputs. */
+    /* Gathers the batch's rows, calls `call_reserve_batch`, and fills in the verdicts and the
+     * inputs. */
     int (*pack)(Call *call, Batch *batch);
     /* Runs the physics on the batch, and adds its time to `call->physics_ns`. */
     int (*run_physics)(Call *call, Batch *batch);
@@ -75,7 +79,8 @@ struct Call {
 };
 
 /* Member by member: clearing the whole struct would take a good part of a small call. */
-static inline void call_init(Call *call, const CallOps *ops, Executor *executor, ptrdiff_t rows, int64_t began_ns)
+static inline void call_init(Call *call, const CallOps *ops, Executor *executor, ptrdiff_t rows,
+                             int64_t began_ns)
 {
     call->ops = ops, call->executor = executor, call->rows = rows, call->began_ns = began_ns;
     call->on_device = false;

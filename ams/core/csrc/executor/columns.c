@@ -8,14 +8,18 @@ Column *find_columns(const AMSTensor *tensor, Column *columns)
         for (int axis = tensor->ndim - 1; axis > 1; rest /= tensor->shape[axis--])
             offset += rest % tensor->shape[axis] * tensor->strides[axis];
         if (rest) offset += rest * tensor->strides[1];
-        *columns++ = (Column){(char *)tensor->data + offset * size, tensor->strides[0] * size, single};
+        *columns++ =
+            (Column){(char *)tensor->data + offset * size, tensor->strides[0] * size, single};
     }
     return columns;
 }
 
 AMSTensor packed_tensor(const AMSTensor *like, int64_t rows, void *data)
 {
-    AMSTensor packed = {.data = data, .ndim = like->ndim, .dtype = like->dtype, .location = AMS_HOST,
+    AMSTensor packed = {.data = data,
+                        .ndim = like->ndim,
+                        .dtype = like->dtype,
+                        .location = AMS_HOST,
                         .pack_column_major = like->pack_column_major};
     int64_t step = 1;
     for (int i = 0; i < like->ndim; i++) {
@@ -53,19 +57,22 @@ void copy_column(Column to, Column from, ptrdiff_t start, ptrdiff_t count)
     MOVE(to, start + i, from, start + i, count);
 }
 
-void join_columns(double *matrix, const Column *columns, int width, const ptrdiff_t *index, ptrdiff_t count)
+void join_columns(double *matrix, const Column *columns, int width, const ptrdiff_t *index,
+                  ptrdiff_t count)
 {
     const ptrdiff_t step = 128; /* rows at a time, to stay in the cache */
     for (ptrdiff_t start = 0; start < count; start += step)
         for (int c = 0; c < width; c++) {
             const Column from = columns[c];
             const ptrdiff_t end = count - start < step ? count : start + step;
-            for (ptrdiff_t i = start; i < end; i++) matrix[i * width + c] = read_cell(&from, index ? index[i] : i);
+            for (ptrdiff_t i = start; i < end; i++)
+                matrix[i * width + c] = read_cell(&from, index ? index[i] : i);
         }
 }
 
 /* Column by column, `index` is narrowed to the rows that may still be inside. */
-ptrdiff_t rows_in_box(const Column *columns, int width, ptrdiff_t rows, const double *box, ptrdiff_t *index)
+ptrdiff_t rows_in_box(const Column *columns, int width, ptrdiff_t rows, const double *box,
+                      ptrdiff_t *index)
 {
     ptrdiff_t inside = rows;
     for (int c = 0; c < width && inside; c++) {

@@ -13,7 +13,8 @@ static inline int64_t tensor_width(const AMSTensor *tensor)
     return width;
 }
 
-/* Describes a tensor's columns, in the row-major order of its other axes. Returns the place after them. */
+/* Describes a tensor's columns, in the row-major order of its other axes. Returns the place after
+ * them. */
 Column *find_columns(const AMSTensor *tensor, Column *columns);
 
 /* A tensor like `like` with so many rows, contiguous in the order that `like` asks for. */
@@ -25,9 +26,12 @@ void scatter_column(Column whole, Column packed, const ptrdiff_t *index, ptrdiff
 void copy_column(Column to, Column from, ptrdiff_t start, ptrdiff_t count);
 
 /* Fills a row-major matrix with the rows in `index`, or with the first `count` if that is NULL. */
-void join_columns(double *matrix, const Column *columns, int width, const ptrdiff_t *index, ptrdiff_t count);
+void join_columns(double *matrix, const Column *columns, int width, const ptrdiff_t *index,
+                  ptrdiff_t count);
 
-/* Lists the rows that lie in a box, which is each column's lowest value and then each one's highest. */
-ptrdiff_t rows_in_box(const Column *columns, int width, ptrdiff_t rows, const double *box, ptrdiff_t *index);
+/* Lists the rows that lie in a box, which is each column's lowest value and then each one's
+ * highest. */
+ptrdiff_t rows_in_box(const Column *columns, int width, ptrdiff_t rows, const double *box,
+                      ptrdiff_t *index);
 
 #endif

@@ -10,35 +10,44 @@ static void count_audits(Counters *counters, const Call *call)
     const Schema *schema = call->executor->schema;
     const Batch *batch = call->batches;
     const bool passed = call->judgement.finding == AUDITS_PASS;
-    const double weight = passed ? 1 / call->rate - 1 : 0; /* the answers that an audit stands for */
+    const double weight =
+        passed ? 1 / call->rate - 1 : 0; /* the answers that an audit stands for */
     for (ptrdiff_t i = 0; i < batch->count; i++)
         if (batch->verdicts[i] == (ACCEPTED | DRAWN))
-            count_audit(counters, call->model->tolerance, batch->inputs + i * schema->n_inputs, schema->n_inputs,
-                        batch->predicted + i * schema->n_outputs, batch->outputs + i * schema->n_outputs, weight);
+            count_audit(counters, call->model->tolerance, batch->inputs + i * schema->n_inputs,
+                        schema->n_inputs, batch->predicted + i * schema->n_outputs,
+                        batch->outputs + i * schema->n_outputs, weight);
     counters->risk = call->model->tolerance->risk;
     counters->audits += call->audits;
     counters->violations += call->violations;
     counters->violation_weight += (double)call->violations * weight;
-    if (call->judgement.counted) add_penalties(counters->penalties, call->judgement.counted, call->rate);
+    if (call->judgement.counted)
+        add_penalties(counters->penalties, call->judgement.counted, call->rate);
     const bool withdrawn = !passed && model->withdrawn;
-    count_checks(counters, (PublicationChecks){model->sequence, call->audits, call->violations, withdrawn});
+    count_checks(counters,
+                 (PublicationChecks){model->sequence, call->audits, call->violations, withdrawn});
     if (withdrawn) add_version(&counters->withdrawn, model->version);
 }
 
-/* For a call that both the model and the physics worked on. Returns the rows that the physics computed. */
+/* For a call that both the model and the physics worked on. Returns the rows that the physics
+ * computed. */
 static ptrdiff_t count_shared_call(Counters *counters, const Call *call, int64_t total_ns)
 {
     int64_t by_verdict[DRAWN] = {0};
-    for (ptrdiff_t i = 0; i < call->batches->count; i++) by_verdict[call->batches->verdicts[i] % DRAWN]++;
+    for (ptrdiff_t i = 0; i < call->batches->count; i++)
+        by_verdict[call->batches->verdicts[i] % DRAWN]++;
     counters->not_finite += by_verdict[NOT_FINITE];
     counters->novel += by_verdict[NOVEL];
     counters->uncertain += by_verdict[UNCERTAIN];
     if (call->audits) count_audits(counters, call);
 
     const ptrdiff_t unchecked = call->rows - call->misses - call->audits;
-    const bool passed = call->judgement.finding == AUDITS_PASS; /* or else no prediction was given out */
+    const bool passed =
+        call->judgement.finding == AUDITS_PASS; /* or else no prediction was given out */
     *(passed ? &counters->surrogate_rows : &counters->recomputed) += unchecked;
-    if (passed) count_timing(counters, (double)call->misses, (double)call->audits, SECONDS(call->physics_ns));
+    if (passed)
+        count_timing(counters, (double)call->misses, (double)call->audits,
+                     SECONDS(call->physics_ns));
     const ptrdiff_t computed = passed ? call->rows - unchecked : call->rows;
     counters->calls++;
     counters->rows += call->rows;
@@ -70,9 +79,12 @@ void count_call(Call *call)
     Workspace *workspace = call->workspace;
     const WholeCalls whole = {1, call->rows, call->model ? call->predict_ns : call->physics_ns,
                               (call->ended_ns ?: monotonic_ns()) - call->began_ns};
-    /* A call without a model goes to the lock if the overhead controller is waiting for its timing. */
+    /* A call without a model goes to the lock if the overhead controller is waiting for its timing.
+     */
     const bool plain = call->route.skipped || !(executor->limits_overhead || call->route.collect);
-    if ((call->model ? !call->n_batches && !call->physics_ns : plain) && count_without_lock(call, whole)) return;
+    if ((call->model ? !call->n_batches && !call->physics_ns : plain) &&
+        count_without_lock(call, whole))
+        return;
 
     WITH_CORE_LOCK;
     Counters *counters = &executor->stream->counters;
@@ -81,16 +93,19 @@ void count_call(Call *call)
         computed = count_shared_call(counters, call, whole.total_ns);
     } else {
         count_whole_calls(counters, call->route.outcome, whole);
-        if (call->model) counters->physics_seconds += SECONDS(call->physics_ns); /* for other ranks */
+        if (call->model)
+            counters->physics_seconds += SECONDS(call->physics_ns); /* for other ranks */
     }
     if (call->model) add_version(&counters->models, call->model->model->version);
     if (call->rate) counters->max_weight = fmax(counters->max_weight, 1 / call->rate);
     if (call->concurrency > counters->concurrency) counters->concurrency = call->concurrency;
     counters->collect_seconds += SECONDS(call->collect_ns);
-    if (call->judgement.finding == AUDITS_ALARM && executor->client) client_request_flush(executor->client);
+    if (call->judgement.finding == AUDITS_ALARM && executor->client)
+        client_request_flush(executor->client);
 
     executor_record_unreported(executor, workspace);
-    const Timing timing = {1, (double)call->rows, SECONDS(whole.total_ns), (double)computed, SECONDS(call->physics_ns)};
+    const Timing timing = {1, (double)call->rows, SECONDS(whole.total_ns), (double)computed,
+                           SECONDS(call->physics_ns)};
     if (!call->on_device) /* whose time is not the host's: its work may be queued */
         executor_record_timing(executor, timing, call->route.outcome, call->route.skipped);
     workspace->outcome = call->route.outcome;

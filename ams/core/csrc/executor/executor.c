@@ -20,19 +20,22 @@ static _Thread_local struct {
 static void join_history(Executor *executor)
 {
     const bool audits = executor->stated && !executor->closed;
-    executor->history = audits ? history_join(executor->domain, &executor->settings, executor->stated) : NULL;
+    executor->history =
+        audits ? history_join(executor->domain, &executor->settings, executor->stated) : NULL;
 }
 
 Executor *executor_open(const ExecutorConfig *config, const Settings *settings)
 {
     WITHOUT_TRAPS;
     Tolerance *stated;
-    if (!find_instruction_set(settings->kernel) || tolerance_from_environment(config->domain, &stated))
+    if (!find_instruction_set(settings->kernel) ||
+        tolerance_from_environment(config->domain, &stated))
         return NULL;
     LoadedModel *given = config->given;
     if (given && isnan(config->threshold) && isnan(given->threshold)) {
         tolerance_free(stated);
-        fail(AMS_ERROR_INPUT, "%s: %s is not calibrated, so give a threshold", config->domain, config->given_name);
+        fail(AMS_ERROR_INPUT, "%s: %s is not calibrated, so give a threshold", config->domain,
+             config->given_name);
         return NULL;
     }
     const Tolerance *of_model = given && isnan(config->threshold) ? given->tolerance : NULL;
@@ -47,11 +50,13 @@ Executor *executor_open(const ExecutorConfig *config, const Settings *settings)
     executor->given = model_retain(given);
     executor->given_name = config->given_name ? duplicate_text(config->given_name) : NULL;
     executor->collects = connected && config->store_data && settings->mode != MODE_FROZEN;
-    executor->limits_overhead =
-        config->may_skip && settings->mode == MODE_LEARN && executor->stated && (connected || given);
+    executor->limits_overhead = config->may_skip && settings->mode == MODE_LEARN &&
+                                executor->stated && (connected || given);
     executor->overhead = overhead_new(config->call_seconds, 0);
     executor->stream = stream_new();
-    if (connected) executor->client = client_attach(settings, config->domain, executor->stream, &executor->channel);
+    if (connected)
+        executor->client =
+            client_attach(settings, config->domain, executor->stream, &executor->channel);
 
     WITH_CORE_LOCK;
     join_history(executor);
@@ -65,15 +70,21 @@ static int check_fields(const Executor *executor, const Schema *schema)
 {
     const Schema *of_model = executor->given ? executor->given->schema : NULL;
     OWNED char *unfit = of_model ? schema_difference(schema, of_model) : NULL;
-    if (unfit) return fail(AMS_ERROR_INPUT, "the fields do not fit the model %s: %s", executor->given_name, unfit);
+    if (unfit)
+        return fail(AMS_ERROR_INPUT, "the fields do not fit the model %s: %s", executor->given_name,
+                    unfit);
     const Schema *known = executor->schema ?: executor->channel ? executor->channel->schema : NULL;
     OWNED char *difference = known ? schema_difference(schema, known) : NULL;
     if (!difference) return 0;
     if (executor->schema)
-        return fail(AMS_ERROR_INPUT, "%s as in the first call; use another domain name for other fields", difference);
-    return fail(AMS_ERROR_INPUT,
-                "%s as in the store; use another domain name or another store, or delete the domain with "
-                "`ams store remove --domain NAME --all`", difference);
+        return fail(AMS_ERROR_INPUT,
+                    "%s as in the first call; use another domain name for other fields",
+                    difference);
+    return fail(
+        AMS_ERROR_INPUT,
+        "%s as in the store; use another domain name or another store, or delete the domain with "
+        "`ams store remove --domain NAME --all`",
+        difference);
 }
 
 static char *frame_header(const Executor *executor, const char *schema_json)
@@ -98,8 +109,9 @@ static int bind_schema(Executor *executor, Schema **schema, const char *schema_j
     if (executor->stated && !(executor->tolerance = tolerance_by_column(executor->stated, *schema)))
         return last_status();
     if (executor->limits_overhead)
-        executor->overhead.row_seconds = smallest_network_seconds(
-            find_instruction_set(executor->settings.kernel), (*schema)->n_inputs, (*schema)->n_outputs);
+        executor->overhead.row_seconds =
+            smallest_network_seconds(find_instruction_set(executor->settings.kernel),
+                                     (*schema)->n_inputs, (*schema)->n_outputs);
     executor->stream->header = frame_header(executor, schema_json);
     executor->schema = *schema;
     *schema = NULL;
@@ -131,8 +143,10 @@ static void check_for_foreign_domain(Executor *executor)
     OWNED char *difference = schema_difference(executor->schema, stored);
     const bool foreign = difference || !schema_same_context(executor->schema, stored);
     if (foreign && !executor->foreign)
-        log_message(LOG_WARNING, "%s: the store knows this domain with other arguments, so the physics "
-                    "answers; use another domain name or store to learn it with these", executor->domain);
+        log_message(LOG_WARNING,
+                    "%s: the store knows this domain with other arguments, so the physics "
+                    "answers; use another domain name or store to learn it with these",
+                    executor->domain);
     executor->foreign = foreign;
 }
 
@@ -144,14 +158,19 @@ static ActiveModel *choose_model(Executor *executor, LoadedModel *published)
     if (published && (tolerance || (!isnan(executor->raw_threshold) && !executor->given_name))) {
         OWNED char *problem = model_incompatibility(published, executor->schema, tolerance);
         if (problem)
-            log_message(LOG_INFO, "%s: not using model %u: %s", executor->domain, published->version, problem);
+            log_message(LOG_INFO, "%s: not using model %u: %s", executor->domain,
+                        published->version, problem);
         else {
             log_message(LOG_INFO, "%s: using model %u", executor->domain, published->version);
-            return active_model_new(published, tolerance ? NAN : executor->raw_threshold, tolerance, executor->history);
+            return active_model_new(published, tolerance ? NAN : executor->raw_threshold, tolerance,
+                                    executor->history);
         }
     }
-    if (executor->active && executor->active->model == executor->given) return active_model_retain(executor->active);
-    return executor->given ? active_model_new(executor->given, executor->raw_threshold, tolerance, executor->history) : NULL;
+    if (executor->active && executor->active->model == executor->given)
+        return active_model_retain(executor->active);
+    return executor->given ? active_model_new(executor->given, executor->raw_threshold, tolerance,
+                                              executor->history)
+                           : NULL;
 }
 
 /* The background thread has loaded any new model, so nothing waits here. */
@@ -180,7 +199,8 @@ static bool claim(Workspace *workspace)
 static Workspace *find_idle_workspace(Executor *executor)
 {
     int count = 1;
-    for (Workspace *workspace = executor->workspaces; workspace; workspace = workspace->next, count++)
+    for (Workspace *workspace = executor->workspaces; workspace;
+         workspace = workspace->next, count++)
         if (claim(workspace)) return workspace;
     WITH_CORE_LOCK;
     Workspace *workspace = NEW_ALIGNED(Workspace);
@@ -189,7 +209,8 @@ static Workspace *find_idle_workspace(Executor *executor)
     workspace->counters = stream_add_thread_counters(executor->stream);
     workspace->next = executor->workspaces;
     executor->workspaces = workspace;
-    if (count > executor->stream->counters.concurrency) executor->stream->counters.concurrency = count;
+    if (count > executor->stream->counters.concurrency)
+        executor->stream->counters.concurrency = count;
     return workspace;
 }
 
@@ -227,7 +248,8 @@ static void update_flag(atomic_bool *flag, bool value)
 void executor_record_timing(Executor *executor, Timing timing, Outcome outcome, bool skipped)
 {
     OverheadController *overhead = &executor->overhead;
-    if (!executor->limits_overhead || executor->closed || outcome == FOR_BYPASSED || !timing.rows) return;
+    if (!executor->limits_overhead || executor->closed || outcome == FOR_BYPASSED || !timing.rows)
+        return;
     if (skipped)
         overhead_record_skipped(overhead, timing);
     else
@@ -246,8 +268,8 @@ static Timing timing_of(WholeCalls calls, Outcome outcome)
 
 void executor_record_unreported(Executor *executor, Workspace *workspace)
 {
-    executor_record_timing(executor, timing_of(workspace->unreported, workspace->outcome), workspace->outcome,
-                           workspace->skipped);
+    executor_record_timing(executor, timing_of(workspace->unreported, workspace->outcome),
+                           workspace->outcome, workspace->skipped);
     workspace->unreported = (WholeCalls){0};
 }
 
@@ -257,7 +279,9 @@ void executor_count_direct_call(Executor *executor, int64_t rows, int64_t nanose
     if (executor->client && !executor->closed) client_ensure_running(executor->client);
     WITH_CORE_LOCK;
     const WholeCalls call = {1, rows, nanoseconds, nanoseconds};
-    const Outcome outcome = !skipped ? FOR_BYPASSED : executor->cheap ? FOR_TOO_CHEAP : FOR_PASSED_OVER;
+    const Outcome outcome = !skipped          ? FOR_BYPASSED
+                            : executor->cheap ? FOR_TOO_CHEAP
+                                              : FOR_PASSED_OVER;
     count_whole_calls(&executor->stream->counters, outcome, call);
     executor_record_timing(executor, timing_of(call, outcome), outcome, skipped);
 }
@@ -326,7 +350,8 @@ void executor_release(Executor *executor)
     free(executor->domain), free(executor->given_name), free(executor);
 }
 
-/* The parent's workspaces are dropped, and not freed: their buffers are the parent's to give back. */
+/* The parent's workspaces are dropped, and not freed: their buffers are the parent's to give back.
+ */
 void executors_after_fork(void)
 {
     for (Executor *executor = executors; executor; executor = executor->next) {
@@ -335,7 +360,8 @@ void executors_after_fork(void)
         executor->active = NULL;
         join_history(executor);
         executor->chosen = executor->in_debt = executor->cheap = executor->probing = false;
-        executor->overhead = overhead_new(executor->overhead.call_seconds, executor->overhead.row_seconds);
+        executor->overhead =
+            overhead_new(executor->overhead.call_seconds, executor->overhead.row_seconds);
         stream_forget_counts(executor->stream);
     }
 }

@@ -67,9 +67,10 @@ void executor_return_workspace(Executor *executor, Workspace *workspace);
 void executor_record_timing(Executor *executor, Timing timing, Outcome outcome, bool skipped);
 void executor_record_unreported(Executor *executor, Workspace *workspace);
 
-/* Counts a call that the host has sent straight to the physics: for the executor's debt if `skipped`,
-   and otherwise because the model could not have answered it. */
-void executor_count_direct_call(Executor *executor, int64_t rows, int64_t nanoseconds, bool skipped);
+/* Counts a call that the host has sent straight to the physics: for the executor's debt if
+   `skipped`, and otherwise because the model could not have answered it. */
+void executor_count_direct_call(Executor *executor, int64_t rows, int64_t nanoseconds,
+                                bool skipped);
 
 /* `counters` starts as {0}, and `counters_free` must follow. */
 void executor_counters(Executor *executor, Counters *counters);

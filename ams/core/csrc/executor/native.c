@@ -42,7 +42,8 @@ ptrdiff_t rows_of_known_fields(const Executor *executor, const Fields *fields)
         for (int i = 0; i < fields->counts[kind]; i++) {
             const AMSTensor *tensor = &fields->tensors[kind][i];
             if (rows < 0) rows = tensor->shape[0];
-            if (tensor->shape[0] != rows || tensor_width(tensor) != schema->fields[kind][i].width) return -1;
+            if (tensor->shape[0] != rows || tensor_width(tensor) != schema->fields[kind][i].width)
+                return -1;
         }
     }
     return rows;
@@ -50,7 +51,8 @@ ptrdiff_t rows_of_known_fields(const Executor *executor, const Fields *fields)
 
 static Column *find_kind(const Fields *fields, FieldKind kind, Column *columns)
 {
-    for (int i = 0; i < fields->counts[kind]; i++) columns = find_columns(&fields->tensors[kind][i], columns);
+    for (int i = 0; i < fields->counts[kind]; i++)
+        columns = find_columns(&fields->tensors[kind][i], columns);
     return columns;
 }
 
@@ -69,12 +71,15 @@ static bool all_single(const Column *columns, int count)
 static int describe_fields(NativeCall *native)
 {
     const Schema *schema = native->call.executor->schema;
-    const int n_in = native->n_inputs = schema->n_inputs, n_out = native->n_outputs = schema->n_outputs;
+    const int n_in = native->n_inputs = schema->n_inputs,
+              n_out = native->n_outputs = schema->n_outputs;
     native->n_fields = schema->counts[INS] + schema->counts[INOUTS] + schema->counts[OUTS];
-    Column *next = workspace_scratch(native->call.workspace, SCRATCH_COLUMNS, sizeof *next * (size_t)(3 * n_in + 4 * n_out));
+    Column *next = workspace_scratch(native->call.workspace, SCRATCH_COLUMNS,
+                                     sizeof *next * (size_t)(3 * n_in + 4 * n_out));
     if (!next) return last_status();
     ColumnSet *sets[] = {&native->given, &native->packed[0], &native->packed[1]};
-    for (int i = 0; i < COUNT_OF(sets); i++, next += n_in + n_out) *sets[i] = (ColumnSet){next, next + n_in};
+    for (int i = 0; i < COUNT_OF(sets); i++, next += n_in + n_out)
+        *sets[i] = (ColumnSet){next, next + n_in};
     native->answers = next;
     find_column_set(native->fields, native->given);
     return 0;
@@ -91,12 +96,14 @@ static int lay_out_answers(NativeCall *native)
     const size_t rows = (size_t)native->call.rows, pitch = rows + SPARE_ROWS;
     /* With one more index, which listing the rows may write to. */
     const size_t index_bytes = (rows + 1) * sizeof *native->index;
-    char *by_row = workspace_buffer(workspace, VERDICTS_BUFFER, index_bytes + rows * 5, domain, "verdicts", -1);
+    char *by_row = workspace_buffer(workspace, VERDICTS_BUFFER, index_bytes + rows * 5, domain,
+                                    "verdicts", -1);
     if (!by_row) return last_status();
     native->index = (ptrdiff_t *)by_row;
     native->scores = (float *)(by_row + index_bytes);
     native->verdicts = (uint8_t *)(native->scores + rows);
-    char *next = workspace_buffer(workspace, ANSWERS_BUFFER, pitch * 8 * (size_t)native->n_outputs, domain, "answers", -1);
+    char *next = workspace_buffer(workspace, ANSWERS_BUFFER, pitch * 8 * (size_t)native->n_outputs,
+                                  domain, "answers", -1);
     if (!next) return last_status();
     for (int c = 0; c < native->n_outputs; c++) {
         const int single = native->given.outputs[c].single;
@@ -110,10 +117,12 @@ static int predict(Call *call)
 {
     NativeCall *native = (NativeCall *)call;
     LoadedModel *model = call->model->model;
-    float *scratch = workspace_scratch(call->workspace, SCRATCH_KERNEL, scratch_bytes(&model->network));
+    float *scratch =
+        workspace_scratch(call->workspace, SCRATCH_KERNEL, scratch_bytes(&model->network));
     if (!scratch || describe_fields(native) || lay_out_answers(native)) return last_status();
-    const KernelCall kernel = {call->rows, native->given.inputs, native->answers, call->threshold,
-                               native->verdicts, native->scores, scratch};
+    const KernelCall kernel = {call->rows,      native->given.inputs, native->answers,
+                               call->threshold, native->verdicts,     native->scores,
+                               scratch};
     const int64_t began = monotonic_ns();
     if (call->rows < BLOCKING_ROWS) {
         call->misses = model_predict(model, &kernel);
@@ -131,7 +140,9 @@ static int exclude(Call *call, const double *boxes, int count)
 {
     const NativeCall *native = (NativeCall *)call;
     for (; count--; boxes += 2 * native->n_inputs)
-        for (ptrdiff_t i = rows_in_box(native->given.inputs, native->n_inputs, call->rows, boxes, native->index); i--;) {
+        for (ptrdiff_t i = rows_in_box(native->given.inputs, native->n_inputs, call->rows, boxes,
+                                       native->index);
+             i--;) {
             const ptrdiff_t row = native->index[i];
             if (native->verdicts[row] != ACCEPTED) continue;
             native->verdicts[row] = UNCERTAIN;
@@ -152,7 +163,8 @@ static ptrdiff_t *index_of(const NativeCall *native, const Batch *batch)
     return native->index + (batch->kind == OTHER_ROWS ? native->call.batches[0].count : 0);
 }
 
-static ptrdiff_t list_rows(const uint8_t *verdicts, ptrdiff_t rows, bool unchecked, ptrdiff_t *index)
+static ptrdiff_t list_rows(const uint8_t *verdicts, ptrdiff_t rows, bool unchecked,
+                           ptrdiff_t *index)
 {
     ptrdiff_t count = 0;
     for (ptrdiff_t row = 0; row < rows; row++) { /* without a branch, which would be mispredicted */
@@ -172,16 +184,18 @@ static int gather_fields(NativeCall *native, const Batch *batch)
 {
     Workspace *workspace = native->call.workspace;
     const Fields *given = native->fields;
-    AMSTensor *packed = workspace_scratch(workspace, SCRATCH_TENSORS, sizeof *packed * (size_t)native->n_fields);
+    AMSTensor *packed =
+        workspace_scratch(workspace, SCRATCH_TENSORS, sizeof *packed * (size_t)native->n_fields);
     if (!packed) return last_status();
-    int place = first_buffer(native, batch);
+    int slot = first_buffer(native, batch);
     for (FieldKind kind = INS; kind < KINDS; kind++) {
         native->packed_fields.tensors[kind] = packed;
         native->packed_fields.counts[kind] = given->counts[kind];
         for (int i = 0; i < given->counts[kind]; i++) {
             const AMSTensor *field = &given->tensors[kind][i];
             const size_t bytes = 8 * (size_t)(batch->count * tensor_width(field));
-            char *memory = workspace_buffer(workspace, place++, bytes, native->call.executor->domain, KIND_NAMES[kind], i);
+            char *memory = workspace_buffer(workspace, slot++, bytes, native->call.executor->domain,
+                                            KIND_NAMES[kind], i);
             if (!memory) return last_status();
             *packed++ = packed_tensor(field, batch->count, memory);
         }
@@ -190,8 +204,10 @@ static int gather_fields(NativeCall *native, const Batch *batch)
     const ptrdiff_t *index = index_of(native, batch);
     const int out_columns = ((const Schema *)native->call.executor->schema)->columns[OUTS];
     find_column_set(&native->packed_fields, to);
-    for (int c = 0; c < native->n_inputs; c++) gather_column(to.inputs[c], from.inputs[c], index, batch->count);
-    for (int c = 0; c < out_columns; c++) gather_column(to.outputs[c], from.outputs[c], index, batch->count);
+    for (int c = 0; c < native->n_inputs; c++)
+        gather_column(to.inputs[c], from.inputs[c], index, batch->count);
+    for (int c = 0; c < out_columns; c++)
+        gather_column(to.outputs[c], from.outputs[c], index, batch->count);
     return 0;
 }
 
@@ -200,16 +216,21 @@ static int pack(Call *call, Batch *batch)
     NativeCall *native = (NativeCall *)call;
     call->ended_ns = 0;
     if (batch->kind == ALL_ROWS) {
-        if (describe_fields(native) || call_reserve_batch(call, batch, call->rows)) return last_status();
+        if (describe_fields(native) || call_reserve_batch(call, batch, call->rows))
+            return last_status();
         join_columns(batch->inputs, native->given.inputs, native->n_inputs, NULL, batch->count);
         return 0;
     }
     ptrdiff_t *index = index_of(native, batch);
-    const ptrdiff_t count = list_rows(native->verdicts, call->rows, batch->kind == OTHER_ROWS, index);
+    const ptrdiff_t count =
+        list_rows(native->verdicts, call->rows, batch->kind == OTHER_ROWS, index);
     if (!count) return 0;
-    if (call_reserve_batch(call, batch, count) || gather_fields(native, batch)) return last_status();
+    if (call_reserve_batch(call, batch, count) || gather_fields(native, batch))
+        return last_status();
     for (ptrdiff_t i = 0; i < count; i++) batch->verdicts[i] = native->verdicts[index[i]];
-    if (batch->inputs) join_columns(batch->inputs, native->packed[batch->kind].inputs, native->n_inputs, NULL, count);
+    if (batch->inputs)
+        join_columns(batch->inputs, native->packed[batch->kind].inputs, native->n_inputs, NULL,
+                     count);
     return 0;
 }
 
@@ -217,10 +238,11 @@ static int run_physics(Call *call, Batch *batch)
 {
     const NativeCall *native = (NativeCall *)call;
     const int64_t began = monotonic_ns();
-    const int status = batch->kind == ALL_ROWS
-                           ? native->physics(native->context, native->fields, NULL)
-                           : native->physics(native->context, &native->packed_fields,
-                                             call->workspace->buffers + first_buffer(native, batch));
+    const int status =
+        batch->kind == ALL_ROWS
+            ? native->physics(native->context, native->fields, NULL)
+            : native->physics(native->context, &native->packed_fields,
+                              call->workspace->buffers + first_buffer(native, batch));
     const int64_t ended = monotonic_ns();
     call->physics_ns += ended - began;
     if (batch->kind == ALL_ROWS && !batch->outputs) call->ended_ns = ended;
@@ -230,10 +252,12 @@ static int run_physics(Call *call, Batch *batch)
 static int fetch_results(Call *call, Batch *batch)
 {
     const NativeCall *native = (NativeCall *)call;
-    const ColumnSet computed = batch->kind == ALL_ROWS ? native->given : native->packed[batch->kind];
+    const ColumnSet computed =
+        batch->kind == ALL_ROWS ? native->given : native->packed[batch->kind];
     join_columns(batch->outputs, computed.outputs, native->n_outputs, NULL, batch->count);
     if (batch->predicted)
-        join_columns(batch->predicted, native->answers, native->n_outputs, index_of(native, batch), batch->count);
+        join_columns(batch->predicted, native->answers, native->n_outputs, index_of(native, batch),
+                     batch->count);
     for (ptrdiff_t i = 0; batch->scores && i < batch->count; i++)
         batch->scores[i] = native->scores[index_of(native, batch)[i]];
     return 0;
@@ -245,7 +269,8 @@ static int scatter(Call *call)
     if (!call->model) return 0;
     for (const Batch *batch = call->batches; batch < call->batches + call->n_batches; batch++)
         for (int c = 0; c < native->n_outputs; c++)
-            scatter_column(native->answers[c], native->packed[batch->kind].outputs[c], index_of(native, batch), batch->count);
+            scatter_column(native->answers[c], native->packed[batch->kind].outputs[c],
+                           index_of(native, batch), batch->count);
     /* In parts, so that the columns of a wide field share their cache lines. */
     const int *counts = native->fields->counts;
     const ptrdiff_t step = native->n_outputs > counts[OUTS] + counts[INOUTS] ? 256 : call->rows;
@@ -262,18 +287,25 @@ static int keep_rows(Call *call, const Batch *batch)
 {
     const NativeCall *native = (NativeCall *)call;
     const int n_in = native->n_inputs, n_out = native->n_outputs;
-    call_store_rows(call, &(Rows){batch->count, n_in, n_out, batch->inputs, batch->outputs, batch->provenance,
-                                  all_single(native->given.inputs, n_in), all_single(native->given.outputs, n_out)});
+    call_store_rows(call, &(Rows){batch->count, n_in, n_out, batch->inputs, batch->outputs,
+                                  batch->provenance, all_single(native->given.inputs, n_in),
+                                  all_single(native->given.outputs, n_out)});
     return 0;
 }
 
 static const CallOps NATIVE_OPS = {
-    .predict = predict, .exclude = exclude, .mark_drawn = mark_drawn, .pack = pack, .run_physics = run_physics,
-    .fetch_results = fetch_results, .scatter = scatter, .keep_rows = keep_rows,
+    .predict = predict,
+    .exclude = exclude,
+    .mark_drawn = mark_drawn,
+    .pack = pack,
+    .run_physics = run_physics,
+    .fetch_results = fetch_results,
+    .scatter = scatter,
+    .keep_rows = keep_rows,
 };
 
-int execute_native(Executor *executor, const Fields *fields, ptrdiff_t rows, Physics physics, void *context,
-                   int64_t began_ns)
+int execute_native(Executor *executor, const Fields *fields, ptrdiff_t rows, Physics physics,
+                   void *context, int64_t began_ns)
 {
     NativeCall native; /* the rest of it is set as it is needed */
     Call *call = &native.call;
@@ -282,7 +314,8 @@ int execute_native(Executor *executor, const Fields *fields, ptrdiff_t rows, Phy
     call->host_floats = mask_traps();
     int status = call_begin(call, false);
     if (!status) {
-        for (const Step *step = call->model ? STEPS_WITH_MODEL : STEPS_WITHOUT_MODEL; !status && step->run; step++)
+        for (const Step *step = call->model ? STEPS_WITH_MODEL : STEPS_WITHOUT_MODEL;
+             !status && step->run; step++)
             status = step->run(call);
         call_end(call, status);
     }

@@ -21,8 +21,10 @@
 
 OverheadController overhead_new(double call_seconds, double row_seconds)
 {
-    return (OverheadController){.debt_seconds = -MOST_CREDIT_SECONDS, .call_seconds = call_seconds,
-                                .row_seconds = row_seconds, .random = unseeded_random()};
+    return (OverheadController){.debt_seconds = -MOST_CREDIT_SECONDS,
+                                .call_seconds = call_seconds,
+                                .row_seconds = row_seconds,
+                                .random = unseeded_random()};
 }
 
 static void time_physics(OverheadController *controller, Timing timing)
@@ -37,7 +39,8 @@ static void time_physics(OverheadController *controller, Timing timing)
 static bool is_cheap(const OverheadController *controller)
 {
     const Timing *physics = &controller->physics;
-    const double margin = (physics->seconds - controller->call_seconds * physics->calls) / physics->rows;
+    const double margin =
+        (physics->seconds - controller->call_seconds * physics->calls) / physics->rows;
     return margin < EXPENSIVE_ROW && margin < controller->row_seconds;
 }
 
@@ -55,13 +58,16 @@ void overhead_record_skipped(OverheadController *controller, Timing timing)
 static bool is_probe_due(OverheadController *controller, Timing timing)
 {
     const Timing *physics = &controller->physics;
-    const double rows = timing.rows / timing.calls, unprobed = controller->unprobed_seconds += timing.seconds;
+    const double rows = timing.rows / timing.calls,
+                 unprobed = controller->unprobed_seconds += timing.seconds;
     if (physics->calls) return rows * physics->seconds / physics->rows < PROBE_SHARE * unprobed;
-    const double affordable = fmax(10 * timing.seconds / timing.calls, FIRST_PROBE_SHARE * unprobed);
+    const double affordable =
+        fmax(10 * timing.seconds / timing.calls, FIRST_PROBE_SHARE * unprobed);
     return rows * timing.physics_seconds < timing.physics_rows * affordable;
 }
 
-static void settle_debt(OverheadController *controller, Timing timing, double overhead, bool with_model)
+static void settle_debt(OverheadController *controller, Timing timing, double overhead,
+                        bool with_model)
 {
     const Timing *physics = &controller->physics;
     const double row_cost = physics->seconds / physics->rows;
@@ -87,16 +93,20 @@ void overhead_record(OverheadController *controller, Timing timing, bool with_mo
         controller->probing = false;
         time_physics(controller, timing);
     }
-    const double overhead = timing.seconds - timing.physics_seconds + timing.physics_rows * STORING_SECONDS;
+    const double overhead =
+        timing.seconds - timing.physics_seconds + timing.physics_rows * STORING_SECONDS;
     controller->overhead_seconds += overhead;
-    const bool early = controller->calls < LEAST_CALLS && (controller->calls < 3 || controller->rows < LEAST_ROWS);
+    const bool early =
+        controller->calls < LEAST_CALLS && (controller->calls < 3 || controller->rows < LEAST_ROWS);
     if (early || controller->overhead_seconds < LEAST_SECONDS) return;
 
     if (with_model && is_probe_due(controller, timing)) {
         controller->probing = true;
         controller->unprobed_seconds = 0;
-        if (!controller->physics.calls) /* for all that is known, the model has saved nothing so far */
-            controller->debt_seconds = fmin(0, controller->debt_seconds + controller->overhead_seconds / LOSS_SHARE);
+        if (!controller->physics
+                 .calls) /* for all that is known, the model has saved nothing so far */
+            controller->debt_seconds =
+                fmin(0, controller->debt_seconds + controller->overhead_seconds / LOSS_SHARE);
     } else if (controller->physics.calls) {
         settle_debt(controller, timing, overhead, with_model);
     }

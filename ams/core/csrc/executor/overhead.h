@@ -1,7 +1,8 @@
 /* Limits overhead: decides whether the surrogate and the collecting pay for themselves.
 
-   After losing t seconds, an executor skips both for t / LOSS_SHARE seconds of physics. Physics that is
-   quicker than any network is left alone, but for a look now and then. The caller brings the timings. */
+   After losing t seconds, an executor skips both for t / LOSS_SHARE seconds of physics. Physics
+   that is quicker than any network is left alone, but for a look now and then. The caller brings
+   the timings. */
 #ifndef AMS_OVERHEAD_H
 #define AMS_OVERHEAD_H
 
@@ -24,7 +25,8 @@ typedef struct {
     bool probing;        /* the next call is to go without a model, to time the physics */
     double skipped;      /* calls since the last that was not */
 
-    double call_seconds, row_seconds; /* the least that a call with a model takes, and each of its rows */
+    double call_seconds,
+        row_seconds; /* the least that a call with a model takes, and each of its rows */
     double calls, rows, overhead_seconds, unprobed_seconds;
     Timing physics; /* on whole calls, with a fading memory */
     Random random;

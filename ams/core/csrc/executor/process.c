@@ -13,7 +13,8 @@ static void after_fork_in_child(void)
     unlock_core();
 }
 
-void core_start(const Host *hooks, int (*allocate)(Buffer *, const char *), void (*release)(Buffer *))
+void core_start(const Host *hooks, int (*allocate)(Buffer *, const char *),
+                void (*release)(Buffer *))
 {
     WITH_CORE_LOCK;
     if (buffer_source.allocate) return;

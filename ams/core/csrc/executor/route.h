@@ -5,15 +5,16 @@
 #include "client/stream.h"
 
 typedef struct {
-    bool has_model;   /* one that fits, and has not been withdrawn */
-    bool collects;    /* the executor has somewhere to send rows */
-    bool foreign;     /* the store knows the domain as another routine's */
-    bool precomputed; /* the physics has run already, and only hands over its results */
+    bool has_model;               /* one that fits, and has not been withdrawn */
+    bool collects;                /* the executor has somewhere to send rows */
+    bool foreign;                 /* the store knows the domain as another routine's */
+    bool precomputed;             /* the physics has run already, and only hands over its results */
     bool in_debt, cheap, probing; /* as the overhead controller has them */
 } Situation;
 
 typedef struct {
-    Outcome outcome; /* BY_SURROGATE if the model is asked; otherwise why the physics answers all rows */
+    Outcome outcome; /* BY_SURROGATE if the model is asked; otherwise why the physics answers all
+                        rows */
     bool collect;    /* the rows that the physics computes are stored */
     bool skipped;    /* the call pays off the overhead controller's debt */
 } Route;

@@ -24,18 +24,20 @@ static void release(Buffer *buffer)
     *buffer = (Buffer){0};
 }
 
-char *workspace_buffer(Workspace *workspace, int place, size_t bytes, const char *domain, const char *name,
-                       int index)
+char *workspace_buffer(Workspace *workspace, int slot, size_t bytes, const char *domain,
+                       const char *name, int index)
 {
-    if (place >= workspace->n_buffers) {
-        workspace->buffers = resize(workspace->buffers, sizeof(Buffer) * ((size_t)place + 1));
-        while (workspace->n_buffers <= place) workspace->buffers[workspace->n_buffers++] = (Buffer){0};
+    if (slot >= workspace->n_buffers) {
+        workspace->buffers = resize(workspace->buffers, sizeof(Buffer) * ((size_t)slot + 1));
+        while (workspace->n_buffers <= slot)
+            workspace->buffers[workspace->n_buffers++] = (Buffer){0};
     }
-    Buffer *buffer = &workspace->buffers[place];
+    Buffer *buffer = &workspace->buffers[slot];
     if (buffer->memory && bytes <= buffer->bytes) return buffer->memory;
     release(buffer);
     buffer->bytes = (HEADROOM(bytes) / PAGE + 1) * PAGE;
-    OWNED char *use = index < 0 ? format_text("%s: %s", domain, name) : format_text("%s: %s[%d]", domain, name, index);
+    OWNED char *use = index < 0 ? format_text("%s: %s", domain, name)
+                                : format_text("%s: %s[%d]", domain, name, index);
     if (buffer_source.allocate(buffer, use)) *buffer = (Buffer){0};
     return buffer->memory;
 }
@@ -47,10 +49,10 @@ void workspace_release_buffers(Workspace *workspace, int first)
 
 void workspace_trim(Workspace *workspace, bool all)
 {
-    for (int place = all ? 0 : SCRATCH_DRAWN; place < SCRATCHES; place++)
-        if (all || workspace->scratch[place].bytes > KEPT_SCRATCH_BYTES) {
-            free(workspace->scratch[place].memory);
-            workspace->scratch[place] = (ScratchMemory){0};
+    for (int slot = all ? 0 : SCRATCH_DRAWN; slot < SCRATCHES; slot++)
+        if (all || workspace->scratch[slot].bytes > KEPT_SCRATCH_BYTES) {
+            free(workspace->scratch[slot].memory);
+            workspace->scratch[slot] = (ScratchMemory){0};
         }
 }
 

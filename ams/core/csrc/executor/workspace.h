@@ -1,7 +1,8 @@
 /* What one call at a time works with. An executor has as many as it has had calls at once.
 
-   A workspace keeps copies of the shared state that a call reads, and gathers what small calls count.
-   So a small call that needs no physics takes no lock, and writes to no memory of another thread. */
+   A workspace keeps copies of the shared state that a call reads, and gathers what small calls
+   count. So a small call that needs no physics takes no lock, and writes to no memory of another
+   thread. */
 #ifndef AMS_WORKSPACE_H
 #define AMS_WORKSPACE_H
 
@@ -12,7 +13,8 @@
 #define UNLOCKED_ROWS 256
 #define UNLOCKED_SECONDS 1e-3
 
-/* Memory from the application's allocator, in which the physics sees its rows and answers gather. */
+/* Memory from the application's allocator, in which the physics sees its rows and answers gather.
+ */
 typedef struct {
     char *memory;
     size_t bytes;
@@ -21,7 +23,8 @@ typedef struct {
 
 /* Set once, by libams or by the Python binding. */
 typedef struct {
-    /* Sets `memory` and `owner` for `buffer->bytes`, and returns a status. `use` names it in errors. */
+    /* Sets `memory` and `owner` for `buffer->bytes`, and returns a status. `use` names it in
+     * errors. */
     int (*allocate)(Buffer *buffer, const char *use);
     void (*release)(Buffer *buffer);
     atomic_uint epoch; /* changes when the application chooses another allocator */
@@ -35,8 +38,17 @@ typedef struct {
     size_t bytes;
 } ScratchMemory;
 
-enum { SCRATCH_KERNEL, SCRATCH_COLUMNS, SCRATCH_TENSORS, SCRATCH_BOXES, SCRATCH_DRAWN, SCRATCH_COMPARED,
-       SCRATCH_BATCH, SCRATCH_SECOND_BATCH, SCRATCHES };
+enum {
+    SCRATCH_KERNEL,
+    SCRATCH_COLUMNS,
+    SCRATCH_TENSORS,
+    SCRATCH_BOXES,
+    SCRATCH_DRAWN,
+    SCRATCH_COMPARED,
+    SCRATCH_BATCH,
+    SCRATCH_SECOND_BATCH,
+    SCRATCHES
+};
 
 /* An audit rate that further calls of the same size may use, as long as they have no misses. It is
    never too low for them, since the rate only falls as answers add up. */
@@ -59,8 +71,8 @@ typedef struct Workspace {
     int n_boxes; /* in SCRATCH_BOXES */
     RateLease lease;
 
-    /* Calls that have been counted without the lock, and that the overhead controller has yet to hear
-       of. All had the same outcome. */
+    /* Calls that have been counted without the lock, and that the overhead controller has yet to
+       hear of. All had the same outcome. */
     ThreadCounters *counters;
     Outcome outcome;
     bool skipped;
@@ -73,21 +85,21 @@ typedef struct Workspace {
     ScratchMemory scratch[SCRATCHES];
 } Workspace;
 
-/* These return memory with stale contents, or NULL with an error. It is valid until the same place is
-   asked for again. Scratch memory starts on a cache line. */
+/* These return memory with stale contents, or NULL with an error. It is valid until the same slot
+   is asked for again. Scratch memory starts on a cache line. */
 void *grow_scratch(ScratchMemory *scratch, size_t bytes);
 
-static inline void *workspace_scratch(Workspace *workspace, int place, size_t bytes)
+static inline void *workspace_scratch(Workspace *workspace, int slot, size_t bytes)
 {
-    ScratchMemory *scratch = &workspace->scratch[place];
+    ScratchMemory *scratch = &workspace->scratch[slot];
     return bytes < scratch->bytes ? scratch->memory : grow_scratch(scratch, bytes);
 }
 
 /* The buffer is named `domain: name`, or `domain: name[index]` unless `index` is negative. */
-char *workspace_buffer(Workspace *workspace, int place, size_t bytes, const char *domain, const char *name,
-                       int index);
+char *workspace_buffer(Workspace *workspace, int slot, size_t bytes, const char *domain,
+                       const char *name, int index);
 
-/* Gives back the buffers from this place on. */
+/* Gives back the buffers from this slot on. */
 void workspace_release_buffers(Workspace *workspace, int first);
 
 /* Frees the scratch memory of batches that were unusually large, or with `all` all of it. */

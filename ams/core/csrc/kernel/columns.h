@@ -21,7 +21,7 @@ typedef struct {
 /* What is known against each row of a tile. */
 typedef struct {
     Masks bad_input[HALVES], novel[HALVES], bad_output[HALVES];
-} Doubts;
+} RowFlags;
 
 INLINE Doubles either(Masks mask, Doubles yes, Doubles no)
 {
@@ -74,10 +74,10 @@ INLINE Doubles hyperbolic_sine(Doubles x)
 }
 
 /* These two are not inlined, so that every row is rounded by the same instructions. */
-static TARGET __attribute__((noinline)) void warp(double kind, double unit, int halves,
-                                                  Doubles *values)
+static TARGET __attribute__((noinline)) void transform(double kind, double unit, int halves,
+                                                       Doubles *values)
 {
-    if (kind == WARP_ROOT) {
+    if (kind == TRANSFORM_ROOT) {
         for (int h = 0; h < halves; h++) {
             const Doubles x = values[h]; /* 0 * x keeps minus infinity from passing as zero */
             values[h] = square_root(square_root(either(x < 0, 0 * x, x) + unit));
@@ -86,19 +86,21 @@ static TARGET __attribute__((noinline)) void warp(double kind, double unit, int 
     }
     const double gain = 1 / unit;
     for (int h = 0; h < halves; h++)
-        values[h] = kind == WARP_LOG ? logarithm(values[h] * gain) : inverse_sinh(values[h] * gain);
+        values[h] =
+            kind == TRANSFORM_LOG ? logarithm(values[h] * gain) : inverse_sinh(values[h] * gain);
 }
 
-static TARGET __attribute__((noinline)) void unwarp(double kind, double unit, int halves,
-                                                    Doubles *values)
+static TARGET __attribute__((noinline)) void inverse_transform(double kind, double unit, int halves,
+                                                               Doubles *values)
 {
-    if (kind == WARP_ROOT) {
+    if (kind == TRANSFORM_ROOT) {
         for (int h = 0; h < halves; h++)
             values[h] = values[h] * values[h] * values[h] * magnitude(values[h]) - unit;
         return;
     }
     for (int h = 0; h < halves; h++)
-        values[h] = (kind == WARP_LOG ? exponential(values[h]) : hyperbolic_sine(values[h])) * unit;
+        values[h] =
+            (kind == TRANSFORM_LOG ? exponential(values[h]) : hyperbolic_sine(values[h])) * unit;
 }
 
 /* Lanes beyond the span's rows repeat its first. */
@@ -133,8 +135,8 @@ INLINE void store(const Column *column, Span span, const Doubles *vectors)
         write_cell(&copy, span.start + r, ((const double *)vectors)[r]);
 }
 
-INLINE void read_inputs(const Network *network, const KernelCall *call, Span span, HalfFloats *features,
-                        Doubts *doubts)
+INLINE void read_inputs(const Network *network, const KernelCall *call, Span span,
+                        HalfFloats *features, RowFlags *flags)
 {
     Doubles values[HALVES];
     for (int c = 0; c < network->n_in; c++, features += HALVES) {
@@ -142,23 +144,25 @@ INLINE void read_inputs(const Network *network, const KernelCall *call, Span spa
         const double gain = 1 / column.scale;
         load(&call->inputs[c], span, values);
         for (int h = 0; h < span.halves; h++) {
-            doubts->bad_input[h] |= ~(magnitude(values[h]) <= DBL_MAX);
-            doubts->novel[h] |= (values[h] < column.low) | (values[h] > column.high);
+            flags->bad_input[h] |= ~(magnitude(values[h]) <= DBL_MAX);
+            flags->novel[h] |= (values[h] < column.low) | (values[h] > column.high);
         }
-        if (column.warp != WARP_NONE) warp(column.warp, column.unit, span.halves, values);
+        if (column.transform != TRANSFORM_NONE)
+            transform(column.transform, column.unit, span.halves, values);
         for (int h = 0; h < span.halves; h++) {
             Doubles scaled = (values[h] - column.shift) * gain;
-            doubts->bad_output[h] |= ~(magnitude(scaled) <= FLT_MAX);
+            flags->bad_output[h] |= ~(magnitude(scaled) <= FLT_MAX);
             features[h] = __builtin_convertvector(scaled, HalfFloats);
         }
     }
 }
 
-/* The warped input that an output column builds on. The column must have a base. */
+/* The transformed input that an output column builds on. The column must have a base. */
 INLINE void load_base(const OutputColumn *column, const KernelCall *call, Span span, Doubles *base)
 {
     load(&call->inputs[(int)column->base], span, base);
-    if (column->warp != WARP_NONE) warp(column->warp, column->unit, span.halves, base);
+    if (column->transform != TRANSFORM_NONE)
+        transform(column->transform, column->unit, span.halves, base);
 }
 
 INLINE void round_whole(Span span, Doubles *values)
@@ -177,24 +181,25 @@ INLINE void decode(const OutputColumn column, const KernelCall *call, Span span,
         load_base(&column, call, span, base);
         for (int h = 0; h < span.halves; h++) values[h] += base[h];
     }
-    if (column.warp != WARP_NONE) unwarp(column.warp, column.unit, span.halves, values);
-    if (column.whole != 0) round_whole(span, values);
+    if (column.transform != TRANSFORM_NONE)
+        inverse_transform(column.transform, column.unit, span.halves, values);
+    if (column.is_integer != 0) round_whole(span, values);
 }
 
-INLINE void write_column(const Column *column, Span span, const Doubles *values, Doubts *doubts)
+INLINE void write_column(const Column *column, Span span, const Doubles *values, RowFlags *flags)
 {
     const double largest = column->single ? FLT_MAX : DBL_MAX;
     for (int h = 0; h < span.halves; h++)
-        doubts->bad_output[h] |= ~(magnitude(values[h]) <= largest);
+        flags->bad_output[h] |= ~(magnitude(values[h]) <= largest);
     store(column, span, values);
 }
 
 INLINE void write_outputs(const Network *network, const KernelCall *call, Span span,
-                          const HalfFloats *results, Doubts *doubts)
+                          const HalfFloats *results, RowFlags *flags)
 {
     Doubles values[HALVES];
     for (int c = 0; c < network->n_out; c++, results += HALVES) {
         decode(network->outputs[c], call, span, results, values);
-        write_column(&call->outputs[c], span, values, doubts);
+        write_column(&call->outputs[c], span, values, flags);
     }
 }

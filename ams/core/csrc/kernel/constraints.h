@@ -1,7 +1,7 @@
 /* Moves a tile's answers onto the model's bounds and conservation laws.
 
    Answers and weights are [column][HALVES]. docs/formats.md defines the steps, and
-   ams/inference/constraints.py has the same constants. */
+   ams/model/constraints.py has the same constants. */
 
 #define PASSES 3
 /* The weight of a value that has been clipped, relative to what it had. */

@@ -23,10 +23,8 @@ static TARGET __attribute__((noinline)) Floats activate_rare(const Layer *layer,
 {
     float p = layer->parameter;
     switch (layer->activation) {
-    case SIGMOID:
-        return sigmoid(x);
-    case GELU_TANH:
-        return x * sigmoid(1.5957691216f * (x + 0.044715f * x * x * x));
+    case SIGMOID: return sigmoid(x);
+    case GELU_TANH: return x * sigmoid(1.5957691216f * (x + 0.044715f * x * x * x));
     case GELU:
         for (int i = 0; i < LANES; i++) x[i] = 0.5f * x[i] * erfcf(-0.70710678f * x[i]);
         return x;
@@ -40,15 +38,15 @@ static TARGET __attribute__((noinline)) Floats activate_rare(const Layer *layer,
 }
 
 /* On the first `used` vectors of `count` groups, which lie `pitch` vectors apart. */
-static TARGET __attribute__((noinline)) void activate(const Layer *layer, Floats *values,
-                                                      int count, int pitch, int used)
+static TARGET __attribute__((noinline)) void activate(const Layer *layer, Floats *values, int count,
+                                                      int pitch, int used)
 {
-#define EACH(expression)                           \
-    for (int j = 0; j < count; j++)                \
-        for (int v = 0; v < used; v++) {           \
-            Floats x = values[j * pitch + v];      \
-            values[j * pitch + v] = (expression);  \
-        }                                          \
+#define EACH(expression)                          \
+    for (int j = 0; j < count; j++)               \
+        for (int v = 0; v < used; v++) {          \
+            Floats x = values[j * pitch + v];     \
+            values[j * pitch + v] = (expression); \
+        }                                         \
     break
     switch (layer->activation) {
     case NONE: break;
@@ -121,7 +119,7 @@ static TARGET void apply_to_row(const Layer *layer, const Floats *in, Floats *ou
     const int pitch = (int)(padded(layer->n_out, LINE) / LANES);
     const int vectors = (layer->n_out + LANES - 1) / LANES;
     int v = 0;
-#define AT_ONCE(count)                     \
+#define AT_ONCE(count)                       \
     for (; v + count <= vectors; v += count) \
     multiply_row(weights + v, pitch, layer->n_in, (const float *)in, out + v, count)
     AT_ONCE(8);

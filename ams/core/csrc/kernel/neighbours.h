@@ -2,7 +2,8 @@
 
    Features and results are [column][TILE], as dense.h has them. */
 
-/* Neighbours that are compared with a tile together, so that their sums hide each other's latency. */
+/* Neighbours that are compared with a tile together, so that their sums hide each other's latency.
+ */
 #define GROUP 4
 /* The share of the network's error at the nearest row that is added to a row's error estimate, and
    the distance, in radii, within which the correction makes that error good. On methane, hydrogen
@@ -94,7 +95,8 @@ INLINE void add_neighbours(const Network *network, const KernelCall *call, Span 
             const Doubles error = 0.5 * answers[0][h] + 0.5 * answers[1][h] - targets[h];
             errors[h] = larger(errors[h], in_tolerances(error, &network->limits[c], targets[h]));
         }
-        if (column.warp != WARP_NONE) warp(column.warp, column.unit, span.halves, targets);
+        if (column.transform != TRANSFORM_NONE)
+            transform(column.transform, column.unit, span.halves, targets);
         if (column.base >= 0) load_base(&column, call, span, base);
         for (int h = 0; h < span.halves; h++) {
             if (column.base >= 0) targets[h] -= base[h];
@@ -114,10 +116,11 @@ INLINE void add_neighbours(const Network *network, const KernelCall *call, Span 
         for (int c = 0; c < n_out; c++)
             finite &= (fabsf(a[c * TILE]) <= FLT_MAX) & (fabsf(b[c * TILE]) <= FLT_MAX);
         if (!finite) continue;
-        float *place = known->features + (size_t)known->next * n_in;
+        float *slot = known->features + (size_t)known->next * n_in;
         float *residuals = known->residuals + (size_t)known->next * 2 * n_out;
-        for (int c = 0; c < n_in; c++) place[c] = x[c * TILE];
-        for (int c = 0; c < n_out; c++) residuals[c] = a[c * TILE], residuals[n_out + c] = b[c * TILE];
+        for (int c = 0; c < n_in; c++) slot[c] = x[c * TILE];
+        for (int c = 0; c < n_out; c++)
+            residuals[c] = a[c * TILE], residuals[n_out + c] = b[c * TILE];
         known->errors[known->next] = (RowErrors){fmin(((double *)variable)[r], MOST_ERROR),
                                                  fmin(((double *)constant)[r], MOST_ERROR)};
         known->next = (known->next + 1) % known->capacity;

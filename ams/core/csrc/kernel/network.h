@@ -20,7 +20,7 @@
 
 /* These two enums repeat ams/model/network.py. */
 enum { NONE, SILU, LEAKY_RELU, TANH, SIGMOID, GELU, GELU_TANH, SOFTPLUS, ELU };
-enum { WARP_NONE, WARP_LOG, WARP_ASINH, WARP_ROOT };
+enum { TRANSFORM_NONE, TRANSFORM_LOG, TRANSFORM_ASINH, TRANSFORM_ROOT };
 
 typedef struct {
     int n_in, n_out, activation;
@@ -30,26 +30,26 @@ typedef struct {
 } Layer;
 
 typedef struct {
-    double warp, unit, shift, scale, low, high;
+    double transform, unit, shift, scale, low, high;
 } InputColumn;
 
 /* The transform of one value, before its shift and scale. columns.h has the vector form. */
 static inline double transform_input(const InputColumn *column, double x)
 {
-    if (column->warp == WARP_ROOT) return sqrt(sqrt(fmax(x, 0) + column->unit));
-    if (column->warp == WARP_NONE) return x;
-    return column->warp == WARP_LOG ? log(x / column->unit) : asinh(x / column->unit);
+    if (column->transform == TRANSFORM_ROOT) return sqrt(sqrt(fmax(x, 0) + column->unit));
+    if (column->transform == TRANSFORM_NONE) return x;
+    return column->transform == TRANSFORM_LOG ? log(x / column->unit) : asinh(x / column->unit);
 }
 
 static inline double untransform_input(const InputColumn *column, double w)
 {
-    if (column->warp == WARP_ROOT) return w * w * w * fabs(w) - column->unit;
-    if (column->warp == WARP_NONE) return w;
-    return column->unit * (column->warp == WARP_LOG ? exp(w) : sinh(w));
+    if (column->transform == TRANSFORM_ROOT) return w * w * w * fabs(w) - column->unit;
+    if (column->transform == TRANSFORM_NONE) return w;
+    return column->unit * (column->transform == TRANSFORM_LOG ? exp(w) : sinh(w));
 }
 
 typedef struct {
-    double warp, unit, shift, scale, base, whole;
+    double transform, unit, shift, scale, base, is_integer;
 } OutputColumn;
 
 /* The tolerance of an output column, and the range that its answers are kept in. */
@@ -67,16 +67,16 @@ typedef struct {
 typedef struct {
     int capacity, count, next;
     float radius;
-    float *features;  /* [capacity + LINE][n_in], as the first layer gets them */
-    float *residuals; /* [capacity][member][n_out], as the last layer should have added */
+    float *features;   /* [capacity + LINE][n_in], as the first layer gets them */
+    float *residuals;  /* [capacity][member][n_out], as the last layer should have added */
     RowErrors *errors; /* [capacity] */
 } Neighbours;
 
 typedef struct {
     int n_in, n_out;
-    /* `layers` is the body; then the critic and the whitening, or else the second member. */
-    int n_layers, n_body, n_critic, n_second;
-    size_t widest;        /* with room for whole panels, padded to LINE */
+    /* `layers` is the body; then the estimator and the whitening, or else the second member. */
+    int n_layers, n_body, n_estimator, n_second;
+    size_t widest; /* with room for whole panels, padded to LINE */
     Layer *layers;
     InputColumn *inputs;
     OutputColumn *outputs;

@@ -1,4 +1,5 @@
-/* Predict-and-gate, tile by tile. The including file also names the entries PREDICT and REMEMBER. */
+/* Predict-and-gate, tile by tile. The including file also names the entries PREDICT and REMEMBER.
+ */
 #include "columns.h"
 #include "constraints.h"
 #include "neighbours.h"
@@ -52,16 +53,19 @@ INLINE Floats feature(const Floats *values, int j, int v, int used)
 }
 
 /* From the features in `scratch.first` to `scratch.results`, the raw scores and the leverages. */
-INLINE void evaluate(const Network *network, Scratch scratch, int used, Floats *scores, Floats *leverages)
+INLINE void evaluate(const Network *network, Scratch scratch, int used, Floats *scores,
+                     Floats *leverages)
 {
     const int last = network->n_body - 1, vectors = used ? used : 1;
-    Floats *hidden = apply_all(network->layers, last, scratch.first, scratch.second, scratch.first, used);
-    if (network->n_critic) {
-        const Layer *critic = network->layers + network->n_body;
-        const Layer *whitening = critic + network->n_critic;
+    Floats *hidden =
+        apply_all(network->layers, last, scratch.first, scratch.second, scratch.first, used);
+    if (network->n_estimator) {
+        const Layer *estimator = network->layers + network->n_body;
+        const Layer *whitening = estimator + network->n_estimator;
         Floats *spare = hidden == scratch.first ? scratch.second : scratch.first;
-        Floats *judged = apply_all(critic, network->n_critic, hidden, spare, scratch.results, used);
-        for (int v = 0; v < vectors; v++) scores[v] = feature(judged, 0, v, used);
+        Floats *estimates =
+            apply_all(estimator, network->n_estimator, hidden, spare, scratch.results, used);
+        for (int v = 0; v < vectors; v++) scores[v] = feature(estimates, 0, v, used);
         apply(whitening, hidden, spare, used);
         for (int v = 0; v < vectors; v++) {
             Floats sum = {0};
@@ -71,7 +75,7 @@ INLINE void evaluate(const Network *network, Scratch scratch, int used, Floats *
         }
     }
     apply(&network->layers[last], hidden, scratch.results, used);
-    for (int v = 0; v < vectors && !network->n_critic; v++)
+    for (int v = 0; v < vectors && !network->n_estimator; v++)
         scores[v] = feature(scratch.results, network->n_out, v, used);
 }
 
@@ -80,8 +84,9 @@ INLINE void evaluate_few(const Network *network, Scratch scratch, int count, flo
                          float *leverages)
 {
     const size_t size = network->widest / LANES;
-    const Scratch small = {
-        .first = scratch.second, .second = scratch.second + size, .results = scratch.second + 2 * size};
+    const Scratch small = {.first = scratch.second,
+                           .second = scratch.second + size,
+                           .results = scratch.second + 2 * size};
     for (int r = 0; r < count; r++) {
         Floats score = {0}, leverage = {0};
         for (int c = 0; c < network->n_in; c++)
@@ -101,18 +106,20 @@ INLINE void evaluate_members(const Network *network, Scratch scratch, int used)
     const int depths[2] = {network->n_body, network->n_second};
     for (int m = 0; m < 2; m++) {
         const int last = depths[m] - 1;
-        Floats *hidden = apply_all(members[m], last, scratch.first, scratch.second, scratch.spare, used);
+        Floats *hidden =
+            apply_all(members[m], last, scratch.first, scratch.second, scratch.spare, used);
         apply(&members[m][last], hidden, m ? scratch.second_results : scratch.results, used);
     }
 }
 
 /* Writes the members' mean, made to meet the constraints. Their difference, the distance that the
    constraints moved the answer, and the error `inherited` from its neighbour add up to an estimate
-   of its error in tolerances. The score becomes the log of that, unless the critic's is higher. */
-static TARGET __attribute__((noinline)) void write_refined(const Network *network, const KernelCall *call,
-                                                           Scratch scratch, Span span,
-                                                           const Doubles *inherited, Floats *scores,
-                                                           Doubts *doubts)
+   of its error in tolerances. The score becomes the log of that, unless the estimator's is higher.
+ */
+static TARGET __attribute__((noinline)) void write_refined(const Network *network,
+                                                           const KernelCall *call, Scratch scratch,
+                                                           Span span, const Doubles *inherited,
+                                                           Floats *scores, RowFlags *flags)
 {
     Doubles errors[HALVES], other[HALVES];
     for (int h = 0; h < span.halves; h++) errors[h] = every(0);
@@ -125,40 +132,42 @@ static TARGET __attribute__((noinline)) void write_refined(const Network *networ
         for (int h = 0; h < span.halves; h++) {
             const Doubles difference = values[h] - other[h];
             values[h] = 0.5 * values[h] + 0.5 * other[h];
-            errors[h] = larger(errors[h], in_tolerances(difference, &network->limits[c], values[h]));
+            errors[h] =
+                larger(errors[h], in_tolerances(difference, &network->limits[c], values[h]));
         }
-        if (column.whole != 0) round_whole(span, values);
+        if (column.is_integer != 0) round_whole(span, values);
     }
     for (int c = 0; c < network->n_out; c++) /* before a bound can make infinity finite */
         for (int h = 0; h < span.halves; h++)
-            doubts->bad_output[h] |= ~(magnitude(scratch.answers[c * HALVES + h]) <= DBL_MAX);
+            flags->bad_output[h] |= ~(magnitude(scratch.answers[c * HALVES + h]) <= DBL_MAX);
     constrain(network, call, span, scratch.answers, scratch.weights, errors);
     for (int c = 0; c < network->n_out; c++)
-        write_column(&call->outputs[c], span, scratch.answers + c * HALVES, doubts);
+        write_column(&call->outputs[c], span, scratch.answers + c * HALVES, flags);
 
     for (int h = 0; h < span.halves; h++) {
         HalfFloats *kept = (HalfFloats *)scores + h;
         const Doubles error = errors[h] + inherited[h];
-        Doubles score = logarithm(either(error > MOST_ERROR, every(MOST_ERROR), error + LEAST_ERROR));
-        if (network->n_critic) score = larger(__builtin_convertvector(*kept, Doubles), score);
+        Doubles score =
+            logarithm(either(error > MOST_ERROR, every(MOST_ERROR), error + LEAST_ERROR));
+        if (network->n_estimator) score = larger(__builtin_convertvector(*kept, Doubles), score);
         *kept = __builtin_convertvector(score, HalfFloats);
     }
 }
 
-INLINE int all_refused(const Doubts *doubts, int count)
+INLINE int all_refused(const RowFlags *flags, int count)
 {
     for (int r = 0; r < count; r++)
-        if (!(doubts->bad_input[r / HALF][r % HALF] | doubts->novel[r / HALF][r % HALF])) return 0;
+        if (!(flags->bad_input[r / HALF][r % HALF] | flags->novel[r / HALF][r % HALF])) return 0;
     return 1;
 }
 
-INLINE ptrdiff_t judge(const Network *network, const KernelCall *call, Span span, Doubts *doubts,
+INLINE ptrdiff_t judge(const Network *network, const KernelCall *call, Span span, RowFlags *flags,
                        float *scores, const float *leverages)
 {
-    int64_t *novel = (int64_t *)doubts->novel;
-    const int64_t *bad_input = (const int64_t *)doubts->bad_input;
-    const int64_t *bad_output = (const int64_t *)doubts->bad_output;
-    for (int r = 0; r < span.count && network->n_critic; r++)
+    int64_t *novel = (int64_t *)flags->novel;
+    const int64_t *bad_input = (const int64_t *)flags->bad_input;
+    const int64_t *bad_output = (const int64_t *)flags->bad_output;
+    for (int r = 0; r < span.count && network->n_estimator; r++)
         if (!(leverages[r] <= 1)) {
             scores[r] += network->gain * logf(leverages[r]);
             novel[r] |= leverages[r] > network->limit;
@@ -180,35 +189,35 @@ INLINE ptrdiff_t judge(const Network *network, const KernelCall *call, Span span
     return misses;
 }
 
-INLINE ptrdiff_t predict_span(const Network *network, const KernelCall *call, Scratch scratch, ptrdiff_t start,
-                              const int count)
+INLINE ptrdiff_t predict_span(const Network *network, const KernelCall *call, Scratch scratch,
+                              ptrdiff_t start, const int count)
 {
     const int used = count > FEW || network->n_second ? (count + LANES - 1) / LANES : 0;
     const Span span = {start, count, used ? 2 * used : 1};
     Floats scores[DEPTH], leverages[DEPTH];
-    Doubts doubts;
+    RowFlags flags;
     for (int h = 0; h < HALVES; h++)
-        doubts.bad_input[h] = doubts.novel[h] = doubts.bad_output[h] = (Masks){0};
+        flags.bad_input[h] = flags.novel[h] = flags.bad_output[h] = (Masks){0};
     for (int v = 0; v < DEPTH; v++) scores[v] = splat(INFINITY), leverages[v] = splat(0);
 
-    read_inputs(network, call, span, (HalfFloats *)scratch.first, &doubts);
-    if (!all_refused(&doubts, count)) {
+    read_inputs(network, call, span, (HalfFloats *)scratch.first, &flags);
+    if (!all_refused(&flags, count)) {
         Doubles inherited[HALVES] = {0};
         if (network->n_second) {
             evaluate_members(network, scratch, used);
-            correct_by_nearest(network, scratch.first, count, scratch.results, scratch.second_results,
-                               (double *)inherited);
+            correct_by_nearest(network, scratch.first, count, scratch.results,
+                               scratch.second_results, (double *)inherited);
         } else if (used) {
             evaluate(network, scratch, used, scores, leverages);
         } else {
             evaluate_few(network, scratch, count, (float *)scores, (float *)leverages);
         }
         if (network->limits)
-            write_refined(network, call, scratch, span, inherited, scores, &doubts);
+            write_refined(network, call, scratch, span, inherited, scores, &flags);
         else
-            write_outputs(network, call, span, (const HalfFloats *)scratch.results, &doubts);
+            write_outputs(network, call, span, (const HalfFloats *)scratch.results, &flags);
     }
-    return judge(network, call, span, &doubts, (float *)scores, (const float *)leverages);
+    return judge(network, call, span, &flags, (float *)scores, (const float *)leverages);
 }
 
 TARGET ptrdiff_t PREDICT(const Network *network, const KernelCall *call)
@@ -230,8 +239,8 @@ TARGET void REMEMBER(const Network *network, const KernelCall *call)
         const int count = call->rows - start < TILE ? (int)(call->rows - start) : TILE;
         const int used = (count + LANES - 1) / LANES;
         const Span span = {start, count, 2 * used};
-        Doubts doubts = {0};
-        read_inputs(network, call, span, (HalfFloats *)scratch.first, &doubts);
+        RowFlags flags = {0};
+        read_inputs(network, call, span, (HalfFloats *)scratch.first, &flags);
         evaluate_members(network, scratch, used);
         add_neighbours(network, call, span, scratch.first, scratch.results, scratch.second_results);
     }

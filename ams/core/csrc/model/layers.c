@@ -9,8 +9,8 @@
 #define MAX_LAYERS 64
 #define MAX_NEIGHBOUR_BYTES (1 << 28)
 
-static const char *const ACTIVATIONS[] = {"none", "silu", "leaky_relu", "tanh", "sigmoid",
-                                          "gelu", "gelu_tanh", "softplus", "elu"};
+static const char *const ACTIVATIONS[] = {"none", "silu",      "leaky_relu", "tanh", "sigmoid",
+                                          "gelu", "gelu_tanh", "softplus",   "elu"};
 
 static int refuse(const char *problem) { return fail(ERROR_FORMAT, "%s", problem); }
 
@@ -36,11 +36,13 @@ static Layer *add_layer(Network *network, int n_in, int n_out, int activation)
 
 static void pack_weights(Layer *layer, const char *weight, const char *bias)
 {
-    const size_t n_in = (size_t)layer->n_in, n_out = (size_t)layer->n_out, pitch = padded(n_out, LINE);
+    const size_t n_in = (size_t)layer->n_in, n_out = (size_t)layer->n_out,
+                 pitch = padded(n_out, LINE);
     for (size_t j = 0; j < n_out; j++) {
         float *slot = layer->panels + j / PANEL * PANEL * (n_in + 1) + j % PANEL;
         memcpy(slot, bias + 4 * j, 4);
-        for (size_t k = 0; k < n_in; k++) memcpy(slot + PANEL * (k + 1), weight + 4 * (j * n_in + k), 4);
+        for (size_t k = 0; k < n_in; k++)
+            memcpy(slot + PANEL * (k + 1), weight + 4 * (j * n_in + k), 4);
         for (size_t k = 0; k <= n_in; k++) layer->lines[k * pitch + j] = slot[PANEL * k];
     }
 }
@@ -55,7 +57,8 @@ static int read_layer(Network *network, const TensorFile *file, const char *chai
     if (find_tensor(file, weight_name, "F32", 2, &weight) ||
         find_tensor(file, bias_name, "F32", 1, &bias))
         return -1;
-    if (weight.columns != n_in || weight.rows != bias.rows || bias.rows < 1 || bias.rows > MAX_WIDTH)
+    if (weight.columns != n_in || weight.rows != bias.rows || bias.rows < 1 ||
+        bias.rows > MAX_WIDTH)
         return refuse("a layer does not fit the one before it, or is too wide"), -1;
     const char *name = described->count == 2 ? described->first->string : NULL;
     int activation = COUNT_OF(ACTIVATIONS) - 1;
@@ -76,8 +79,8 @@ static int read_chain(Network *network, const TensorFile *file, const char *chai
     if (!list || list->count < 1 || list->count > MAX_LAYERS)
         return refuse("a network has 1 to 64 layers");
     FOR_EACH_ITEM(described, list)
-        if ((n_in = read_layer(network, file, chain, (*count)++, described, n_in)) < 0)
-            return last_status();
+    if ((n_in = read_layer(network, file, chain, (*count)++, described, n_in)) < 0)
+        return last_status();
     return !n_out || n_in == n_out ? 0 : refuse("a network's last layer does not fit its outputs");
 }
 
@@ -104,9 +107,9 @@ static int read_transforms(Network *network, const TensorFile *file)
         return last_status();
     bool known = true;
     for (int c = 0; c < network->n_in; c++)
-        known &= is_whole_within(network->inputs[c].warp, WARP_NONE, WARP_ROOT);
+        known &= is_whole_within(network->inputs[c].transform, TRANSFORM_NONE, TRANSFORM_ROOT);
     for (int c = 0; c < network->n_out; c++)
-        known &= is_whole_within(network->outputs[c].warp, WARP_NONE, WARP_ROOT) &&
+        known &= is_whole_within(network->outputs[c].transform, TRANSFORM_NONE, TRANSFORM_ROOT) &&
                  is_whole_within(network->outputs[c].base, -1, network->n_in - 1);
     return known ? 0 : refuse("a transform is unknown, or builds on an input that does not exist");
 }
@@ -117,20 +120,22 @@ static int read_gate(Network *network, const TensorFile *file, const Json *gate)
     int whitenings = 0;
     network->limit = (float)json_number(gate, "limit", 1);
     network->gain = (float)json_number(gate, "gain", 0);
-    const Json *critic = json_member(gate, "critic", JSON_ARRAY);
+    const Json *estimator = json_member(gate, "critic", JSON_ARRAY);
     const Json *whitening = json_member(gate, "whitening", JSON_ARRAY);
     if (!whitening || whitening->count != 1) return refuse("a gate has one layer of whitening");
-    return read_chain(network, file, "critic", critic, hidden, 1, &network->n_critic)
+    return read_chain(network, file, "critic", estimator, hidden, 1, &network->n_estimator)
                ?: read_chain(network, file, "whitening", whitening, hidden, 0, &whitenings);
 }
 
 static int read_ensemble(Network *network, const TensorFile *file, const Json *ensemble)
 {
     const size_t n_in = (size_t)network->n_in, n_out = (size_t)network->n_out;
-    const int64_t slots = json_count(json_member(ensemble, "neighbours", JSON_NUMBER), MAX_NEIGHBOURS);
+    const int64_t slots =
+        json_count(json_member(ensemble, "neighbours", JSON_NUMBER), MAX_NEIGHBOURS);
     Neighbours *known = network->neighbours;
     known->radius = (float)json_number(ensemble, "radius", 0);
-    if (slots < 0 || (size_t)slots * 4 * (n_in + 2 * n_out) > MAX_NEIGHBOUR_BYTES || !(known->radius > 0))
+    if (slots < 0 || (size_t)slots * 4 * (n_in + 2 * n_out) > MAX_NEIGHBOUR_BYTES ||
+        !(known->radius > 0))
         return refuse("the number of neighbours or their radius is out of range");
     known->capacity = (int)slots;
     if (!(known->errors = aligned_zeros((size_t)slots, sizeof(RowErrors))) ||
@@ -145,14 +150,17 @@ static int read_limits(Network *network, const TensorFile *file, const Tolerance
                        bool constrained)
 {
     const int n_out = network->n_out, law_size = n_out + network->n_in + 1;
-    OWNED double *bounds = constrained ? read_table(file, "bounds", n_out, &network->n_out, 2) : NULL;
+    OWNED double *bounds =
+        constrained ? read_table(file, "bounds", n_out, &network->n_out, 2) : NULL;
     network->n_laws = constrained ? MAX_LAWS : 0;
-    if (constrained && !(bounds && (network->laws = read_table(file, "laws", 0, &network->n_laws, law_size))))
+    if (constrained &&
+        !(bounds && (network->laws = read_table(file, "laws", 0, &network->n_laws, law_size))))
         return last_status();
     network->limits = new_array((size_t)n_out, sizeof(OutputLimits));
     bool usable = true;
     for (int c = 0; c < n_out; c++) {
-        const double low = bounds ? bounds[2 * c] : -INFINITY, high = bounds ? bounds[2 * c + 1] : INFINITY;
+        const double low = bounds ? bounds[2 * c] : -INFINITY,
+                     high = bounds ? bounds[2 * c + 1] : INFINITY;
         network->limits[c] = (OutputLimits){tolerance->rtol[c], tolerance->atol[c], low, high};
         usable &= low <= high;
     }
@@ -176,7 +184,8 @@ int network_read(Network *network, const TensorFile *file, const Json *descripti
                              json_member(file->header, "laws", JSON_OBJECT);
     const bool has_limits = ensemble || constrained;
     if (has_limits && (!tolerance || !gate == !ensemble))
-        return refuse("an ensemble and constraints need a tolerance, and either a gate or an ensemble");
+        return refuse(
+            "an ensemble and constraints need a tolerance, and either a gate or an ensemble");
     network_init(network, schema->n_inputs, schema->n_outputs);
     const int results = network->n_out + !(gate || ensemble); /* with the network's own score */
     if (read_transforms(network, file) ||
@@ -214,7 +223,8 @@ double smallest_network_seconds(const InstructionSet *set, int n_inputs, int n_o
     for (int c = 0; c < n_outputs; c++) network.outputs[c].base = -1;
     bool built = true;
     for (int i = 0; i < DEPTH; i++)
-        built &= !!add_layer(&network, i ? HIDDEN : n_inputs, i < DEPTH - 1 ? HIDDEN : n_outputs + 1, SILU);
+        built &= !!add_layer(&network, i ? HIDDEN : n_inputs,
+                             i < DEPTH - 1 ? HIDDEN : n_outputs + 1, SILU);
 
     uint8_t verdicts[ROWS];
     float scores[ROWS];

@@ -46,7 +46,8 @@ static int read_counterexamples(LoadedModel *model, const TensorFile *file)
         model->counterexamples = duplicate(table.bytes, table.size);
     }
     for (int i = 0; i < model->n_counterexamples * width; i++)
-        usable &= (i + 1) % width ? isfinite(model->counterexamples[i]) : model->counterexamples[i] > 1;
+        usable &=
+            (i + 1) % width ? isfinite(model->counterexamples[i]) : model->counterexamples[i] > 1;
     return usable ? 0 : fail(ERROR_FORMAT, "its counterexamples do not fit its inputs");
 }
 
@@ -82,7 +83,8 @@ static int read_tensors(LoadedModel *model, const TensorFile *file)
     const char *format = json_string(metadata, "ams_format");
     const char *description = json_string(metadata, "ams_model") ?: "";
     if (!format)
-        return fail(ERROR_FORMAT, "it holds tensors but no AMS model; make one with ams.export_mlp");
+        return fail(ERROR_FORMAT,
+                    "it holds tensors but no AMS model; make one with ams.export_mlp");
     if (strlen(format) != 1 || *format < '1' || *format > NEWEST_FORMAT)
         return fail(ERROR_FORMAT,
                     "it has model format '%.40s', and this version of AMS reads formats 1 to %c",
@@ -108,7 +110,8 @@ LoadedModel *model_decode(Bytes bytes, const char *kernel)
     const int status = open_tensor_file(bytes, &file) ? damaged() : read_tensors(model, &file);
     json_free(file.header);
     if (status) return model_release(model), NULL;
-    if (host.keeps_model_files) model->file = (Bytes){duplicate(bytes.data, bytes.size), bytes.size};
+    if (host.keeps_model_files)
+        model->file = (Bytes){duplicate(bytes.data, bytes.size), bytes.size};
     return model;
 }
 
@@ -140,7 +143,7 @@ void model_release(LoadedModel *model)
 
 bool model_estimates_error(const LoadedModel *model)
 {
-    return model->network.n_critic || model->network.n_second;
+    return model->network.n_estimator || model->network.n_second;
 }
 
 int model_neighbours(const LoadedModel *model)
@@ -184,8 +187,10 @@ void model_remember_rows(LoadedModel *model, const double *inputs, const double 
     const int n_in = model->network.n_in, n_out = model->network.n_out;
     OWNED Column *columns = new_array((size_t)(n_in + n_out), sizeof(Column));
     for (int c = 0; c < n_in; c++) columns[c] = (Column){(char *)(inputs + c), 8 * n_in, false};
-    for (int c = 0; c < n_out; c++) columns[n_in + c] = (Column){(char *)(outputs + c), 8 * n_out, false};
+    for (int c = 0; c < n_out; c++)
+        columns[n_in + c] = (Column){(char *)(outputs + c), 8 * n_out, false};
     OWNED float *scratch = aligned_alloc(64, scratch_bytes(&model->network));
-    const KernelCall call = {.rows = count, .inputs = columns, .outputs = columns + n_in, .scratch = scratch};
+    const KernelCall call = {
+        .rows = count, .inputs = columns, .outputs = columns + n_in, .scratch = scratch};
     if (scratch) model_remember(model, &call);
 }

@@ -31,7 +31,8 @@ static int locate(const TensorFile *file, const Json *entry, Tensor *tensor)
     return 0;
 }
 
-int find_tensor(const TensorFile *file, const char *name, const char *dtype, int axes, Tensor *tensor)
+int find_tensor(const TensorFile *file, const char *name, const char *dtype, int axes,
+                Tensor *tensor)
 {
     const Json *entry = json_member(file->header, name, JSON_OBJECT);
     const Json *shape = json_member(entry, "shape", JSON_ARRAY);
@@ -55,7 +56,7 @@ int checksum_tensors(const TensorFile *file, uint32_t *crc)
     OWNED const Json **entries = new_array((size_t)file->header->count, sizeof *entries);
     size_t count = 0, total = 0;
     FOR_EACH_ITEM(entry, file->header)
-        if (strcmp(entry->key, "__metadata__")) entries[count++] = entry;
+    if (strcmp(entry->key, "__metadata__")) entries[count++] = entry;
     qsort(entries, count, sizeof *entries, compare_keys);
     for (size_t i = 0; i < count; i++) {
         Tensor tensor = {0};

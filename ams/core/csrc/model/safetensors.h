@@ -21,7 +21,8 @@ typedef struct {
 int open_tensor_file(Bytes bytes, TensorFile *file);
 
 /* Finds a tensor of this dtype, "F32" or "F64", and so many axes. Returns a status. */
-int find_tensor(const TensorFile *file, const char *name, const char *dtype, int axes, Tensor *tensor);
+int find_tensor(const TensorFile *file, const char *name, const char *dtype, int axes,
+                Tensor *tensor);
 
 /* Continues a CRC-32 over the bytes of all tensors, in the order of their names. */
 int checksum_tensors(const TensorFile *file, uint32_t *crc);

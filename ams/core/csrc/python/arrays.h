@@ -4,9 +4,10 @@
 
 #include "python/binding.h"
 
-/* `kinds` are the ins, the inouts and the outs. Returns True once the call is made, or NULL if it has raised.
-   It returns False, and does nothing, unless they are lists or tuples of aligned float32 or float64 arrays
-   with the executor's fields. */
-PyObject *execute_arrays(Executor *executor, PyObject *physics, PyObject *const kinds[KINDS], int64_t began_ns);
+/* `kinds` are the ins, the inouts and the outs. Returns True once the call is made, or NULL if it
+   has raised. It returns False, and does nothing, unless they are lists or tuples of aligned
+   float32 or float64 arrays with the executor's fields. */
+PyObject *execute_arrays(Executor *executor, PyObject *physics, PyObject *const kinds[KINDS],
+                         int64_t began_ns);
 
 #endif

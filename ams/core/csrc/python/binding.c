@@ -11,7 +11,9 @@ PyObject *raise_error(void)
 {
     if (PyErr_Occurred()) return NULL;
     const int status = last_status();
-    const char *name = status == AMS_ERROR_INPUT ? "InputError" : status == ERROR_FORMAT ? "FormatError" : "AMSError";
+    const char *name = status == AMS_ERROR_INPUT ? "InputError"
+                       : status == ERROR_FORMAT  ? "FormatError"
+                                                 : "AMSError";
     PyObject *message = decode(last_error());
     PyObject *errors = message ? PyImport_ImportModule("ams.errors") : NULL;
     PyObject *type = errors ? PyObject_GetAttrString(errors, name) : NULL;
@@ -37,8 +39,9 @@ int parse_settings(PyObject *tuple, void *address)
 {
     Settings *s = address;
     int mode;
-    if (!PyArg_Parse(tuple, "(yyyyyyddiii)", &s->store, &s->broker, &s->namespace_name, &s->spool, &s->run,
-                     &s->kernel, &s->spool_bytes, &s->collect_rate, &mode, &s->rank, &s->ranks))
+    if (!PyArg_Parse(tuple, "(yyyyyyddiii)", &s->store, &s->broker, &s->namespace_name, &s->spool,
+                     &s->run, &s->kernel, &s->spool_bytes, &s->collect_rate, &mode, &s->rank,
+                     &s->ranks))
         return 0;
     s->mode = (Mode)mode;
     return 1;

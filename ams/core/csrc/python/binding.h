@@ -33,8 +33,8 @@ int parse_settings(PyObject *tuple, void *settings);
 #define ATTRIBUTE(name, get, set) {name, (getter)(get), (setter)(set), NULL, NULL}
 
 /* The start of a type's definition. */
-#define TYPE(name, Struct)                                                \
+#define TYPE(name, Struct)                                             \
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "ams.core.binding." name, \
-                                  .tp_basicsize = sizeof(Struct)
+                                .tp_basicsize = sizeof(Struct)
 
 #endif

@@ -8,15 +8,17 @@
 /* What the interpreter adds to a call with a model, from the decorator to the core. */
 #define PYTHON_CALL_SECONDS 15e-6
 
-static PyObject *executor_object_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+static PyObject *executor_object_new(PyTypeObject *type, PyObject *args,
+                                     PyObject *Py_UNUSED(keywords))
 {
     ExecutorConfig config = {.call_seconds = PYTHON_CALL_SECONDS};
     Settings settings;
     const char *tolerance_json;
     PyObject *given;
     int store_data, may_skip, native;
-    if (!PyArg_ParseTuple(args, "sO&zdOzppp", &config.domain, parse_settings, &settings, &tolerance_json,
-                          &config.threshold, &given, &config.given_name, &store_data, &may_skip, &native))
+    if (!PyArg_ParseTuple(args, "sO&zdOzppp", &config.domain, parse_settings, &settings,
+                          &tolerance_json, &config.threshold, &given, &config.given_name,
+                          &store_data, &may_skip, &native))
         return NULL;
     config.given = PyObject_TypeCheck(given, &ModelType) ? ((ModelObject *)given)->model : NULL;
     config.store_data = store_data, config.may_skip = may_skip;
@@ -41,16 +43,21 @@ static void executor_object_free(ExecutorObject *self)
 static PyObject *py_bind(ExecutorObject *self, PyObject *args)
 {
     const char *schema;
-    return PyArg_ParseTuple(args, "s", &schema) ? none_or_error(executor_bind(self->executor, schema)) : NULL;
+    return PyArg_ParseTuple(args, "s", &schema)
+               ? none_or_error(executor_bind(self->executor, schema))
+               : NULL;
 }
 
 static PyObject *py_execute(ExecutorObject *self, PyObject *const *args, Py_ssize_t count)
 {
     if (count != 1 + KINDS && count != 2 + KINDS)
-        return PyErr_Format(PyExc_TypeError, "execute takes the physics, three lists of fields and a time");
+        return PyErr_Format(PyExc_TypeError,
+                            "execute takes the physics, three lists of fields and a time");
     if (!self->native) Py_RETURN_FALSE;
     const int64_t began = count == 2 + KINDS ? PyLong_AsLongLong(args[1 + KINDS]) : monotonic_ns();
-    return began == -1 && PyErr_Occurred() ? NULL : execute_arrays(self->executor, args[0], args + 1, began);
+    return began == -1 && PyErr_Occurred()
+               ? NULL
+               : execute_arrays(self->executor, args[0], args + 1, began);
 }
 
 static PyObject *py_count_direct_call(ExecutorObject *self, PyObject *args)
@@ -84,11 +91,11 @@ static PyObject *py_stored_schema(ExecutorObject *self, PyObject *Py_UNUSED(noth
     return take_text(text);
 }
 
-#define PLAIN_METHOD(name, statement)                                               \
+#define PLAIN_METHOD(name, statement)                                              \
     static PyObject *py_##name(ExecutorObject *self, PyObject *Py_UNUSED(nothing)) \
-    {                                                                               \
-        statement;                                                                  \
-        Py_RETURN_NONE;                                                             \
+    {                                                                              \
+        statement;                                                                 \
+        Py_RETURN_NONE;                                                            \
     }
 
 PLAIN_METHOD(drop_given_model, executor_drop_given_model(self->executor))
@@ -118,15 +125,17 @@ PyTypeObject ExecutorType = {
                                   METHOD("release_buffers", py_release_buffers, METH_NOARGS),
                                   METHOD("close", py_close, METH_NOARGS),
                                   {0}},
-    .tp_getset = (PyGetSetDef[]){ATTRIBUTE("in_debt", get_in_debt, NULL), ATTRIBUTE("closed", get_closed, NULL), {0}},
+    .tp_getset = (PyGetSetDef[]){ATTRIBUTE("in_debt", get_in_debt, NULL),
+                                 ATTRIBUTE("closed", get_closed, NULL),
+                                 {0}},
 };
 
 typedef struct {
-    PyObject_HEAD
-    RankClient *client;
+    PyObject_HEAD RankClient *client;
 } MonitorsObject;
 
-static PyObject *monitors_object_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+static PyObject *monitors_object_new(PyTypeObject *type, PyObject *args,
+                                     PyObject *Py_UNUSED(keywords))
 {
     WITHOUT_TRAPS;
     Settings settings;

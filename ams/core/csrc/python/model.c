@@ -37,9 +37,13 @@ typedef struct {
     Py_ssize_t count;
 } Views;
 
-static bool refuse(const char *problem) { return PyErr_SetString(PyExc_ValueError, problem), false; }
+static bool refuse(const char *problem)
+{
+    return PyErr_SetString(PyExc_ValueError, problem), false;
+}
 
-static bool view_columns(PyObject *fields, int flags, Py_ssize_t rows, int wanted, Column *columns, Views *held)
+static bool view_columns(PyObject *fields, int flags, Py_ssize_t rows, int wanted, Column *columns,
+                         Views *held)
 {
     int found = 0;
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(fields); i++) {
@@ -53,17 +57,21 @@ static bool view_columns(PyObject *fields, int flags, Py_ssize_t rows, int wante
         const Py_ssize_t width = view->ndim == 2 ? view->shape[1] : 1;
         if (width > wanted - found) return refuse("the fields have too many columns");
         for (Py_ssize_t c = 0; c < width; c++)
-            columns[found++] = (Column){(char *)view->buf + (c ? c * view->strides[1] : 0), view->strides[0], *format == 'f'};
+            columns[found++] = (Column){(char *)view->buf + (c ? c * view->strides[1] : 0),
+                                        view->strides[0], *format == 'f'};
     }
     return found == wanted || refuse("the fields have too few columns");
 }
 
-/* Predicts if the call has verdicts, and otherwise remembers. Returns the misses, or -1 with an exception. */
-static ptrdiff_t run_kernel(LoadedModel *model, PyObject *inputs, PyObject *outputs, KernelCall call)
+/* Predicts if the call has verdicts, and otherwise remembers. Returns the misses, or -1 with an
+ * exception. */
+static ptrdiff_t run_kernel(LoadedModel *model, PyObject *inputs, PyObject *outputs,
+                            KernelCall call)
 {
     if (!model->schema) return refuse("the core cannot run this model"), -1;
     const int n_in = model->network.n_in, n_out = model->network.n_out;
-    OWNED Py_buffer *views = new_array((size_t)(PyList_GET_SIZE(inputs) + PyList_GET_SIZE(outputs)), sizeof *views);
+    OWNED Py_buffer *views =
+        new_array((size_t)(PyList_GET_SIZE(inputs) + PyList_GET_SIZE(outputs)), sizeof *views);
     OWNED Column *columns = new_array((size_t)(n_in + n_out), sizeof *columns);
     OWNED float *scratch = call.scratch = aligned_alloc(64, scratch_bytes(&model->network));
     Views held = {views, 0};
@@ -72,7 +80,8 @@ static ptrdiff_t run_kernel(LoadedModel *model, PyObject *inputs, PyObject *outp
     if (!scratch) {
         PyErr_NoMemory();
     } else if (view_columns(inputs, PyBUF_RECORDS_RO, call.rows, n_in, columns, &held) &&
-               view_columns(outputs, call.verdicts ? PyBUF_RECORDS : PyBUF_RECORDS_RO, call.rows, n_out, columns + n_in, &held)) {
+               view_columns(outputs, call.verdicts ? PyBUF_RECORDS : PyBUF_RECORDS_RO, call.rows,
+                            n_out, columns + n_in, &held)) {
         BLOCKING;
         WITHOUT_TRAPS;
         misses = call.verdicts ? model_predict(model, &call) : (model_remember(model, &call), 0);
@@ -86,10 +95,13 @@ static PyObject *py_predict(ModelObject *self, PyObject *args)
     PyObject *inputs, *outputs;
     Py_buffer verdicts, scores;
     double threshold;
-    if (!PyArg_ParseTuple(args, "O!O!dw*w*", &PyList_Type, &inputs, &PyList_Type, &outputs, &threshold, &verdicts, &scores))
+    if (!PyArg_ParseTuple(args, "O!O!dw*w*", &PyList_Type, &inputs, &PyList_Type, &outputs,
+                          &threshold, &verdicts, &scores))
         return NULL;
-    const KernelCall call = {verdicts.len, .threshold = threshold, .verdicts = verdicts.buf, .scores = scores.buf};
-    const bool fit = scores.len == call.rows * (Py_ssize_t)sizeof(float) || refuse("verdicts and scores differ in length");
+    const KernelCall call = {verdicts.len, .threshold = threshold, .verdicts = verdicts.buf,
+                             .scores = scores.buf};
+    const bool fit = scores.len == call.rows * (Py_ssize_t)sizeof(float) ||
+                     refuse("verdicts and scores differ in length");
     const ptrdiff_t misses = fit ? run_kernel(self->model, inputs, outputs, call) : -1;
     PyBuffer_Release(&verdicts);
     PyBuffer_Release(&scores);
@@ -154,17 +166,19 @@ static PyObject *py_exact_rows(ActiveModelObject *self, PyObject *args)
     const int count = added < adaptation->count ? (int)added : adaptation->count;
     const Py_ssize_t input_bytes = 8 * (Py_ssize_t)count * adaptation->n_inputs;
     const Py_ssize_t output_bytes = 8 * (Py_ssize_t)count * adaptation->n_outputs;
-    OWNED double *inputs = new_array((size_t)input_bytes, 1), *outputs = new_array((size_t)output_bytes, 1);
+    OWNED double *inputs = new_array((size_t)input_bytes, 1),
+                 *outputs = new_array((size_t)output_bytes, 1);
     adaptation_copy_rows(adaptation, count, inputs, outputs);
     unlock_core();
-    return count ? Py_BuildValue("(Ly#y#)", total, inputs, input_bytes, outputs, output_bytes) : Py_NewRef(Py_None);
+    return count ? Py_BuildValue("(Ly#y#)", total, inputs, input_bytes, outputs, output_bytes)
+                 : Py_NewRef(Py_None);
 }
 
-#define GETTER(name, value)                                                            \
-    static PyObject *get_##name(ActiveModelObject *self, void *Py_UNUSED(closure))     \
-    {                                                                                  \
-        LoadedModel *model = self->active->model;                                      \
-        return value;                                                                  \
+#define GETTER(name, value)                                                        \
+    static PyObject *get_##name(ActiveModelObject *self, void *Py_UNUSED(closure)) \
+    {                                                                              \
+        LoadedModel *model = self->active->model;                                  \
+        return value;                                                              \
     }
 
 GETTER(model, wrap_model(model_retain(model)))
@@ -178,8 +192,11 @@ PyTypeObject ActiveModelType = {
     TYPE("ActiveModel", ActiveModelObject),
     .tp_dealloc = (destructor)active_object_free,
     .tp_methods = (PyMethodDef[]){METHOD("exact_rows", py_exact_rows, METH_VARARGS), {0}},
-    .tp_getset = (PyGetSetDef[]){ATTRIBUTE("model", get_model, NULL), ATTRIBUTE("serial", get_serial, NULL),
-                                 ATTRIBUTE("version", get_version, NULL), ATTRIBUTE("sequence", get_sequence, NULL),
-                                 ATTRIBUTE("withdrawn", get_withdrawn, NULL), ATTRIBUTE("external", get_external, NULL),
+    .tp_getset = (PyGetSetDef[]){ATTRIBUTE("model", get_model, NULL),
+                                 ATTRIBUTE("serial", get_serial, NULL),
+                                 ATTRIBUTE("version", get_version, NULL),
+                                 ATTRIBUTE("sequence", get_sequence, NULL),
+                                 ATTRIBUTE("withdrawn", get_withdrawn, NULL),
+                                 ATTRIBUTE("external", get_external, NULL),
                                  {0}},
 };

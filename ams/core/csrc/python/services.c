@@ -1,5 +1,5 @@
-/* The parts of the core that the services share with the ranks: settings, names, frames, the relay's
-   folder, the spool and the change detector. */
+/* The parts of the core that the services share with the ranks: settings, names, frames, the
+   relay's folder, the spool and the change detector. */
 #include "base/host.h"
 #include "client/world.h"
 #include "data/names.h"
@@ -23,10 +23,11 @@ static PyObject *none_or_os_error(int status)
 static PyObject *py_settings(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
     Settings s;
-    PyObject *tuple = settings_from_environment(&s)
-                          ? raise_error()
-                          : Py_BuildValue("(yyyyyyddiii)", s.store, s.broker, s.namespace_name, s.spool, s.run,
-                                          s.kernel, s.spool_bytes, s.collect_rate, s.mode, s.rank, s.ranks);
+    PyObject *tuple =
+        settings_from_environment(&s)
+            ? raise_error()
+            : Py_BuildValue("(yyyyyyddiii)", s.store, s.broker, s.namespace_name, s.spool, s.run,
+                            s.kernel, s.spool_bytes, s.collect_rate, s.mode, s.rank, s.ranks);
     settings_free(&s);
     return tuple;
 }
@@ -67,7 +68,9 @@ static PyObject *py_user_folder(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
 FUNCTION(py_relay_folder)
 {
     const char *broker, *namespace_name;
-    return PyArg_ParseTuple(args, "yy", &broker, &namespace_name) ? take_text(relay_folder(broker, namespace_name)) : NULL;
+    return PyArg_ParseTuple(args, "yy", &broker, &namespace_name)
+               ? take_text(relay_folder(broker, namespace_name))
+               : NULL;
 }
 
 FUNCTION(py_check_world)
@@ -86,7 +89,8 @@ FUNCTION(py_seal_frame)
     unsigned short kind;
     unsigned long long sequence;
     unsigned rank, header_bytes;
-    if (!PyArg_ParseTuple(args, "w*Hy#KII", &frame, &kind, &producer, &producer_bytes, &sequence, &rank, &header_bytes))
+    if (!PyArg_ParseTuple(args, "w*Hy#KII", &frame, &kind, &producer, &producer_bytes, &sequence,
+                          &rank, &header_bytes))
         return NULL;
     Envelope *envelope = frame.buf;
     const size_t start = sizeof *envelope + header_bytes;
@@ -94,11 +98,14 @@ FUNCTION(py_seal_frame)
     if (fits) {
         *envelope = (Envelope){.kind = kind, .sequence = sequence, .rank = rank};
         memcpy(envelope->producer, producer, sizeof envelope->producer);
-        seal_frame((Bytes[]){{envelope, sizeof *envelope}, {envelope + 1, header_bytes},
-                             {(char *)frame.buf + start, (size_t)frame.len - start}}, 3);
+        seal_frame((Bytes[]){{envelope, sizeof *envelope},
+                             {envelope + 1, header_bytes},
+                             {(char *)frame.buf + start, (size_t)frame.len - start}},
+                   3);
     }
     PyBuffer_Release(&frame);
-    return none_or_error(fits ? 0 : fail(ERROR_FORMAT, "the frame has no room for its envelope and header"));
+    return none_or_error(
+        fits ? 0 : fail(ERROR_FORMAT, "the frame has no room for its envelope and header"));
 }
 
 FUNCTION(py_open_frame)
@@ -149,14 +156,14 @@ PyMethodDef PLAIN_FUNCTIONS[] = {
 
 /* Its methods keep the GIL, which makes them safe among threads. */
 typedef struct {
-    PyObject_HEAD
-    Spool spool;
+    PyObject_HEAD Spool spool;
 } SpoolObject;
 
 static PyObject *spool_object_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
     const char *root;
-    SpoolObject *self = PyArg_ParseTuple(args, "y", &root) ? (SpoolObject *)type->tp_alloc(type, 0) : NULL;
+    SpoolObject *self =
+        PyArg_ParseTuple(args, "y", &root) ? (SpoolObject *)type->tp_alloc(type, 0) : NULL;
     if (self) self->spool = spool_new(root);
     return (PyObject *)self;
 }
@@ -195,14 +202,15 @@ static PyObject *py_spool_give_back(SpoolObject *self, PyObject *args)
 
 static PyObject *py_spool_waiting(SpoolObject *self, PyObject *Py_UNUSED(nothing))
 {
-    return Py_BuildValue("(LL)", (long long)self->spool.waiting.count, (long long)self->spool.waiting.bytes);
+    return Py_BuildValue("(LL)", (long long)self->spool.waiting.count,
+                         (long long)self->spool.waiting.bytes);
 }
 
-#define SPOOL_METHOD(name)                                                             \
+#define SPOOL_METHOD(name)                                                            \
     static PyObject *py_spool_##name(SpoolObject *self, PyObject *Py_UNUSED(nothing)) \
-    {                                                                                  \
-        spool_##name(&self->spool);                                                    \
-        Py_RETURN_NONE;                                                                \
+    {                                                                                 \
+        spool_##name(&self->spool);                                                   \
+        Py_RETURN_NONE;                                                               \
     }
 
 SPOOL_METHOD(adopt)
@@ -224,14 +232,14 @@ PyTypeObject SpoolType = {
 };
 
 typedef struct {
-    PyObject_HEAD
-    Cusum cusum;
+    PyObject_HEAD Cusum cusum;
 } CusumObject;
 
 static PyObject *cusum_object_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
     double risk;
-    CusumObject *self = PyArg_ParseTuple(args, "d", &risk) ? (CusumObject *)type->tp_alloc(type, 0) : NULL;
+    CusumObject *self =
+        PyArg_ParseTuple(args, "d", &risk) ? (CusumObject *)type->tp_alloc(type, 0) : NULL;
     if (self) self->cusum = cusum_new(risk, 1);
     return (PyObject *)self;
 }

@@ -5,22 +5,20 @@
 #include "python/binding.h"
 
 typedef struct {
-    PyObject_HEAD
-    LoadedModel *model;
+    PyObject_HEAD LoadedModel *model;
 } ModelObject;
 
 typedef struct {
-    PyObject_HEAD
-    ActiveModel *active;
+    PyObject_HEAD ActiveModel *active;
 } ActiveModelObject;
 
 typedef struct {
-    PyObject_HEAD
-    Executor *executor;
+    PyObject_HEAD Executor *executor;
     bool native; /* whether a call of plain arrays may use the native operations */
 } ExecutorObject;
 
-extern PyTypeObject ModelType, ActiveModelType, ExecutorType, CallType, MonitorsType, SpoolType, CusumType;
+extern PyTypeObject ModelType, ActiveModelType, ExecutorType, CallType, MonitorsType, SpoolType,
+    CusumType;
 
 /* A new reference: an object with a reference of its own to `active`, or None. */
 PyObject *wrap_active_model(ActiveModel *active);

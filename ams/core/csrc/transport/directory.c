@@ -64,7 +64,9 @@ int decode_publication(Bytes file, Publication *publication)
     const int64_t version = json_count(json_member(header, "version", JSON_NUMBER), UINT32_MAX);
     if (version < 0) return fail(ERROR_FORMAT, "the publication is malformed: it has no version");
     const Json *schema = json_member(header, "schema", JSON_OBJECT);
-    if (schema) publication->schema = format_text("%.*s", (int)schema->length, (char *)frame.header.data + schema->start);
+    if (schema)
+        publication->schema =
+            format_text("%.*s", (int)schema->length, (char *)frame.header.data + schema->start);
     publication->sequence = frame.envelope.sequence;
     publication->version = (uint32_t)version;
     publication->model = frame.payload;
@@ -104,7 +106,8 @@ int read_publication(const char *root, const char *domain, uint64_t after, Publi
     for (uint64_t sequence; (sequence = last_sequence(root, domain)) > after; after = sequence) {
         OWNED char *path = format_text("%s/%020" PRIu64 ".frame", folder, sequence);
         Bytes file;
-        if (!read_file(path, MAX_PUBLICATION_BYTES, &file)) return decode_publication(file, publication);
+        if (!read_file(path, MAX_PUBLICATION_BYTES, &file))
+            return decode_publication(file, publication);
         if (errno != ENOENT) return last_status(); /* or else a newer one has just replaced it */
     }
     return 0;
@@ -117,12 +120,14 @@ void journal_read(Journal *journal, const char *root)
     int descriptor = open(path, O_RDONLY | O_CLOEXEC); /* NFS looks for changes only at an open */
     if (descriptor < 0 && errno == ENOENT) { /* and would go on reporting it missing for a minute */
         OWNED char *folder = format_text("%s/exchange/published", root);
-        if (!make_folder(folder, 0777)) descriptor = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0666);
+        if (!make_folder(folder, 0777))
+            descriptor = open(path, O_RDONLY | O_CREAT | O_CLOEXEC, 0666);
     }
     if (descriptor < 0) return;
     struct stat found;
     if (!fstat(descriptor, &found) && found.st_size != journal->offset) {
-        const int64_t start = journal->offset < found.st_size ? journal->offset : 0; /* if emptied */
+        const int64_t start =
+            journal->offset < found.st_size ? journal->offset : 0; /* if emptied */
         const size_t size = (size_t)fmin((double)(found.st_size - start), MAX_JOURNAL_BYTES);
         OWNED char *lines = new_array(size, 1);
         if (pread(descriptor, lines, size, start) > 0) append_bytes(&journal->names, lines, size);

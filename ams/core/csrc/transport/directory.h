@@ -34,7 +34,8 @@ void publication_free(Publication *publication);
 uint64_t last_sequence(const char *root, const char *domain);
 
 /* Reads that publication, if its number is above `after`. `publication_free` must follow. */
-int read_publication(const char *root, const char *domain, uint64_t after, Publication *publication);
+int read_publication(const char *root, const char *domain, uint64_t after,
+                     Publication *publication);
 
 /* Follows the journal in which publishers name each domain that they publish, so that a rank need
    not look into every folder. It starts as {0}. */

@@ -18,7 +18,8 @@ void seal_frame(const Bytes *pieces, int count)
     envelope->header_bytes = (uint32_t)pieces[1].size;
     envelope->payload_bytes = 0;
     for (int i = 2; i < count; i++) envelope->payload_bytes += pieces[i].size;
-    uint32_t crc = update_crc32(0, (char *)envelope + CHECKED_FROM, sizeof *envelope - CHECKED_FROM);
+    uint32_t crc =
+        update_crc32(0, (char *)envelope + CHECKED_FROM, sizeof *envelope - CHECKED_FROM);
     for (int i = 1; i < count; i++) crc = update_crc32(crc, pieces[i].data, pieces[i].size);
     envelope->crc = crc;
 }
@@ -33,11 +34,13 @@ int open_frame(Bytes bytes, size_t limit, Frame *frame)
     if (memcmp(envelope->magic, MAGIC, sizeof envelope->magic))
         return fail(ERROR_FORMAT, "not a frame: it does not start with " MAGIC);
     if (envelope->format != FRAME_FORMAT)
-        return fail(ERROR_FORMAT, "the frame has format %d, and this version of AMS reads format %d",
+        return fail(ERROR_FORMAT,
+                    "the frame has format %d, and this version of AMS reads format %d",
                     envelope->format, FRAME_FORMAT);
     const uint64_t claimed = sizeof *envelope + envelope->header_bytes + envelope->payload_bytes;
     if (claimed != bytes.size || envelope->payload_bytes > bytes.size)
-        return fail(ERROR_FORMAT, "the frame claims %" PRIu64 " bytes, but has %zu", claimed, bytes.size);
+        return fail(ERROR_FORMAT, "the frame claims %" PRIu64 " bytes, but has %zu", claimed,
+                    bytes.size);
     char *start = bytes.data;
     if (update_crc32(0, start + CHECKED_FROM, bytes.size - CHECKED_FROM) != envelope->crc)
         return fail(ERROR_FORMAT, "the frame's checksum does not match");
@@ -46,6 +49,7 @@ int open_frame(Bytes bytes, size_t limit, Frame *frame)
     if (envelope->header_bytes > MAX_HEADER_BYTES || envelope->sequence > INT64_MAX)
         return fail(ERROR_FORMAT, "the frame's header or sequence number is beyond the limit");
     frame->header = (Bytes){start + sizeof *envelope, envelope->header_bytes};
-    frame->payload = (Bytes){start + sizeof *envelope + envelope->header_bytes, envelope->payload_bytes};
+    frame->payload =
+        (Bytes){start + sizeof *envelope + envelope->header_bytes, envelope->payload_bytes};
     return 0;
 }

@@ -60,9 +60,11 @@ char *relay_folder(const char *broker, const char *namespace_name)
 int make_private_folder(const char *folder)
 {
     struct stat found;
-    if ((mkdir(folder, 0700) && errno != EEXIST) || lstat(folder, &found)) return fail_on_path(folder);
+    if ((mkdir(folder, 0700) && errno != EEXIST) || lstat(folder, &found))
+        return fail_on_path(folder);
     if (!S_ISDIR(found.st_mode) || found.st_uid != geteuid() || found.st_mode & 022)
-        return errno = EPERM, fail(AMS_ERROR_OTHER, "it is not a private folder of this user: '%s'", folder);
+        return errno = EPERM,
+               fail(AMS_ERROR_OTHER, "it is not a private folder of this user: '%s'", folder);
     /* After a clean-up, the write of a file in it may have made it again with the usual mode. */
     return found.st_mode & 077 && chmod(folder, 0700) ? fail_on_path(folder) : 0;
 }
@@ -120,8 +122,8 @@ static bool is_current(int descriptor, const char *folder, const char *name)
            held.st_dev == named.st_dev;
 }
 
-/* Sets `*descriptor` to a lock on a file of the folder, or to -1 if another process is in the way or
-   a relay has just removed the folder. Returns a status. */
+/* Sets `*descriptor` to a lock on a file of the folder, or to -1 if another process is in the way
+   or a relay has just removed the folder. Returns a status. */
 static int try_lock(const char *folder, const char *name, int kind, int *descriptor)
 {
     OWNED char *parent = duplicate_text(folder), *path = format_text("%s/%s", folder, name);
@@ -167,21 +169,23 @@ static int join(RelaySupervisor *supervisor)
 /* The shell ends at once, so the relay is no child that the program could wait for. */
 static int spawn_relay(const RelaySupervisor *supervisor, int lock, const char *log)
 {
-    char *command[] = {"/bin/sh", "-c", "\"$@\" &", "sh", supervisor->python, "-P", "-m", "ams.relay",
-                       supervisor->folder, NULL};
+    char *command[] = {"/bin/sh", "-c",        "\"$@\" &",         "sh", supervisor->python, "-P",
+                       "-m",      "ams.relay", supervisor->folder, NULL};
     /* A higher number, since a descriptor that is copied onto itself may stay close-on-exec. */
     const int copy = fcntl(lock, F_DUPFD_CLOEXEC, INHERITED_LOCK + 1);
     posix_spawn_file_actions_t files;
     posix_spawn_file_actions_init(&files);
     posix_spawn_file_actions_adddup2(&files, copy, INHERITED_LOCK);
     posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, log, O_WRONLY | O_CREAT | O_APPEND, 0600);
+    posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, log, O_WRONLY | O_CREAT | O_APPEND,
+                                     0600);
     posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
     pid_t shell;
-    const int number = posix_spawn(&shell, *command, &files, &attributes, command, supervisor->environment);
+    const int number =
+        posix_spawn(&shell, *command, &files, &attributes, command, supervisor->environment);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&files);
     close(copy);
@@ -194,12 +198,14 @@ static int start_relay(RelaySupervisor *supervisor, int lock, int64_t now)
 {
     OWNED char *log = format_text("%s/relay.log", supervisor->folder);
     OWNED char *status = format_text("%s/status.json", supervisor->folder);
-    const bool quick = supervisor->last_start_ns && now - supervisor->last_start_ns < NANOSECONDS(HEALTHY_SECONDS);
+    const bool quick =
+        supervisor->last_start_ns && now - supervisor->last_start_ns < NANOSECONDS(HEALTHY_SECONDS);
     supervisor->quick_starts = quick ? supervisor->quick_starts + 1 : 0;
     supervisor->last_start_ns = now;
     if (supervisor->quick_starts >= 2) {
         set_obstacle(supervisor, format_text("the relay keeps ending; its log is %s", log));
-        supervisor->next_check_ns = now + NANOSECONDS(fmin(MAX_BACK_OFF_SECONDS, supervisor->quick_starts));
+        supervisor->next_check_ns =
+            now + NANOSECONDS(fmin(MAX_BACK_OFF_SECONDS, supervisor->quick_starts));
     }
     unlink(status); /* that of a killed relay would mislead */
     return spawn_relay(supervisor, lock, log);
@@ -214,7 +220,8 @@ static int ensure_running(RelaySupervisor *supervisor, int64_t now)
     int lock;
     if (try_lock(supervisor->folder, "relay.lock", LOCK_EX, &lock)) return last_status();
     if (lock < 0) {
-        if (now - supervisor->last_start_ns > NANOSECONDS(HEALTHY_SECONDS)) set_obstacle(supervisor, NULL);
+        if (now - supervisor->last_start_ns > NANOSECONDS(HEALTHY_SECONDS))
+            set_obstacle(supervisor, NULL);
         return 0;
     }
     const int status = start_relay(supervisor, lock, now);
@@ -262,13 +269,17 @@ void supervisor_poll(RelaySupervisor *supervisor)
     if (now >= supervisor->next_check_ns && ensure_running(supervisor, now)) {
         supervisor->next_check_ns = now + NANOSECONDS(HEALTHY_SECONDS);
         set_obstacle(supervisor, format_text("cannot start a relay: %s; set TMPDIR to a folder on "
-                                             "this node", last_error()));
+                                             "this node",
+                                             last_error()));
     }
     read_status(supervisor);
     log_new_problem(supervisor);
 }
 
-bool broker_unreachable(const RelayStatus *status) { return *status->problem && !status->was_connected; }
+bool broker_unreachable(const RelayStatus *status)
+{
+    return *status->problem && !status->was_connected;
+}
 
 void supervisor_free(RelaySupervisor *supervisor)
 {

@@ -39,8 +39,8 @@ typedef struct {
 
 RelaySupervisor supervisor_new(const Settings *settings);
 
-/* Joins the node's folder, starts a relay if none runs, and reads its status. It never waits for the
-   relay, and logs each kind of problem once. */
+/* Joins the node's folder, starts a relay if none runs, and reads its status. It never waits for
+   the relay, and logs each kind of problem once. */
 void supervisor_poll(RelaySupervisor *supervisor);
 
 /* Asks the relay for a domain's models. */

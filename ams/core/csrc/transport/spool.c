@@ -67,7 +67,8 @@ static int own_folder(Spool *spool)
 {
     OWNED char *lock = format_text("%s/lock", spool->writer.folder);
     if (spool->lock >= 0 && file_exists(lock)) return 0;
-    spool_close(spool); /* another process may have taken this one for dead, and removed its folder */
+    spool_close(
+        spool); /* another process may have taken this one for dead, and removed its folder */
     OWNED char *draft = format_text("%s/new", spool->writer.folder);
     if (make_folder(spool->writer.folder, 0777)) return last_status();
     const int descriptor = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);

@@ -1,8 +1,9 @@
 /* Frames on the disk, while the broker cannot take them.
 
-   Each process has a folder under the spool's root, locked while it lives, and a later process takes
-   over what is left. A lock may not be visible from another host. So until its owner ends, the lock
-   file also holds the name of the owner's host, and its modification time is the owner's heartbeat. */
+   Each process has a folder under the spool's root, locked while it lives, and a later process
+   takes over what is left. A lock may not be visible from another host. So until its owner ends,
+   the lock file also holds the name of the owner's host, and its modification time is the owner's
+   heartbeat. */
 #ifndef AMS_SPOOL_H
 #define AMS_SPOOL_H
 

@@ -33,7 +33,10 @@ struct Uplink {
 };
 
 /* Whether `root` may be used. A relay's folder is not known to be the user's own until then. */
-static bool is_open(const Uplink *uplink) { return !uplink->relayed || uplink->supervisor.membership >= 0; }
+static bool is_open(const Uplink *uplink)
+{
+    return !uplink->relayed || uplink->supervisor.membership >= 0;
+}
 
 static bool hand_to_relay(Uplink *uplink, const Bytes *pieces, int count)
 {
@@ -60,7 +63,8 @@ static void poll_relay(Uplink *uplink)
     if (!uplink->adopted && strcmp(status->spool ?: "", spool->root)) spool_adopt(spool);
     uplink->adopted = true;
 
-    while (spool->waiting.first && uplink->pending.bytes + (int64_t)spool->waiting.first->size <= NODE_BYTES) {
+    while (spool->waiting.first &&
+           uplink->pending.bytes + (int64_t)spool->waiting.first->size <= NODE_BYTES) {
         Bytes frame;
         OWNED char *path = spool_take(spool, &frame);
         if (!path) return;
@@ -98,7 +102,8 @@ Uplink *uplink_open(const Settings *settings)
 static bool exceeds_spool_limit(const Uplink *uplink, size_t size)
 {
     const RelayStatus *status = &uplink->supervisor.status;
-    const int64_t held = uplink->pending.bytes + uplink->spool.waiting.bytes + status->spooled_bytes;
+    const int64_t held =
+        uplink->pending.bytes + uplink->spool.waiting.bytes + status->spooled_bytes;
     const int64_t in_flight = status->connected && !*status->problem ? NODE_BYTES : 0;
     return (double)(held + (int64_t)size - in_flight) > uplink->settings.spool_bytes;
 }
@@ -110,10 +115,12 @@ int uplink_send(Uplink *uplink, const Bytes *pieces, int count)
         return path ? 0 : last_status();
     }
     const size_t size = total_size(pieces, count);
-    const bool crowded = (size_t)uplink->pending.bytes + size > NODE_BYTES || exceeds_spool_limit(uplink, size);
+    const bool crowded =
+        (size_t)uplink->pending.bytes + size > NODE_BYTES || exceeds_spool_limit(uplink, size);
     if (crowded || monotonic_ns() >= uplink->next_poll_ns) poll_relay(uplink);
     if (exceeds_spool_limit(uplink, size))
-        return fail(AMS_ERROR_OTHER, "the spool is at its limit, AMS_SPOOL_MB: '%s'", uplink->spool.root);
+        return fail(AMS_ERROR_OTHER, "the spool is at its limit, AMS_SPOOL_MB: '%s'",
+                    uplink->spool.root);
     return hand_to_relay(uplink, pieces, count) ? 0 : spool_put(&uplink->spool, pieces, count);
 }
 
@@ -132,7 +139,8 @@ static void wait_for_publication(Uplink *uplink, const char *domain)
            !(is_open(uplink) && last_sequence(uplink->root, domain))) {
         usleep(WAIT_MICROSECONDS);
         poll_relay(uplink);
-        if (status->parts_heard > heard) deadline = monotonic_ns() + NANOSECONDS(FROZEN_WAIT_SECONDS);
+        if (status->parts_heard > heard)
+            deadline = monotonic_ns() + NANOSECONDS(FROZEN_WAIT_SECONDS);
         heard = status->parts_heard;
     }
 }
@@ -189,7 +197,8 @@ static void rescue_pending(Uplink *uplink)
 void uplink_finish(Uplink *uplink, int64_t deadline_ns)
 {
     if (!uplink->relayed) return;
-    for (poll_relay(uplink); !is_settled(uplink) && monotonic_ns() < deadline_ns; poll_relay(uplink))
+    for (poll_relay(uplink); !is_settled(uplink) && monotonic_ns() < deadline_ns;
+         poll_relay(uplink))
         usleep(WAIT_MICROSECONDS);
     rescue_pending(uplink);
     spool_close(&uplink->spool);
@@ -199,10 +208,11 @@ void uplink_finish(Uplink *uplink, int64_t deadline_ns)
     const char *first = own ? uplink->spool.root : status->spool ?: "";
     const bool two_places = relays && strcmp(first, status->spool ?: "");
     if (own || relays)
-        log_message(LOG_WARNING,
-                    "%" PRId64 " frames could not be delivered and wait in %s%s%s; the next run sends "
-                    "them, or `ams import` stores them",
-                    own + relays, first, two_places ? " and " : "", two_places ? status->spool : "");
+        log_message(
+            LOG_WARNING,
+            "%" PRId64 " frames could not be delivered and wait in %s%s%s; the next run sends "
+            "them, or `ams import` stores them",
+            own + relays, first, two_places ? " and " : "", two_places ? status->spool : "");
 }
 
 void uplink_free(Uplink *uplink)

@@ -4,8 +4,8 @@
 
 Adaptation *adaptation_new(double risk, int n_inputs, int n_outputs)
 {
-    const Adaptation adaptation = {NULL, threshold_new(risk), zones_new(n_inputs), .n_inputs = n_inputs,
-                                   .n_outputs = n_outputs};
+    const Adaptation adaptation = {NULL, threshold_new(risk), zones_new(n_inputs),
+                                   .n_inputs = n_inputs, .n_outputs = n_outputs};
     return duplicate(&adaptation, sizeof adaptation);
 }
 
@@ -19,12 +19,14 @@ void adaptation_free(Adaptation *adaptation)
     free(adaptation);
 }
 
-void adaptation_add_rows(Adaptation *a, const double *inputs, const double *outputs, ptrdiff_t count)
+void adaptation_add_rows(Adaptation *a, const double *inputs, const double *outputs,
+                         ptrdiff_t count)
 {
     for (ptrdiff_t row = count > a->capacity ? count - a->capacity : 0; row < count; row++) {
         const int64_t slot = a->total++ % a->capacity;
         memcpy(a->inputs + slot * a->n_inputs, inputs + row * a->n_inputs, 8 * (size_t)a->n_inputs);
-        memcpy(a->outputs + slot * a->n_outputs, outputs + row * a->n_outputs, 8 * (size_t)a->n_outputs);
+        memcpy(a->outputs + slot * a->n_outputs, outputs + row * a->n_outputs,
+               8 * (size_t)a->n_outputs);
         a->count += a->count < a->capacity;
     }
 }
@@ -34,7 +36,8 @@ void adaptation_copy_rows(const Adaptation *a, int count, double *inputs, double
     for (int64_t row = 0; row < count; row++) {
         const int64_t slot = (a->total - count + row) % a->capacity;
         memcpy(inputs + row * a->n_inputs, a->inputs + slot * a->n_inputs, 8 * (size_t)a->n_inputs);
-        memcpy(outputs + row * a->n_outputs, a->outputs + slot * a->n_outputs, 8 * (size_t)a->n_outputs);
+        memcpy(outputs + row * a->n_outputs, a->outputs + slot * a->n_outputs,
+               8 * (size_t)a->n_outputs);
     }
 }
 

@@ -1,5 +1,5 @@
-/* What a rank learns from its own misses and audits, without waiting for a trainer: the threshold, the
-   exclusion zones and the latest exact rows. All three outlast a model. */
+/* What a rank learns from its own misses and audits, without waiting for a trainer: the threshold,
+   the exclusion zones and the latest exact rows. All three outlast a model. */
 #ifndef AMS_ADAPTATION_H
 #define AMS_ADAPTATION_H
 

@@ -41,8 +41,8 @@ Judgement auditor_judge(Auditor *auditor, double accepted, int64_t audits, int64
 {
     ViolationBudget *budget = auditor->budget;
     auditor->audited = true;
-    Judgement judgement = {
-        AUDITS_ALARM, cusum_update(&auditor->cusum, audits, violations, auditor_escalation(auditor))};
+    Judgement judgement = {AUDITS_ALARM, cusum_update(&auditor->cusum, audits, violations,
+                                                      auditor_escalation(auditor))};
     if (judgement.counted == NO_ALARM) {
         if (!violations || rate >= 1 || violations <= budget_affordable(budget, rate)) {
             budget_charge(budget, violations, rate);

@@ -36,7 +36,8 @@ static void forget_old_histories(const char *domain)
         }
 }
 
-static AuditHistory *history_new(const char *domain, const Settings *settings, const Tolerance *tolerance)
+static AuditHistory *history_new(const char *domain, const Settings *settings,
+                                 const Tolerance *tolerance)
 {
     AuditHistory *history = NEW_ALIGNED(AuditHistory);
     history->domain = duplicate_text(domain);
@@ -44,7 +45,8 @@ static AuditHistory *history_new(const char *domain, const Settings *settings, c
     history->settings = settings_copy(settings);
     history->budget = budget_new(tolerance->risk);
     OWNED char *seed = format_text("%d %s", settings->rank, domain);
-    history->seeds = settings->mode == MODE_FROZEN ? (Random){fingerprint(seed, strlen(seed))} : unseeded_random();
+    history->seeds = settings->mode == MODE_FROZEN ? (Random){fingerprint(seed, strlen(seed))}
+                                                   : unseeded_random();
     return history;
 }
 
@@ -53,9 +55,11 @@ AuditHistory *history_join(const char *domain, const Settings *settings, const T
     AuditHistory **least_used = NULL;
     int matches = 0;
     for (AuditHistory **link = &histories; *link; link = &(*link)->next)
-        if (!strcmp((*link)->domain, domain) && tolerance_equal((*link)->tolerance, tolerance) && settings_equal(&(*link)->settings, settings)) {
+        if (!strcmp((*link)->domain, domain) && tolerance_equal((*link)->tolerance, tolerance) &&
+            settings_equal(&(*link)->settings, settings)) {
             matches++;
-            if (!least_used || (*link)->open_executors < (*least_used)->open_executors) least_used = link;
+            if (!least_used || (*link)->open_executors < (*least_used)->open_executors)
+                least_used = link;
         }
     const int most = settings->mode == MODE_FROZEN ? 2 : 1;
     AuditHistory *history;
@@ -100,7 +104,8 @@ Adaptation *history_adaptation(AuditHistory *history, ModelRecord *record, const
 {
     const int n_inputs = model->network.n_in, n_outputs = model->network.n_out;
     Adaptation **link = model->version ? &history->adaptations : &record->adaptation;
-    while (*link && ((*link)->n_inputs != n_inputs || (*link)->n_outputs != n_outputs)) link = &(*link)->next;
+    while (*link && ((*link)->n_inputs != n_inputs || (*link)->n_outputs != n_outputs))
+        link = &(*link)->next;
     return *link ?: (*link = adaptation_new(history->budget.risk, n_inputs, n_outputs));
 }
 

@@ -28,15 +28,16 @@ typedef struct AuditHistory {
     Tolerance *tolerance;
     Settings settings;
     ViolationBudget budget;
-    Random seeds;           /* of the audits' draws */
+    Random seeds;            /* of the audits' draws */
     Adaptation *adaptations; /* of the published models: one for each number of columns */
-    ModelRecord *records;   /* the latest first */
+    ModelRecord *records;    /* the latest first */
     struct AuditHistory *next;
 } AuditHistory;
 
 /* The process's history for an executor with this stated tolerance, with a reference. In the mode
    `frozen` there may be a second, so that two executors side by side give the same answers. */
-AuditHistory *history_join(const char *domain, const Settings *settings, const Tolerance *tolerance);
+AuditHistory *history_join(const char *domain, const Settings *settings,
+                           const Tolerance *tolerance);
 void history_leave(AuditHistory *history);
 
 /* A model's record, with a reference that also keeps the history. */
@@ -44,7 +45,8 @@ ModelRecord *history_record(AuditHistory *history, uint64_t identity);
 void history_release_record(AuditHistory *history, ModelRecord *record);
 
 /* What the model learns from: its own if the user gave it, or else that of its predecessors. */
-Adaptation *history_adaptation(AuditHistory *history, ModelRecord *record, const LoadedModel *model);
+Adaptation *history_adaptation(AuditHistory *history, ModelRecord *record,
+                               const LoadedModel *model);
 
 /* A forked child has a budget and random draws of its own. */
 void histories_after_fork(void);

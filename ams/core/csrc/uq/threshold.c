@@ -8,8 +8,10 @@
 /* The constants below were chosen on the examples and the hard cases in benchmarks/. */
 #define AIM 0.4      /* the violation rate to steer for, as a share of `risk` */
 #define WORST_BIN 25 /* times the aim: rows that violate more often are not worth accepting */
-#define MEMORY 40    /* times 1 / risk: the checked rows over which evidence fades by a factor of e */
-/* Before there is evidence, a bin is taken to violate at this share of the rate of the bin above. */
+#define MEMORY 40 /* times 1 / risk: the checked rows over which evidence fades by a factor of e \
+                   */
+/* Before there is evidence, a bin is taken to violate at this share of the rate of the bin above.
+ */
 #define PRIOR_DECAY 0.8
 /* The share of the evidence that is kept when the model is replaced, and after an alarm. */
 #define KEPT_FOR_SUCCESSOR 0.6
@@ -26,16 +28,19 @@
 
 ThresholdController threshold_new(double risk)
 {
-    return (ThresholdController){.threshold = ACCEPT_NOTHING, .calibrated = ACCEPT_NOTHING,
-                                 .loosest = ACCEPT_NOTHING, .limit = INFINITY,
-                                 .risk = risk, .aim = AIM * risk};
+    return (ThresholdController){.threshold = ACCEPT_NOTHING,
+                                 .calibrated = ACCEPT_NOTHING,
+                                 .loosest = ACCEPT_NOTHING,
+                                 .limit = INFINITY,
+                                 .risk = risk,
+                                 .aim = AIM * risk};
 }
 
 /* The rate is (violated + k m) / (checked + k), the mean of a beta posterior. The prior's mean m is
    a share of the rate above, and it counts as k rows: those of one violation, and at most 1 / risk.
    A bin that comes out worse than the one above is pooled with it, as in isotonic regression. */
-void violation_rates(const double checked[LEVELS + 1], const double violated[LEVELS + 1], double risk,
-                     double rates[LEVELS + 1])
+void violation_rates(const double checked[LEVELS + 1], const double violated[LEVELS + 1],
+                     double risk, double rates[LEVELS + 1])
 {
     struct Pool {
         double rate, weight;
@@ -66,11 +71,13 @@ static double loosest_level(const double *rows, const double *rates, double aim)
     return level;
 }
 
-static void choose_threshold(ThresholdController *controller, double escalation, double longest_fall)
+static void choose_threshold(ThresholdController *controller, double escalation,
+                             double longest_fall)
 {
     double rates[LEVELS + 1];
     violation_rates(controller->checked, controller->violated, controller->risk, rates);
-    double level = loosest_level(controller->rows, rates, controller->aim / (escalation * escalation));
+    double level =
+        loosest_level(controller->rows, rates, controller->aim / (escalation * escalation));
     level = fmax(level, fmax(controller->calibrated, controller->threshold - longest_fall));
     controller->threshold = fmin(level, fmin(controller->limit, controller->loosest));
 }
@@ -86,8 +93,8 @@ static void fade(ThresholdController *controller, double kept)
     }
 }
 
-/* An ensemble is calibrated without its neighbours and before its answers have fed back, so a rank's
-   own evidence counts for more, once there is any. */
+/* An ensemble is calibrated without its neighbours and before its answers have fed back, so a
+   rank's own evidence counts for more, once there is any. */
 void threshold_begin_model(ThresholdController *controller, double calibrated, int tightenings,
                            bool ensemble)
 {

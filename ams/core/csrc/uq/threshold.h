@@ -16,7 +16,8 @@
 #define LEVELS 17
 static inline double threshold_level(int level) { return M_LN2 * (level - 14) / 2; }
 
-/* No score is as low as this. It is the threshold of a model that calibration could not vouch for. */
+/* No score is as low as this. It is the threshold of a model that calibration could not vouch for.
+ */
 #define ACCEPT_NOTHING (-20.0)
 
 /* Keeps the evidence on a domain's models. Bin i has the scores below level i, and the last bin
@@ -46,8 +47,8 @@ void threshold_update(ThresholdController *controller, const ComparedRow *rows, 
 void threshold_tighten(ThresholdController *controller);
 
 /* Each bin's violation rate, from its counts and a prior that the bin above it gives. */
-void violation_rates(const double checked[LEVELS + 1], const double violated[LEVELS + 1], double risk,
-                     double rates[LEVELS + 1]);
+void violation_rates(const double checked[LEVELS + 1], const double violated[LEVELS + 1],
+                     double risk, double rates[LEVELS + 1]);
 
 /* Whether even the tenth of a call's rows with the lowest scores mostly violate. A model that fails
    on fewer of them may be sound outside some exclusion zones. */

@@ -86,8 +86,8 @@ void zones_copy_boxes(const ExclusionZones *zones, double *boxes)
 
 void zones_note_audit(ExclusionZones *zones, const double *inputs, double accepted, double rate)
 {
-    double *place = zones->sample + zones->sampled++ % SAMPLE_ROWS * zones->n_inputs;
-    memcpy(place, inputs, sizeof(double) * (size_t)zones->n_inputs);
+    double *slot = zones->sample + zones->sampled++ % SAMPLE_ROWS * zones->n_inputs;
+    memcpy(slot, inputs, sizeof(double) * (size_t)zones->n_inputs);
     zones->rows_per_call = accepted;
     zones->fund = fmin(zones->fund + FUND_SHARE / rate, MAX_FUND);
 }
@@ -120,7 +120,8 @@ static void absorb(ExclusionZones *zones, int index, Evidence evidence)
         double balance = zone->credit, violations = 0;
         for (ptrdiff_t i = 0; i < evidence.count; i++) {
             const ComparedRow *row = &evidence.rows[i];
-            if (evidence.owners[i] != FREE || !contains(zone, row->inputs, zones->n_inputs)) continue;
+            if (evidence.owners[i] != FREE || !contains(zone, row->inputs, zones->n_inputs))
+                continue;
             evidence.owners[i] = (int8_t)index;
             const bool violated = row->error > 1;
             balance += violated ? fmin(CREDIT_PER_TOLERANCE * row->error, MOST_EARNED) : -1;
@@ -154,7 +155,8 @@ static double first_radius(const ExclusionZones *zones, const Zone *zone)
         double distance = 0;
         for (int c = 0; c < zones->n_inputs; c++) {
             const Extent *e = &zone->extents[c];
-            const double value = transform_input(&e->transform, zones->sample[i * zones->n_inputs + c]);
+            const double value =
+                transform_input(&e->transform, zones->sample[i * zones->n_inputs + c]);
             distance = fmax(distance, fabs(value - e->low) / e->transform.scale);
         }
         if (distance > 0) distances[count++] = distance;
@@ -207,7 +209,8 @@ static int compare_zones(const void *first, const void *second)
 static void close_exhausted(ExclusionZones *zones)
 {
     qsort(zones->zones, (size_t)zones->count, sizeof(Zone), compare_zones);
-    while (zones->count > MAX_ZONES || (zones->count && zones->zones[zones->count - 1].credit <= 0)) {
+    while (zones->count > MAX_ZONES ||
+           (zones->count && zones->zones[zones->count - 1].credit <= 0)) {
         const Zone *last = &zones->zones[--zones->count];
         zones->fund += fmin(0, last->credit);
         free(last->extents);
@@ -220,7 +223,8 @@ void zones_adopt(ExclusionZones *zones, const InputColumn *columns, const double
     OWNED ComparedRow *rows = new_array((size_t)count, sizeof *rows);
     OWNED int8_t *owners = new_array((size_t)count, 1);
     for (int i = 0; i < count; i++, counterexamples += zones->n_inputs + 1) {
-        rows[i] = (ComparedRow){.error = counterexamples[zones->n_inputs], .inputs = counterexamples};
+        rows[i] =
+            (ComparedRow){.error = counterexamples[zones->n_inputs], .inputs = counterexamples};
         owners[i] = FREE;
         for (int z = 0; z < zones->count; z++)
             if (contains(&zones->zones[z], counterexamples, zones->n_inputs)) owners[i] = IGNORED;
@@ -248,7 +252,8 @@ void zones_update(ExclusionZones *zones, const InputColumn *columns, ComparedRow
         if (!open_zone(zones, columns, evidence, AUDIT_CREDIT, zones->fund / 2)) break;
     for (ptrdiff_t i = 0; mark && i < count; i++) {
         const Zone *zone = owners[i] < 0 ? NULL : &zones->zones[owners[i]];
-        if (zone && zone->credit > 0 && zone->counterexamples >= ESTABLISHED) rows[i].score = INFINITY;
+        if (zone && zone->credit > 0 && zone->counterexamples >= ESTABLISHED)
+            rows[i].score = INFINITY;
     }
     close_exhausted(zones);
 }

@@ -1,8 +1,8 @@
 /* Exclusion zones: boxes of inputs that go to the physics, since a model is known to fail there.
 
-   A score cannot see what the model has never learnt, such as a small hot spot or a corner where the
-   physics fails. So a *counterexample*, a row that the gate accepted and that violated, opens a zone
-   around it. The physics then shows the model's error on every row inside: each further
+   A score cannot see what the model has never learnt, such as a small hot spot or a corner where
+   the physics fails. So a *counterexample*, a row that the gate accepted and that violated, opens a
+   zone around it. The physics then shows the model's error on every row inside: each further
    counterexample reshapes the zone and prolongs its life, and each sound row shortens it.
    docs/promise.md states the method. */
 #ifndef AMS_ZONES_H

@@ -1,7 +1,7 @@
-"""The collective side of a balanced call.
+"""Shares the physics of a call evenly among the ranks of an MPI communicator.
 
 Every step begins with the same small all-gather, so ranks that take different paths through a call
-still meet. A rank that needs no more physics says so, and helps the others until all have said it.
+stay in step. A rank that needs no more physics says so, and helps the others until all have.
 """
 
 import logging
@@ -41,14 +41,14 @@ def check_communicator(comm: Any) -> "Intracomm":
     return communicator
 
 
-class Team:
-    """The ranks of a communicator. All of them must make each call."""
+class LoadBalancer:
+    """One rank's side of the collectives of balanced calls. All ranks must make each call."""
 
     def __init__(self, domain: str, comm: "Intracomm") -> None:
         self._domain, self._comm = domain, comm.Dup()  # apart from the application's collectives
         self._mpi = sys.modules["mpi4py.MPI"]
         self._lock = threading.Lock()
-        self._expected = False  # whether the other ranks wait for this one's next word
+        self._expected = False  # whether the other ranks wait for this one in an all-gather
         self._empty: list[Array] = []
         self._alike, self._warned = True, False
 
@@ -61,14 +61,16 @@ class Team:
                 yield
             except BaseException:
                 if self._expected:
-                    self._gather(1)
+                    self._allgather_with_status(1)
                 raise
 
     def begin(self, fields: list[Array], model: int, withdrawn: bool) -> tuple[set[int], bool]:
-        """Give the models that the ranks could use, and whether any has withdrawn its last."""
+        """Return the models that the ranks could use, and whether any has withdrawn its last."""
         self._empty = [field[:0].copy() for field in fields]
         layout = repr([(field.shape, field.dtype.str) for field in self._empty])
-        layouts, models, withdrawals = self._meet(zlib.crc32(layout.encode()), model, withdrawn)
+        layouts, models, withdrawals = self._allgather(
+            zlib.crc32(layout.encode()), model, withdrawn
+        )
         self._alike = bool((layouts == layouts[0]).all())
         if not (self._alike or self._warned):
             self._warned = True
@@ -84,23 +86,23 @@ class Team:
 
         The physics writes to `fields[written:]`, which change only if it succeeds everywhere.
         """
-        counts = self._meet(len(fields[0]))[0]
+        counts = self._allgather(len(fields[0]))[0]
         if not counts.any():
             self._expected = False
             return
         moving = self._alike and counts.max() - counts.min() > 1
         sent, received = transfers(counts, self._comm.rank) if moving else (0 * counts, 0 * counts)
         kept = len(fields[0]) - int(sent.sum())
-        guests = [field[kept:] for field in fields]
+        moved = [field[kept:] for field in fields]
         if moving:
-            guests = self._exchange(guests, sent, received)
+            moved = self._exchange(moved, sent, received)
         batch = [
-            np.concatenate([field[:kept], guest], dtype=field.dtype)
-            for field, guest in zip(fields, guests, strict=True)
+            np.concatenate([field[:kept], received_rows], dtype=field.dtype)
+            for field, received_rows in zip(fields, moved, strict=True)
         ]
         if len(batch[0]):
             compute(batch)
-        self._meet()
+        self._allgather()
         answers = [field[kept:] for field in batch[written:]]
         if moving:
             answers = self._exchange(answers, received, sent)
@@ -116,22 +118,22 @@ class Team:
         if not self._mpi.Is_finalized():
             self._comm.Free()
 
-    def _meet(self, *words: int) -> Array:
-        """Each word as every rank gave it."""
-        heard = self._gather(0, *words)
-        if heard[0].any():
+    def _allgather(self, *words: int) -> Array:
+        """All-gather some integers, as `[words, ranks]`. It raises if any rank has failed."""
+        gathered = self._allgather_with_status(0, *words)
+        if gathered[0].any():
             self._expected = False
             raise AMSError(
-                f"{self._domain}: the call failed on rank {heard[0].argmax()}, which has the "
+                f"{self._domain}: the call failed on rank {gathered[0].argmax()}, which has the "
                 "reason; the fields are unchanged"
             )
-        return heard[1:]
+        return gathered[1:]
 
-    def _gather(self, *words: int) -> Array:
-        said, heard = np.zeros(_WORDS, np.int64), np.empty((self._comm.size, _WORDS), np.int64)
-        said[: len(words)] = words
-        self._comm.Allgather(said, heard)
-        return heard.T
+    def _allgather_with_status(self, *words: int) -> Array:
+        ours, gathered = np.zeros(_WORDS, np.int64), np.empty((self._comm.size, _WORDS), np.int64)
+        ours[: len(words)] = words
+        self._comm.Allgather(ours, gathered)
+        return gathered.T
 
     def _exchange(self, fields: list[Array], sent: Array, received: Array) -> list[Array]:
         row = np.dtype([(str(i), field.dtype, field.shape[1:]) for i, field in enumerate(fields)])

@@ -24,17 +24,17 @@ _KINDS = ("ins", "inouts", "outs")
 
 def predict(call: EvalContext) -> None:
     assert call.serving
-    fields, place = call.layout.fields, call.layout.place
-    backend = call.backends.find(call.serving, place)
-    call.answers, call.verdicts, call.scores, call.misses = place.predict(
+    fields, ops = call.layout.fields, call.layout.ops
+    backend = call.backends.find(call.serving, ops)
+    call.answers, call.verdicts, call.scores, call.misses = ops.predict(
         call.workspace, backend, fields.inputs, fields.outputs, call.threshold
     )
 
 
 def exclude(call: EvalContext, boxes: bytes, count: int) -> None:
-    place = call.layout.place
-    for low, high in place.take(np.frombuffer(boxes).reshape(count, 2, -1).copy()):
-        inside = place.rows_of(call.verdicts == _ACCEPTED)
+    ops = call.layout.ops
+    for low, high in ops.take(np.frombuffer(boxes).reshape(count, 2, -1).copy()):
+        inside = ops.rows_of(call.verdicts == _ACCEPTED)
         for field, span in column_spans(call.layout.fields.inputs):
             values = field[inside].reshape(len(inside), span.stop - span.start)
             inside = inside[((values >= low[span]) & (values <= high[span])).all(1)]
@@ -45,76 +45,76 @@ def exclude(call: EvalContext, boxes: bytes, count: int) -> None:
 def correct(call: EvalContext) -> None:
     assert call.correction
     layout = call.layout
-    index = layout.place.rows_of(call.verdicts == _ACCEPTED)
+    index = layout.ops.rows_of(call.verdicts == _ACCEPTED)
     inputs = [field[index] for field in layout.fields.inputs]
     outputs = [answer[index] for answer in call.answers]
     outs, ins = len(layout.fields.outs), len(layout.fields.ins)
     before = TensorBundle(inputs[:ins], inputs[ins:], outputs[:outs])
     after = TensorBundle(inputs[:ins], outputs[outs:], outputs[:outs])
-    if layout.guises:
-        before, after = layout.dress(before), layout.dress(after)
+    if layout.adapters:
+        before, after = layout.to_user(before), layout.to_user(after)
     call.correction(before.inputs, after.outputs)
     for answer, output in zip(call.answers, outputs, strict=True):
         answer[index] = output
         not_finite = index[~(abs(output.reshape(len(index), -1) * 1.0) < math.inf).all(1)]
         call.verdicts[not_finite] = Reason.NOT_FINITE.value
-    call.misses = len(layout.place.rows_of(call.verdicts))
+    call.misses = len(layout.ops.rows_of(call.verdicts))
 
 
 def mark_drawn(call: EvalContext, rows: bytes) -> None:
-    call.drawn = call.layout.place.mask(np.frombuffer(rows, np.intp).copy(), call.rows)
+    call.drawn = call.layout.ops.mask(np.frombuffer(rows, np.intp).copy(), call.rows)
 
 
 def pack(
     call: EvalContext, kind: int, needs_inputs: bool
 ) -> tuple[int, Array | None, Array | None]:
     """Returns the batch's size, and on the host its verdicts and its inputs."""
-    place, workspace, verdicts = call.layout.place, call.workspace, None
+    ops, workspace, verdicts = call.layout.ops, call.workspace, None
     if kind == _ALL_ROWS:
         batch, count = call.whole, call.rows
     else:
         marked = call.verdicts + 0  # a copy
         if call.drawn is not None:
             marked[call.drawn] |= DRAWN
-        index = place.rows_of(marked if kind == _WANTED_ROWS else marked == _ACCEPTED)
+        index = ops.rows_of(marked if kind == _WANTED_ROWS else marked == _ACCEPTED)
         if not (count := len(index)):
             return 0, None, None
         call.batches.append(batch := Batch(index, _gather(call, index, kind), None))
-        verdicts = place.fetch(workspace, marked[index])
+        verdicts = ops.fetch(workspace, marked[index])
     if needs_inputs:
-        batch.inputs = place.matrix(workspace, batch.fields.inputs)
+        batch.inputs = ops.matrix(workspace, batch.fields.inputs)
     return count, verdicts, _as_doubles(batch.inputs)
 
 
 def run_physics(call: EvalContext, kind: int) -> None:
     fields = _batch(call, kind).fields
-    if not call.team:
+    if not call.balancer:
         _compute(call, fields)
         return
-    place, written = call.layout.place, len(fields.ins)
-    rows = [place.fetch(call.workspace, field) for field in fields.all]  # ranks meet on the host
-    call.team.share(rows, written, partial(_compute_shared, call))
+    ops, written = call.layout.ops, len(fields.ins)
+    rows = [ops.fetch(call.workspace, field) for field in fields.all]  # ranks meet on the host
+    call.balancer.share(rows, written, partial(_compute_shared, call))
     for field, computed in zip(fields.all[written:], rows[written:], strict=True):
         if computed is not field:
-            field[...] = place.take(computed)
+            field[...] = ops.take(computed)
 
 
 def fetch_results(
     call: EvalContext, kind: int, needs_predictions: bool, needs_scores: bool
 ) -> tuple[Array | None, Array | None, Array | None]:
     """Returns, on the host, the batch's outputs, predictions and scores."""
-    batch, place, workspace = _batch(call, kind), call.layout.place, call.workspace
-    batch.outputs, predicted, scores = place.matrix(workspace, batch.fields.outputs), None, None
+    batch, ops, workspace = _batch(call, kind), call.layout.ops, call.workspace
+    batch.outputs, predicted, scores = ops.matrix(workspace, batch.fields.outputs), None, None
     if needs_predictions:
-        predicted = place.matrix(workspace, [answer[batch.index] for answer in call.answers])
+        predicted = ops.matrix(workspace, [answer[batch.index] for answer in call.answers])
     if needs_scores:
-        scores = place.fetch(workspace, call.scores[batch.index])
+        scores = ops.fetch(workspace, call.scores[batch.index])
     return _as_doubles(batch.outputs), _as_doubles(predicted), scores
 
 
 def help_other_ranks(call: EvalContext) -> None:
-    assert call.team
-    call.team.help(len(call.layout.fields.ins), partial(_compute_shared, call))
+    assert call.balancer
+    call.balancer.help(len(call.layout.fields.ins), partial(_compute_shared, call))
 
 
 def scatter(call: EvalContext) -> None:
@@ -148,33 +148,33 @@ def _batch(call: EvalContext, kind: int) -> Batch:
 
 def _gather(call: EvalContext, index: Values, kind: int) -> TensorBundle:
     """The outs are gathered too, since the physics may leave some of their values as they were."""
-    given, place, packed = call.layout.fields, call.layout.place, []
+    given, ops, packed = call.layout.fields, call.layout.ops, []
     for name, sources in zip(_KINDS, (given.ins, given.inouts, given.outs), strict=True):
         for i, field in enumerate(sources):
             key = f"recomputed {name}" if kind == _OTHER_ROWS else name, i
-            packed.append(place.buffer(call.workspace, key, len(index), field))
+            packed.append(ops.buffer(call.workspace, key, len(index), field))
             packed[-1][...] = field[index]
     return given.like(packed)
 
 
 def _compute_shared(call: EvalContext, rows: list[Array]) -> None:
     """Run the physics on rows of several ranks, which are on the host."""
-    given, place, workspace = call.layout.fields, call.layout.place, call.workspace
+    given, ops, workspace = call.layout.fields, call.layout.ops, call.workspace
     fields = []
     for i, (array, like) in enumerate(zip(rows, given.all, strict=True)):
-        fields.append(place.buffer(workspace, ("shared", i), len(array), like))
-        fields[-1][...] = place.take(array)
+        fields.append(ops.buffer(workspace, ("shared", i), len(array), like))
+        fields[-1][...] = ops.take(array)
     _compute(call, given.like(fields))
     for i in range(len(given.ins), len(rows)):
-        rows[i][...] = place.fetch(workspace, fields[i])
+        rows[i][...] = ops.fetch(workspace, fields[i])
 
 
 def _compute(call: EvalContext, packed: TensorBundle) -> None:
     layout = call.layout
-    fields = layout.dress(packed) if layout.guises else packed
+    fields = layout.to_user(packed) if layout.adapters else packed
     ins, inouts, outs = fields.ins[:], fields.inouts[:], fields.outs[:]
     began = time.perf_counter_ns()
     result = call.physics(ins, inouts, outs)
-    layout.place.finish()
+    layout.ops.finish()
     call.physics_ns += time.perf_counter_ns() - began
-    check_callback(result, layout.place, packed.outputs, fields.inouts + fields.outs, inouts, outs)
+    check_callback(result, layout.ops, packed.outputs, fields.inouts + fields.outs, inouts, outs)

@@ -1,5 +1,5 @@
 /* Starts the interpreter, and keeps it from disturbing the host's threads, forks and exit. */
-#include "guest.h"
+#include "interpreter.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -16,22 +16,22 @@ static int embedded; /* and not in a program that was Python already */
 static pthread_key_t kept_state;
 static Py_ssize_t modules_seen;
 static _Thread_local int inside;
-static _Thread_local Visit fork_visit;
+static _Thread_local PythonEntry fork_entry;
 static _Thread_local int forking;
 
-static void put_host_aside(Visit *visit)
+static void put_host_aside(PythonEntry *entry)
 {
     inside++;
-    fegetenv(&visit->floats);
+    fegetenv(&entry->floats);
     fesetenv(FE_DFL_ENV);
-    visit->threads = embedded && omp_get_max_threads ? omp_get_max_threads() : 0;
+    entry->threads = embedded && omp_get_max_threads ? omp_get_max_threads() : 0;
 }
 
-static void restore_host(const Visit *visit)
+static void restore_host(const PythonEntry *entry)
 {
-    if (visit->threads && visit->threads != omp_get_max_threads())
-        omp_set_num_threads(visit->threads);
-    fesetenv(&visit->floats);
+    if (entry->threads && entry->threads != omp_get_max_threads())
+        omp_set_num_threads(entry->threads);
+    fesetenv(&entry->floats);
     inside--;
 }
 
@@ -44,15 +44,15 @@ static void drop_thread_state(void *state)
     }
 }
 
-int enter(Visit *visit, char *message)
+int enter(PythonEntry *entry, char *message)
 {
     if (!Py_IsInitialized()) {
         snprintf(message, MESSAGE_BYTES, "the program has shut its Python interpreter down");
         return AMS_ERROR_PYTHON;
     }
-    put_host_aside(visit);
+    put_host_aside(entry);
     int first = embedded && !PyGILState_GetThisThreadState();
-    visit->gil = PyGILState_Ensure();
+    entry->gil = PyGILState_Ensure();
     if (first) { /* making a state for every call would cost more than the call */
         PyGILState_Ensure();
         pthread_setspecific(kept_state, PyThreadState_Get());
@@ -63,18 +63,18 @@ int enter(Visit *visit, char *message)
 /* The interpreter is never finalised, since NumPy cannot start twice. Its exit handlers run. */
 static void at_exit(void)
 {
-    Visit visit;
+    PythonEntry entry;
     char message[MESSAGE_BYTES];
     /* A signal handler that calls exit may have interrupted Python anywhere. */
-    if (inside || enter(&visit, message)) return;
+    if (inside || enter(&entry, message)) return;
     PyObject *handlers = PyImport_ImportModule("atexit");
     Py_XDECREF(handlers ? PyObject_CallMethod(handlers, "_run_exitfuncs", NULL) : NULL);
     Py_XDECREF(handlers);
     PyErr_Clear();
-    leave(&visit);
+    leave(&entry);
 }
 
-void leave(Visit *visit)
+void leave(PythonEntry *entry)
 {
     /* Exit handlers run in reverse order, and ours needs the libraries that Python has loaded. */
     Py_ssize_t modules = embedded ? PyDict_Size(PyImport_GetModuleDict()) : 0;
@@ -82,20 +82,20 @@ void leave(Visit *visit)
         modules_seen = modules;
         atexit(at_exit);
     }
-    PyGILState_Release(visit->gil);
-    restore_host(visit);
+    PyGILState_Release(entry->gil);
+    restore_host(entry);
 }
 
-void pause_visit(Visit *visit)
+void pause_entry(PythonEntry *entry)
 {
-    visit->paused = PyEval_SaveThread();
-    restore_host(visit);
+    entry->paused = PyEval_SaveThread();
+    restore_host(entry);
 }
 
-void resume_visit(Visit *visit)
+void resume_entry(PythonEntry *entry)
 {
-    put_host_aside(visit); /* with the flags that the physics has raised */
-    PyEval_RestoreThread(visit->paused);
+    put_host_aside(entry); /* with the flags that the physics has raised */
+    PyEval_RestoreThread(entry->paused);
 }
 
 /* Without these, a child could inherit a GIL that no thread of its own will ever release. */
@@ -103,21 +103,21 @@ static void before_fork(void)
 {
     char message[MESSAGE_BYTES];
     int by_python = inside || PyGILState_Check();
-    if ((forking = !by_python && !enter(&fork_visit, message))) PyOS_BeforeFork();
+    if ((forking = !by_python && !enter(&fork_entry, message))) PyOS_BeforeFork();
 }
 
 static void in_parent(void)
 {
     if (!forking) return;
     PyOS_AfterFork_Parent();
-    leave(&fork_visit);
+    leave(&fork_entry);
 }
 
 static void in_child(void)
 {
     if (!forking) return;
     PyOS_AfterFork_Child();
-    leave(&fork_visit);
+    leave(&fork_entry);
 }
 
 static PyStatus initialize(const char *python)
@@ -181,12 +181,12 @@ int start(const char *python, const char *site, char *message)
     static int status;
     static char problem[MESSAGE_BYTES]; /* an interpreter that failed cannot be started again */
     if (!status && !Py_IsInitialized()) {
-        Visit visit;
-        put_host_aside(&visit);
+        PythonEntry entry;
+        put_host_aside(&entry);
         if (__lsan_disable) __lsan_disable();
         status = start_once(python, site, problem);
         if (__lsan_enable) __lsan_enable();
-        restore_host(&visit);
+        restore_host(&entry);
     }
     if (status) strcpy(message, problem);
     return status;

@@ -1,4 +1,4 @@
-"""The kernel's twin in torch, which runs a native model on a device."""
+"""The back end that runs a native model in torch, for fields on a device."""
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from ams.tensors.rows import deal, join, judge, widest
 _CHUNK_VALUES = 1 << 24  # in the largest intermediate result, for one pass
 
 
-class TwinBackend:
+class TorchBackend:
     """A `Backend` whose fields, verdicts and scores are tensors on one device."""
 
     def __init__(self, model: Model, device: torch.device) -> None:

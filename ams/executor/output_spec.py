@@ -1,4 +1,4 @@
-"""The form of what a wrapped function returns, so that a model can return the same."""
+"""Describes what a wrapped function returns, so that a prediction can be returned the same way."""
 
 import sys
 from collections.abc import Callable
@@ -10,9 +10,9 @@ import numpy as np
 from ams.arrays import Array, Values, dtype_name
 from ams.data.schema import Field
 from ams.errors import InputError
-from ams.executor.guises import Guise, Maker, adopt, has_dlpack
+from ams.executor.array_adapter import ArrayAdapter, Maker, adapt_array, has_dlpack
+from ams.executor.array_ops import HOST, ArrayOps
 from ams.executor.metadata import PLAIN_ARRAYS, WithUnit
-from ams.executor.place import HOST, Place
 
 _NUMBERS = (int, float, np.number, np.bool_)
 
@@ -36,10 +36,13 @@ class _AsList:
 
 
 @dataclass(frozen=True)
-class Form:
-    """One array if `container` is None, else a tuple, named tuple or list of arrays.
+class OutputSpec:
+    """The structure, shapes and dtypes of a wrapped function's result.
 
-    `makers` has an entry for each array, unless all are NumPy's.
+    Attributes:
+        container: None for one array, else the type of the tuple, named tuple or list of arrays.
+        fields: The name, trailing shape and dtype of each array.
+        makers: For each array, what converts it to the type returned. Empty if all are NumPy's.
     """
 
     container: Any
@@ -47,31 +50,31 @@ class Form:
     makers: tuple[Maker | None, ...] = ()
 
     @classmethod
-    def of(cls, result: Any, rows: int, place: Place) -> tuple["Form", list[Values]]:
-        """The form of a function's result for `rows` rows, and its arrays.
+    def of(cls, result: Any, rows: int, ops: ArrayOps) -> tuple["OutputSpec", list[Values]]:
+        """The spec of a function's result for `rows` rows, and its arrays.
 
         Raises `NotRebuildable`, or `InputError` if the result is not a real value for each row.
         """
         container, items = _unpack(result)
         arrays, fields, makers = [], [], []
         for name, item in zip(_names(container, len(items)), items, strict=True):
-            guise, mark = _adopted(name, item)
-            if guise.place is not place:
-                raise NotRebuildable(f"{name} is on {guise.place}, but the inputs are on {place}")
-            shape = tuple(guise.values.shape)
+            adapter, mark = _adapted(name, item)
+            if adapter.ops is not ops:
+                raise NotRebuildable(f"{name} is on {adapter.ops}, but the inputs are on {ops}")
+            shape = tuple(adapter.values.shape)
             if shape[:1] != (rows,):
                 raise InputError(
                     f"{name} has shape {shape}, but must have {rows} rows, as the inputs do"
                 )
-            arrays.append(guise.values)
-            makers.append(guise.make)
+            arrays.append(adapter.values)
+            makers.append(adapter.make)
             # The mark keeps a later run from taking this for a NumPy array.
-            fields.append(Field(name + mark, shape[1:], dtype_name(guise.values)))
+            fields.append(Field(name + mark, shape[1:], dtype_name(adapter.values)))
         return cls(container, tuple(fields), tuple(makers) if any(makers) else ()), arrays
 
     @classmethod
-    def from_fields(cls, fields: tuple[Field, ...]) -> "Form | None":
-        """The form that gave these stored fields, where their names tell it."""
+    def from_fields(cls, fields: tuple[Field, ...]) -> "OutputSpec | None":
+        """The spec that gave these stored fields, where their names tell it."""
         names = [field.name for field in fields]
         for container in (None, tuple):
             if names == _names(container, len(fields)):
@@ -83,8 +86,8 @@ class Form:
         """The unit of each array that has one, by its position."""
         return {i: str(x.unit) for i, x in enumerate(self.makers) if isinstance(x, WithUnit)}
 
-    def widened(self, other: "Form | None") -> "Form":
-        """This form with dtypes that also hold those of `other`, if only they differ.
+    def widened(self, other: "OutputSpec | None") -> "OutputSpec":
+        """This spec with dtypes that also hold those of `other`, if only they differ.
 
         A list comprehension can give integers for some rows and floats for others.
         """
@@ -96,8 +99,8 @@ class Form:
         )
         return replace(self, fields=tuple(fields))
 
-    def allocate(self, grid: tuple[int, ...], place: Place) -> list[Values]:
-        return [place.empty((*grid, *field.shape), field.dtype) for field in self.fields]
+    def allocate(self, grid: tuple[int, ...], ops: ArrayOps) -> list[Values]:
+        return [ops.empty((*grid, *field.shape), field.dtype) for field in self.fields]
 
     def wrap(self, arrays: list[Values]) -> Any:
         if self.makers:
@@ -133,43 +136,43 @@ def _of_arrays(items: list[Any]) -> bool:
     return all(_is_array(item) and getattr(item, "ndim", 1) for item in items)
 
 
-def _adopted(name: str, item: Any) -> tuple[Guise, str]:
+def _adapted(name: str, item: Any) -> tuple[ArrayAdapter, str]:
     """The values of one array of a result and the way back; and a mark for its field's name."""
     mark = ""
     if type(item) in PLAIN_ARRAYS:
-        guise = Guise(item, item)
+        adapter = ArrayAdapter(item, item)
     elif quantity := WithUnit.of(item):
-        guise, mark = Guise(item, quantity[0], HOST, quantity[1]), f" [{quantity[1].unit}]"
+        adapter, mark = ArrayAdapter(item, quantity[0], HOST, quantity[1]), f" [{quantity[1].unit}]"
     elif has_dlpack(item):
-        guise, mark = _adopted_tensor(name, item), " (tensor)"
+        adapter, mark = _adapted_tensor(name, item), " (tensor)"
     elif isinstance(item, list | tuple):
-        guise, mark = _adopted_list(name, item), " (list)"
+        adapter, mark = _adapted_list(name, item), " (list)"
     elif (_is_array(item) or hasattr(item, "shape")) and not isinstance(item, np.generic):
         raise _not_rebuildable(name, item)
     else:
-        guise = Guise(item, np.asarray(item))
-    if guise.place is HOST and guise.values.dtype.kind not in "fiub":
+        adapter = ArrayAdapter(item, np.asarray(item))
+    if adapter.ops is HOST and adapter.values.dtype.kind not in "fiub":
         kind = getattr(item, "dtype", type(item).__name__)
         raise InputError(
             f"{name} must be an array of real numbers, but got {kind}; "
             "return several arrays as a tuple"
         )
-    return guise, mark
+    return adapter, mark
 
 
-def _adopted_tensor(name: str, item: Any) -> Guise:
+def _adapted_tensor(name: str, item: Any) -> ArrayAdapter:
     try:
-        guise = adopt(item)
+        adapter = adapt_array(item)
     except InputError as error:
         raise NotRebuildable(f"{name} {error}") from None
     torch = sys.modules.get("torch")
     subclass = torch and isinstance(item, torch.Tensor) and type(item) is not torch.Tensor
-    if subclass or not guise.make:
+    if subclass or not adapter.make:
         raise _not_rebuildable(name, item)
-    return guise
+    return adapter
 
 
-def _adopted_list(name: str, item: Any) -> Guise:
+def _adapted_list(name: str, item: Any) -> ArrayAdapter:
     """A list with a number for each row, or with a list or a tuple of numbers."""
     row_type = type(item[0]) if item and isinstance(item[0], list | tuple) else None
     if type(item) is not list or not _only_numbers(item):
@@ -178,7 +181,7 @@ def _adopted_list(name: str, item: Any) -> Guise:
         values = np.asarray(item)
     except ValueError:  # the rows differ in length
         values = np.empty((), object)
-    return Guise(item, values, HOST, _AsList(row_type, values.ndim))
+    return ArrayAdapter(item, values, HOST, _AsList(row_type, values.ndim))
 
 
 def _only_numbers(item: Any) -> bool:

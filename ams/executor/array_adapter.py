@@ -1,4 +1,4 @@
-"""Tensors and other DLPack arrays: seen without a copy, and handed back as their own kind."""
+"""Adapts torch tensors and other DLPack arrays to the arrays that AMS works on, without a copy."""
 
 import sys
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import numpy as np
 
 from ams.arrays import Array, Values
 from ams.errors import InputError
-from ams.executor.place import HOST, Place
+from ams.executor.array_ops import HOST, ArrayOps
 from ams.memory.addresses import writeable_view
 
 # DLPack's numbers for memory that the host can read: its own, and that pinned by CUDA or ROCm.
@@ -22,16 +22,24 @@ Maker = Callable[[Values], Any]  # from an array that AMS works on to one of the
 
 
 @dataclass(slots=True)
-class Guise:
-    """`values` shares its memory with `original`. Without `make`, it serves as it is."""
+class ArrayAdapter:
+    """One of the caller's arrays, with the view of it that AMS works on.
+
+    Attributes:
+        original: The caller's array.
+        values: A NumPy array or a tensor that shares its memory.
+        ops: The array operations of the memory that it is in.
+        make: Converts rows of `values` to the caller's kind of array. None if they need no change.
+        read_only: Whether writing is forbidden although the flags of `values` allow it.
+    """
 
     original: Any
     values: Values
-    place: Place = HOST
+    ops: ArrayOps = HOST
     make: Maker | None = None
-    read_only: bool = False  # where the flags of `values` do not show it
+    read_only: bool = False
 
-    def dress(self, values: Values) -> Any:
+    def to_user(self, values: Values) -> Any:
         """Rows of this field as the caller's kind of array."""
         if values is self.values:
             return self.original
@@ -43,13 +51,13 @@ def has_dlpack(value: object) -> bool:
     return hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray)
 
 
-def adopt(value: Any) -> Guise:
+def adapt_array(value: Any) -> ArrayAdapter:
     """See a field as a NumPy array if it is on the host, and else as a tensor.
 
-    The error's text follows the field's name.
+    An error's text is meant to follow the field's name.
     """
     if isinstance(value, np.ndarray):
-        return Guise(value, value)
+        return ArrayAdapter(value, value)
     if not has_dlpack(value):
         raise InputError(
             "must be a NumPy array, a torch tensor or an array with DLPack, but is of type "
@@ -60,14 +68,14 @@ def adopt(value: Any) -> Guise:
     if tensor and value.requires_grad:
         value = value.detach()
     try:
-        place, read_only, device_type = HOST, False, _device_type(value, tensor)
+        ops, read_only, device_type = HOST, False, _device_type(value, tensor)
         if device_type in HOST_DEVICES or (device_type == _CUDA_MANAGED and _on_host(value)):
             values: Values = np.from_dlpack(value) if tensor else _host_view(value)
             make = torch.from_numpy if torch and tensor else _maker(value)
         else:
             from ams.tensors.device import on_device
 
-            values, place, read_only = on_device(value)
+            values, ops, read_only = on_device(value)
             # The physics gets an alias, so that no gradient's history sticks to a buffer.
             make = type(values).detach if tensor else _maker(value)
     except InputError:
@@ -78,8 +86,8 @@ def adopt(value: Any) -> Guise:
             f"is a {type(value).__name__}{dtype} that cannot be read: {error}"
         ) from None
     read_only = read_only or _package(value) in _IMMUTABLE
-    # What cannot be made for some rows is not handed over for all rows either.
-    return Guise(value if make else values, values, place, make, read_only)
+    # Without `make`, the physics gets `values` in every call, so that it always sees one type.
+    return ArrayAdapter(value if make else values, values, ops, make, read_only)
 
 
 def _device_type(value: Any, tensor: bool) -> int:

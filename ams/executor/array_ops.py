@@ -1,4 +1,4 @@
-"""Where a call's fields live, and the steps that are done differently there."""
+"""The array operations that differ between the host and a device, and those of the host."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -16,14 +16,14 @@ from ams.model.reference import ReferenceBackend
 _UINT8, _FLOAT32, _FLOAT64 = np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64)
 
 
-class Place(Protocol):
-    """The host, whose fields are NumPy arrays, or a device, whose fields are tensors.
+class ArrayOps(Protocol):
+    """Array operations for one memory space: NumPy's on the host, or torch's on a device.
 
-    Only `fetch` and `matrix` bring anything but a count to the host.
+    Only `fetch` and `matrix` copy arrays from a device to the host.
     """
 
     def open_backend(self, model: Model) -> Backend:
-        """Make a model ready to run in this place's own array library."""
+        """Make a model ready to run in this array library."""
 
     def predict(
         self,
@@ -42,16 +42,16 @@ class Place(Protocol):
         """The index of the rows that are not zero."""
 
     def buffer(self, workspace: Workspace, key: Key, rows: int, like: Values) -> Values:
-        """Room for some rows of a field."""
+        """A workspace array for `rows` rows of a field `like` this one."""
 
     def fetch(self, workspace: Workspace, values: Values) -> Array:
-        """The same on the host. It is a copy only if it has to be."""
+        """The values as a host array. It is a copy only if they are on a device."""
 
     def matrix(self, workspace: Workspace, fields: Sequence[Values]) -> Array:
         """A new matrix on the host, as `join` makes it."""
 
     def take(self, array: Array) -> Values:
-        """Copy a host array to this place, if it is not here."""
+        """Copy a host array to this memory space, unless that is the host."""
 
     def overlap(self, a: Values, b: Values) -> bool:
         """Whether one may be a view of the other."""
@@ -69,13 +69,15 @@ class Place(Protocol):
         """A new array with the rows of both."""
 
     def snapshot(self, field: Values) -> Any:
-        """What `undo` needs."""
+        """A copy of a field's values, for `undo`."""
 
     def undo(self, field: Values, snapshot: Any) -> bool:
         """Put a field back as it was, and say whether it had changed."""
 
 
 class _Host:
+    """The `ArrayOps` of NumPy arrays."""
+
     def __str__(self) -> str:
         return "the host"
 
@@ -154,7 +156,7 @@ class _Host:
         return changed
 
 
-HOST: Place = _Host()
+HOST: ArrayOps = _Host()
 
 
 def _for_kernel(field: Array) -> Array:
