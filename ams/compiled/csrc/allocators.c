@@ -31,8 +31,8 @@ static int check_resource(AMSResourceType resource)
                 resource);
 }
 
-/* Of those with this name, or of all: the one with the highest priority, and of equals the latest.
- */
+/* Of those with this name, or of all: the one with the highest priority, and of equals the
+   latest. */
 static const Allocator *best(AMSResourceType resource, const char *name)
 {
     const Allocator *found =

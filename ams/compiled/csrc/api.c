@@ -204,13 +204,12 @@ static void add_counters(AMSStats *stats, Executor *executor)
     WITHOUT_TRAPS;
     Counters counters = {0};
     executor_counters(executor, &counters);
-#define ADD(name) stats->name += counters.name;
-    ADD(calls)
-    ADD(rows) ADD(surrogate_rows) ADD(physics_rows) ADD(no_model) ADD(not_finite) ADD(novel)
-        ADD(uncertain) ADD(recomputed) ADD(bypassed) ADD(audits) ADD(violations) ADD(sampled_out)
-            ADD(dropped) ADD(physics_seconds)
-                ADD(total_seconds) if (counters.models.count > stats->models)
-                    stats->models = counters.models.count;
+#define ADD(name) stats->name += counters.name
+    ADD(calls), ADD(rows), ADD(surrogate_rows), ADD(physics_rows);
+    ADD(no_model), ADD(not_finite), ADD(novel), ADD(uncertain), ADD(recomputed), ADD(bypassed);
+    ADD(audits), ADD(violations), ADD(sampled_out), ADD(dropped);
+    ADD(physics_seconds), ADD(total_seconds);
+    if (counters.models.count > stats->models) stats->models = counters.models.count;
     if (counters.withdrawn.count > stats->withdrawn) stats->withdrawn = counters.withdrawn.count;
     counters_free(&counters);
 }

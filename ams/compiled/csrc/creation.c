@@ -91,8 +91,8 @@ static bool is_torch_model(const char *path)
     return !memcmp(start, "PK\3\4", sizeof start);
 }
 
-/* It also completes the placement. Python explains a communicator that is unusable or does not fit.
- */
+/* It also completes the placement. Python explains a communicator that is unusable or does not
+   fit. */
 static bool needs_python(const Registration *registration, const Settings *settings,
                          Placement *placement)
 {

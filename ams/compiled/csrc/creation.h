@@ -1,5 +1,5 @@
 /* Makes an executor for a compiled program: in the core if that can run it, and otherwise in
- * Python. */
+   Python. */
 #ifndef AMS_CREATION_H
 #define AMS_CREATION_H
 

@@ -1,8 +1,7 @@
 /* The border between the two libraries.
- *
- * libams.so links no Python, so that it can choose one at run time. When that one is loaded, it
- * loads libams_engine.so, whose Python symbols are then resolved as an extension module's are.
- */
+
+   libams.so links no Python, so that it can choose one at run time. When that one is loaded, it
+   loads libams_engine.so, whose Python symbols are then resolved as an extension module's are. */
 #ifndef AMS_ENGINE_H
 #define AMS_ENGINE_H
 

@@ -17,8 +17,8 @@ typedef struct {
 Registration registration_copy(const Registration *registration);
 void registration_free(Registration *registration);
 
-/* An executor runs in the core, or in Python, or in both if only some of its calls are on a device.
- */
+/* An executor runs in the core, or in Python, or in both if only some of its calls are on a
+   device. */
 typedef struct {
     AMSExecutor handle;
     Registration registration;
@@ -41,8 +41,8 @@ int set_model_tolerance(AMSCAbstrModel model, Tolerance *tolerance);
 AMSExecutor add_executor(const ExecutorEntry *entry);
 
 /* The entry stays valid until `end_use`, even if it is destroyed meanwhile. NULL with an error if
-   the handle is not live. A thread keeps its latest entries, so that its next call needs no lock.
- */
+   the handle is not live. A thread keeps its latest entries, so that its next call needs no
+   lock. */
 ExecutorEntry *begin_use(AMSExecutor handle);
 void end_use(ExecutorEntry *entry);
 

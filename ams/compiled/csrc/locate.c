@@ -1,8 +1,7 @@
 /* Finds the interpreter that installed the package, from where the package lies.
- *
- * A wheel is built by another interpreter than the one that installs it, so only an editable
- * install can have the path compiled in.
- */
+
+   A wheel is built by another interpreter than the one that installs it, so only an editable
+   install can have the path compiled in. */
 #include "locate.h"
 
 #include <dlfcn.h>

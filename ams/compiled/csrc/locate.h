@@ -1,5 +1,5 @@
 /* Finds the Python that AMS was installed with. Paths have up to PATH_MAX bytes, and results are
- * statuses. */
+   statuses. */
 #ifndef AMS_LOCATE_H
 #define AMS_LOCATE_H
 

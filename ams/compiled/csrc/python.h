@@ -1,5 +1,5 @@
-/* Python on demand: for what the core cannot do, libams loads an interpreter and calls bridge.py.
- */
+/* Python on demand: for what the core cannot do, libams loads an interpreter and calls
+   bridge.py. */
 #ifndef AMS_PYTHON_H
 #define AMS_PYTHON_H
 
@@ -13,7 +13,7 @@ int load_python(void);
 bool python_is_loaded(void);
 
 /* These two need that. The first calls a function of bridge.py, with arguments as for
- * Py_BuildValue. */
+   Py_BuildValue. */
 int call_python(const char *name, Result *result, const char *format, ...);
 int execute_in_python(const Request *request);
 

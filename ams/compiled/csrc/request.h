@@ -16,7 +16,7 @@ typedef struct {
     if (!(pointer)) return fail(AMS_ERROR_INPUT, #pointer " is a null pointer")
 
 /* Sets the error for physics that has returned `code`. `failures` was `failure_count()` before it
- * ran. */
+   ran. */
 int physics_failed(int code, unsigned failures);
 
 /* Checks every tensor before any of its memory is touched. Returns a status. */

@@ -1,5 +1,5 @@
-/* SOAP's steps: forward pass, loss, backward pass and update.
- * The including file defines TARGET, LANES and ADVANCE, the name of the entry point. */
+/* SOAP's steps: forward pass, loss, backward pass and update. The including file defines TARGET,
+   LANES and ADVANCE, the name of the entry point. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,8 +7,8 @@
 #include "descent.h"
 #include "product.h"
 
-/* One layer's matrices. `m` counts its inputs plus one for the bias, and `n` its outputs.
- * `left` and `right` are Shampoo's factors, and `u` and `v` their eigenbases. */
+/* One layer's matrices. `m` counts its inputs plus one for the bias, and `n` its outputs. `left`
+   and `right` are Shampoo's factors, and `u` and `v` their eigenbases. */
 typedef struct {
     int m, n;
     Matrix weights, gradient, rotated, left, right, u, v;
@@ -33,8 +33,8 @@ static Matrix next_matrix(float *memory, size_t *used, int rows, int columns)
     return taken;
 }
 
-/* Points `work` into the buffers and into `scratch`, and returns the floats of scratch needed.
- * Call it with NULL first to learn that size. */
+/* Points `work` into the buffers and into `scratch`, and returns the floats of scratch needed. Call
+   it with NULL first to learn that size. */
 static size_t lay_out(const Descent *d, float *scratch, Work *work)
 {
     size_t elementwise = 0, square = 0, used = 0;

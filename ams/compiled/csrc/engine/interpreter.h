@@ -23,7 +23,7 @@ int enter(PythonEntry *entry, char *message);
 void leave(PythonEntry *entry);
 
 /* Between these two, the thread has released the GIL and has the host's environment, for the
- * physics. */
+   physics. */
 void pause_entry(PythonEntry *entry);
 void resume_entry(PythonEntry *entry);
 

@@ -1,5 +1,5 @@
 /* What the core needs from its host, the Python binding or libams: hooks, the one lock, and the
- * log. */
+   log. */
 #ifndef AMS_HOST_H
 #define AMS_HOST_H
 

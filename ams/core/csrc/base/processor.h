@@ -21,8 +21,8 @@ typedef unsigned FloatState;
 
 static inline FloatState mask_traps(void)
 {
-    FloatState state = _mm_getcsr();
-    _mm_setcsr((state | _MM_MASK_MASK) & ~_MM_ROUND_MASK);
+    const FloatState state = _mm_getcsr(), masked = (state | _MM_MASK_MASK) & ~_MM_ROUND_MASK;
+    if (masked != state) _mm_setcsr(masked);
     return state;
 }
 

@@ -31,7 +31,7 @@ typedef struct Channel {
 void channel_refresh(Channel *channel, Uplink *uplink, const Settings *settings);
 
 /* Sends the counts of all the domain's executors, open or closed, unless they are the ones sent
- * last. */
+   last. */
 void channel_report(Channel *channel, Outbox *outbox, Uplink *uplink);
 
 /* These need the core's lock. */

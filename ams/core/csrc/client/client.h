@@ -9,8 +9,8 @@
    the last executor closes, or with the process if a monitor has been used. */
 typedef struct RankClient RankClient;
 
-/* Adds an executor, and returns a reference. A model that is in the store is in `*channel` by then.
- */
+/* Adds an executor, and returns a reference. A model that is in the store is in `*channel` by
+   then. */
 RankClient *client_attach(const Settings *settings, const char *domain, Stream *stream,
                           Channel **channel);
 
@@ -36,8 +36,8 @@ void client_add_reading(RankClient *client, bool timer, const char *tag, double 
 /* At exit: delivers all rows and counts, and ends the threads. */
 void clients_finish(void);
 
-/* In a forked child, with the core's lock: the parent delivers what was collected before the fork.
- */
+/* In a forked child, with the core's lock: the parent delivers what was collected before the
+   fork. */
 void clients_after_fork(void);
 
 #endif

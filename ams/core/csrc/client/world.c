@@ -29,8 +29,8 @@ static bool is_running(void)
 bool linked_communicator(int handle, int *rank, int *size)
 {
     if (!is_running()) return false;
-    /* A communicator is a pointer in Open MPI and an int in MPICH. Both are passed in one register.
-     */
+    /* A communicator is a pointer in Open MPI and an int in MPICH. Both are passed in one
+       register. */
     intptr_t communicator = 0;
     if (symbol("ompi_mpi_comm_world")) {
         communicator = ((intptr_t (*)(int))symbol("PMPI_Comm_f2c"))(handle);

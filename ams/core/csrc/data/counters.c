@@ -102,10 +102,12 @@ void add_version(VersionSet *set, uint32_t version)
 
 void counters_merge(Counters *total, const Counters *part)
 {
-#define ADD(name) total->name += part->name;
-    COUNTS(ADD)
-    SUMS(ADD) for (int i = 0; i < BETS; i++) ADD(penalties[i]) for (int i = 0; i < TIMING_SUMS; i++)
-        ADD(timing_sums[i]) total->max_weight = fmax(total->max_weight, part->max_weight);
+#define ADD(name) total->name += part->name
+    COUNTS(ADD);
+    SUMS(ADD);
+    for (int i = 0; i < BETS; i++) ADD(penalties[i]);
+    for (int i = 0; i < TIMING_SUMS; i++) ADD(timing_sums[i]);
+    total->max_weight = fmax(total->max_weight, part->max_weight);
     total->risk = fmax(total->risk, part->risk);
     if (part->concurrency > total->concurrency) total->concurrency = part->concurrency;
     for (int i = 0; i < part->n_checks; i++) count_checks(total, part->checks[i]);
@@ -115,9 +117,9 @@ void counters_merge(Counters *total, const Counters *part)
         add_version(&total->withdrawn, part->withdrawn.versions[i]);
 
     if (!part->n_outputs || !prepare_sums(total, part->n_outputs)) return;
-    for (int i = 0; i < 3 * part->n_outputs; i++) ADD(bias_sums[i])
+    for (int i = 0; i < 3 * part->n_outputs; i++) ADD(bias_sums[i]);
     for (int c = 0; c < ERROR_COLUMNS; c++)
-        for (int bin = 0; bin < ERROR_BINS; bin++) ADD(errors[c][bin])
+        for (int bin = 0; bin < ERROR_BINS; bin++) ADD(errors[c][bin]);
     if (!total->worst_audit.n_inputs || part->worst_audit.error > total->worst_audit.error)
         total->worst_audit = part->worst_audit;
 #undef ADD
@@ -170,11 +172,13 @@ static void append_audits(Text *text, const Counters *counters)
 void append_counters_json(Text *text, const Counters *counters)
 {
     append(text, "\"concurrency\": %d", counters->concurrency);
-#define COUNT(name) append(text, ", \"" #name "\": %" PRId64, counters->name);
-#define SUM(name) append(text, ", \"" #name "\": "), append_number(text, counters->name);
-    COUNTS(COUNT)
-    SUMS(SUM) SUM(max_weight) SUM(risk)
-        append_list(text, "penalties", counters->penalties, counters->violations ? BETS : 0);
+#define COUNT(name) append(text, ", \"" #name "\": %" PRId64, counters->name)
+#define SUM(name) append(text, ", \"" #name "\": "), append_number(text, counters->name)
+    COUNTS(COUNT);
+    SUMS(SUM);
+    SUM(max_weight);
+    SUM(risk);
+    append_list(text, "penalties", counters->penalties, counters->violations ? BETS : 0);
     append_list(text, "timing_sums", counters->timing_sums,
                 counters->timing_sums[0] ? TIMING_SUMS : 0);
     append_versions(text, "models", &counters->models);

@@ -4,21 +4,21 @@
 
 #include "data/tolerance.h"
 
+/* clang-format off */
 #define COUNTS(X)                                                                             \
-    X(calls)                                                                                  \
-    X(rows) X(surrogate_rows) X(physics_rows) X(no_model) X(not_finite) X(novel) X(uncertain) \
-        X(recomputed) X(bypassed) X(too_cheap) X(passed_over) X(audits) X(violations)         \
-            X(sampled_out) X(dropped) X(calls_without_physics)
+    X(calls); X(rows); X(surrogate_rows); X(physics_rows); X(no_model); X(not_finite);        \
+    X(novel); X(uncertain); X(recomputed); X(bypassed); X(too_cheap); X(passed_over);         \
+    X(audits); X(violations); X(sampled_out); X(dropped); X(calls_without_physics)
 #define SUMS(X)                                                                               \
-    X(violation_weight)                                                                       \
-    X(physics_seconds) X(predict_seconds) X(collect_seconds) X(total_seconds) X(send_seconds) \
-        X(load_seconds)
+    X(violation_weight); X(physics_seconds); X(predict_seconds); X(collect_seconds);          \
+    X(total_seconds); X(send_seconds); X(load_seconds)
+/* clang-format on */
 
 #define BETS 5 /* of the confidence sequence in uq/confidence.h */
 #define TIMING_SUMS 9
 #define ERROR_BINS 12
-#define ERROR_COLUMNS \
-    32 /* of wider outputs, the last of these counts the worst of all that remain */
+/* Of wider outputs, the last of these columns counts the worst of all that remain. */
+#define ERROR_COLUMNS 32
 #define SHOWN_INPUTS 64
 #define LARGEST_ERROR 1e30 /* stands for an infinite one, which JSON cannot hold */
 #define CHECKS_KEPT 4
@@ -46,12 +46,12 @@ typedef struct {
 
 /* It starts as {0}. Not thread-safe. */
 typedef struct {
-#define DECLARE(name) int64_t name;
-    COUNTS(DECLARE)
-#undef DECLARE
-#define DECLARE(name) double name;
-    SUMS(DECLARE)
-#undef DECLARE
+#define COUNT(name) int64_t name
+#define SUM(name) double name
+    COUNTS(COUNT);
+    SUMS(SUM);
+#undef COUNT
+#undef SUM
     double max_weight, risk;
     int concurrency;
     double penalties[BETS], timing_sums[TIMING_SUMS];

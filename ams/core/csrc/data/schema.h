@@ -1,5 +1,5 @@
-/* The fields of a domain, as far as a rank needs to compare them. docs/formats.md has their JSON.
- */
+/* The fields of a domain, as far as a rank needs to compare them. docs/formats.md has their
+   JSON. */
 #ifndef AMS_SCHEMA_H
 #define AMS_SCHEMA_H
 
@@ -7,8 +7,8 @@
 
 #define MAX_COLUMNS 4096
 
-/* A model's inputs are the ins and then the inouts. Its outputs are the outs and then the inouts.
- */
+/* A model's inputs are the ins and then the inouts. Its outputs are the outs and then the
+   inouts. */
 typedef enum { INS, INOUTS, OUTS, KINDS } FieldKind;
 extern const char *const KIND_NAMES[KINDS];
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 /* An output of whole values is a class, so it keeps the model's own tolerance where that is
- * stricter. */
+   stricter. */
 static Tolerance *exact_for_classes(const Tolerance *stated, const LoadedModel *model)
 {
     Tolerance *tolerance = tolerance_copy(stated);

@@ -90,8 +90,8 @@ static ptrdiff_t compare_batch(const Call *call, const Batch *batch, ComparedRow
 
 /* If the physics has computed most of the call, the zones also see the rows that the model is
    confident of, whatever the threshold. Rows in established zones are then kept from the
-   threshold's controller: a region that fails is no reason to keep the threshold tight elsewhere.
- */
+   threshold's controller: a region that fails is no reason to keep the threshold tight
+   elsewhere. */
 static void steer(const Call *call, ComparedRow *rows, ptrdiff_t count)
 {
     const ActiveModel *model = call->model;

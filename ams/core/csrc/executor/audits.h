@@ -4,8 +4,8 @@
 
 #include "executor/call_state.h"
 
-/* The chance for each row of the call to be drawn. It also readies the workspace's random numbers.
- */
+/* The chance for each row of the call to be drawn. It also readies the workspace's random
+   numbers. */
 double choose_audit_rate(Call *call);
 
 /* Sets the call's audits, violations and judgement. On an alarm it tightens the threshold, or

@@ -1,5 +1,5 @@
-/* One call: its state, and the array operations that its steps are made of. call.c has the steps.
- */
+/* One call: its state, and the array operations that its steps are made of. call.c has the
+   steps. */
 #ifndef AMS_CALL_STATE_H
 #define AMS_CALL_STATE_H
 
@@ -32,7 +32,7 @@ typedef struct Call Call;
    (ams/executor/call_ops.py). Each returns a status, and those that a host lacks may be NULL. */
 typedef struct {
     /* Runs the model and its gate on every row at `call->threshold`. Sets `misses` and
-     * `predict_ns`. */
+       `predict_ns`. */
     int (*predict)(Call *call);
     /* Makes the accepted rows in the boxes uncertain, with an infinite score, and counts them in
        `call->excluded` and `call->misses`. A box is each input's lowest value, then each one's
@@ -42,7 +42,7 @@ typedef struct {
     int (*correct)(Call *call);
     int (*mark_drawn)(Call *call, const ptrdiff_t *rows, ptrdiff_t count);
     /* Gathers the batch's rows, calls `call_reserve_batch`, and fills in the verdicts and the
-     * inputs. */
+       inputs. */
     int (*pack)(Call *call, Batch *batch);
     /* Runs the physics on the batch, and adds its time to `call->physics_ns`. */
     int (*run_physics)(Call *call, Batch *batch);

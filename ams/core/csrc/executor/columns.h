@@ -14,7 +14,7 @@ static inline int64_t tensor_width(const AMSTensor *tensor)
 }
 
 /* Describes a tensor's columns, in the row-major order of its other axes. Returns the place after
- * them. */
+   them. */
 Column *find_columns(const AMSTensor *tensor, Column *columns);
 
 /* A tensor like `like` with so many rows, contiguous in the order that `like` asks for. */
@@ -30,7 +30,7 @@ void join_columns(double *matrix, const Column *columns, int width, const ptrdif
                   ptrdiff_t count);
 
 /* Lists the rows that lie in a box, which is each column's lowest value and then each one's
- * highest. */
+   highest. */
 ptrdiff_t rows_in_box(const Column *columns, int width, ptrdiff_t rows, const double *box,
                       ptrdiff_t *index);
 

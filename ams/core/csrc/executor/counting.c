@@ -30,7 +30,7 @@ static void count_audits(Counters *counters, const Call *call)
 }
 
 /* For a call that both the model and the physics worked on. Returns the rows that the physics
- * computed. */
+   computed. */
 static ptrdiff_t count_shared_call(Counters *counters, const Call *call, int64_t total_ns)
 {
     int64_t by_verdict[DRAWN] = {0};
@@ -79,8 +79,8 @@ void count_call(Call *call)
     Workspace *workspace = call->workspace;
     const WholeCalls whole = {1, call->rows, call->model ? call->predict_ns : call->physics_ns,
                               (call->ended_ns ?: monotonic_ns()) - call->began_ns};
-    /* A call without a model goes to the lock if the overhead controller is waiting for its timing.
-     */
+    /* A call without a model goes to the lock if the overhead controller is waiting for its
+       timing. */
     const bool plain = call->route.skipped || !(executor->limits_overhead || call->route.collect);
     if ((call->model ? !call->n_batches && !call->physics_ns : plain) &&
         count_without_lock(call, whole))

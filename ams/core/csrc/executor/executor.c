@@ -350,8 +350,8 @@ void executor_release(Executor *executor)
     free(executor->domain), free(executor->given_name), free(executor);
 }
 
-/* The parent's workspaces are dropped, and not freed: their buffers are the parent's to give back.
- */
+/* The parent's workspaces are dropped, and not freed: their buffers are the parent's to give
+   back. */
 void executors_after_fork(void)
 {
     for (Executor *executor = executors; executor; executor = executor->next) {

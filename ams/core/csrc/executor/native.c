@@ -237,7 +237,10 @@ static int pack(Call *call, Batch *batch)
 static int run_physics(Call *call, Batch *batch)
 {
     const NativeCall *native = (NativeCall *)call;
-    const int64_t began = monotonic_ns();
+    /* If nothing is done around the physics, two readings of the clock serve the whole call. */
+    const bool alone = batch->kind == ALL_ROWS && !batch->outputs;
+    const int64_t began =
+        alone && call->executor->settings.mode == MODE_OFF ? call->began_ns : monotonic_ns();
     const int status =
         batch->kind == ALL_ROWS
             ? native->physics(native->context, native->fields, NULL)
@@ -245,7 +248,7 @@ static int run_physics(Call *call, Batch *batch)
                               call->workspace->buffers + first_buffer(native, batch));
     const int64_t ended = monotonic_ns();
     call->physics_ns += ended - began;
-    if (batch->kind == ALL_ROWS && !batch->outputs) call->ended_ns = ended;
+    if (alone) call->ended_ns = ended;
     return status;
 }
 

@@ -19,7 +19,7 @@ typedef int (*Physics)(void *context, const Fields *fields, const Buffer *buffer
 ptrdiff_t rows_of_known_fields(const Executor *executor, const Fields *fields);
 
 /* Makes a whole call of such fields, with at least one row. It began at `began_ns`. Returns a
- * status. */
+   status. */
 int execute_native(Executor *executor, const Fields *fields, ptrdiff_t rows, Physics physics,
                    void *context, int64_t began_ns);
 

@@ -13,8 +13,8 @@
 #define UNLOCKED_ROWS 256
 #define UNLOCKED_SECONDS 1e-3
 
-/* Memory from the application's allocator, in which the physics sees its rows and answers gather.
- */
+/* Memory from the application's allocator, in which the physics sees its rows and answers
+   gather. */
 typedef struct {
     char *memory;
     size_t bytes;
@@ -24,7 +24,7 @@ typedef struct {
 /* Set once, by libams or by the Python binding. */
 typedef struct {
     /* Sets `memory` and `owner` for `buffer->bytes`, and returns a status. `use` names it in
-     * errors. */
+       errors. */
     int (*allocate)(Buffer *buffer, const char *use);
     void (*release)(Buffer *buffer);
     atomic_uint epoch; /* changes when the application chooses another allocator */

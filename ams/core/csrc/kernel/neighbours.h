@@ -2,8 +2,8 @@
 
    Features and results are [column][TILE], as dense.h has them. */
 
-/* Neighbours that are compared with a tile together, so that their sums hide each other's latency.
- */
+/* Neighbours that are compared with a tile together, so that their sums hide each other's
+   latency. */
 #define GROUP 4
 /* The share of the network's error at the nearest row that is added to a row's error estimate, and
    the distance, in radii, within which the correction makes that error good. On methane, hydrogen

@@ -1,5 +1,5 @@
-/* Predict-and-gate, tile by tile. The including file also names the entries PREDICT and REMEMBER.
- */
+/* Predict-and-gate, tile by tile. The including file also names the entries PREDICT and
+   REMEMBER. */
 #include "columns.h"
 #include "constraints.h"
 #include "neighbours.h"
@@ -114,8 +114,8 @@ INLINE void evaluate_members(const Network *network, Scratch scratch, int used)
 
 /* Writes the members' mean, made to meet the constraints. Their difference, the distance that the
    constraints moved the answer, and the error `inherited` from its neighbour add up to an estimate
-   of its error in tolerances. The score becomes the log of that, unless the estimator's is higher.
- */
+   of its error in tolerances. The score becomes the log of that, unless the estimator's is
+   higher. */
 static TARGET __attribute__((noinline)) void write_refined(const Network *network,
                                                            const KernelCall *call, Scratch scratch,
                                                            Span span, const Doubles *inherited,

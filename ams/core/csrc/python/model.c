@@ -64,7 +64,7 @@ static bool view_columns(PyObject *fields, int flags, Py_ssize_t rows, int wante
 }
 
 /* Predicts if the call has verdicts, and otherwise remembers. Returns the misses, or -1 with an
- * exception. */
+   exception. */
 static ptrdiff_t run_kernel(LoadedModel *model, PyObject *inputs, PyObject *outputs,
                             KernelCall call)
 {

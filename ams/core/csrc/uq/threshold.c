@@ -8,10 +8,11 @@
 /* The constants below were chosen on the examples and the hard cases in benchmarks/. */
 #define AIM 0.4      /* the violation rate to steer for, as a share of `risk` */
 #define WORST_BIN 25 /* times the aim: rows that violate more often are not worth accepting */
-#define MEMORY 40 /* times 1 / risk: the checked rows over which evidence fades by a factor of e \
-                   */
-/* Before there is evidence, a bin is taken to violate at this share of the rate of the bin above.
- */
+#define MEMORY                                                                        \
+    40 /* times 1 / risk: the checked rows over which evidence fades by a factor of e \
+        */
+/* Before there is evidence, a bin is taken to violate at this share of the rate of the bin
+   above. */
 #define PRIOR_DECAY 0.8
 /* The share of the evidence that is kept when the model is replaced, and after an alarm. */
 #define KEPT_FOR_SUCCESSOR 0.6

@@ -16,8 +16,8 @@
 #define LEVELS 17
 static inline double threshold_level(int level) { return M_LN2 * (level - 14) / 2; }
 
-/* No score is as low as this. It is the threshold of a model that calibration could not vouch for.
- */
+/* No score is as low as this. It is the threshold of a model that calibration could not vouch
+   for. */
 #define ACCEPT_NOTHING (-20.0)
 
 /* Keeps the evidence on a domain's models. Bin i has the scores below level i, and the last bin
