@@ -1,6 +1,7 @@
 """What the benchmarks of scale share: rows, a broker, services, and the table of ratios."""
 
 import argparse
+import importlib
 import itertools
 import math
 import signal
@@ -33,6 +34,9 @@ from ams_orchestrator.orchestrator import Orchestrator
 from ams_orchestrator.schedulers.target import JobTarget, SchedulerKind
 from ams_orchestrator.steps import ResourceBudget
 
+sys.path.append(str(Path(__file__).parents[2] / "tests"))
+Uplink = importlib.import_module("core_parts").Uplink  # the binding does not offer it alone
+
 Figures = dict[str, float]
 
 SCHEMA = Schema.of_columns(4, 2)
@@ -44,6 +48,16 @@ _random = np.random.default_rng(0)
 
 def stream(domain: str) -> StreamHeader:
     return StreamHeader(domain, SCHEMA, TOLERANCE)
+
+
+def rank_variables(broker: PrivateBroker, namespace: str, store: StoreWriter) -> dict[str, str]:
+    """The environment of a rank that has a broker and no store."""
+    return {
+        "AMS_STORE": "",
+        "AMS_BROKER": str(broker.credentials),
+        "AMS_NAMESPACE": namespace,
+        "AMS_SPOOL": str(store.root / "spool"),
+    }
 
 
 def rows(count: int) -> Rows:

@@ -1,7 +1,7 @@
 """10 domains and 100 in one store: the services, a rank, a broker and training."""
 
-import dataclasses
 import itertools
+import os
 import statistics
 import subprocess
 import sys
@@ -10,17 +10,18 @@ import uuid
 from contextlib import ExitStack, closing
 from functools import partial
 
-from ams.link.link import Link
-from ams.link.outbox import Sender
-from ams.relay.uplink import RelayUplink
+import numpy as np
 from common import (
+    SCHEMA,
     Figures,
+    Uplink,
     compare,
     milliseconds,
     model,
     new_store,
     options,
     private_broker,
+    rank_variables,
     resting_orchestrator,
     rows,
     shard,
@@ -28,11 +29,11 @@ from common import (
     wait_for,
 )
 
+import ams
 from ams.data.stats import Stats
 from ams.rabbit.address import Address
 from ams.rabbit.control import RabbitControl
 from ams.rabbit.topology import Topology
-from ams.settings import Settings
 from ams.store.writer import StoreWriter
 from ams.transport.frame import FrameId
 from ams.transport.messages import Report, RowsMessage
@@ -63,30 +64,26 @@ def services(store_writer: StoreWriter, names: list[str]) -> Figures:
 
 
 def rank(store_writer: StoreWriter, names: list[str]) -> Figures:
-    settings = dataclasses.replace(Settings.from_environment(), store=store_writer.root, broker="")
-    senders, delays = [Sender(name) for name in names], []
-    links, channels = zip(*(Link.attach(settings, sender) for sender in senders), strict=True)
-    links[0].keep_running()
-    links[0].hurry().wait()
-    began = time.process_time()
-    time.sleep(IDLE_SECONDS)
-    idle = (time.process_time() - began) / IDLE_SECONDS
+    os.environ.update(AMS_STORE=str(store_writer.root), AMS_BROKER="")
+    ins, outs, delays = [np.ones((1, SCHEMA.n_inputs))], [np.ones((1, SCHEMA.n_outputs))], []
 
-    def compute_until_offered(channel) -> None:
-        """It holds the GIL as long as it may, as a simulation in Python does."""
-        deadline = time.monotonic() + 60
-        while not channel.offer:
-            if time.monotonic() > deadline:
-                sys.exit("the model never came")
+    def has_model(executor: ams.Executor) -> bool:
+        executor.execute(lambda *_: time.sleep(1e-3), ins, outs=outs)
+        return bool(executor.stats().models)
 
-    for channel in channels[:: len(names) // 5 or 1]:
-        store_writer.publish(channel.domain, store_writer.add_model(channel.domain, model(), {}))
-        delays.append(milliseconds(partial(compute_until_offered, channel)))
-    for sender in senders:
-        links[0].detach(sender)
+    with ExitStack() as stack:
+        executors = {name: stack.enter_context(ams.Executor(name, rtol=1e-3)) for name in names}
+        for executor in executors.values():
+            has_model(executor)
+        began = time.process_time()
+        time.sleep(IDLE_SECONDS)
+        idle = (time.process_time() - began) / IDLE_SECONDS
+        for name in names[:: len(names) // 5 or 1]:
+            store_writer.publish(name, store_writer.add_model(name, model(), {}))
+            delays.append(milliseconds(partial(wait_for, partial(has_model, executors[name]), 0)))
     return {
-        "rank: its link's thread when idle, % of a core": 100 * idle,
-        "rank: a model published, until on offer, ms": statistics.median(delays),
+        "rank: its background thread when idle, % of a core": 100 * idle,
+        "rank: a model published, until in use, ms": statistics.median(delays),
     }
 
 
@@ -94,11 +91,10 @@ def through_broker(broker: PrivateBroker, store_writer: StoreWriter, names: list
     credentials, namespace = str(broker.credentials), uuid.uuid4().hex
     for name in names:
         store_writer.publish(name, store_writer.add_model(name, model(), {}))
-    place = {"broker": credentials, "namespace": namespace, "spool": store_writer.root / "spool"}
-    settings = dataclasses.replace(Settings.from_environment(), store=None, **place)
+    os.environ.update(rank_variables(broker, namespace, store_writer))
 
     def follow() -> None:
-        uplink = RelayUplink(settings)
+        uplink = Uplink()
         stack.callback(uplink.close, 0)
         wait_for(lambda: all(list(map(uplink.latest, names))), 0.005)
 
@@ -114,6 +110,7 @@ def through_broker(broker: PrivateBroker, store_writer: StoreWriter, names: list
 
 
 def training(store_writer: StoreWriter, names: list[str]) -> Figures:
+    os.environ.update(AMS_BROKER="")
     store_writer.commit_shards([shard(name, n, TRAINING_ROWS) for n, name in enumerate(names)])
     words = ["orchestrate", "--store", store_writer.root, "--scheduler", "local", "--cores", "2"]
     command = [sys.executable, "-m", "ams_deploy", *words, "--until-trained"]

@@ -1,11 +1,10 @@
 """1,000 ranks and 10,000, through a relay for each 100, with a private broker and one stager.
 
-A rank is its own outbox and uplink, without an executor or a thread. A node is a temporary folder
+A rank is the core's uplink alone, without an executor or a thread. A node is a temporary folder
 and an `ams relay`. The ranks of up to ten nodes share a process.
 """
 
-import dataclasses
-import math
+import itertools
 import multiprocessing
 import os
 import resource
@@ -22,11 +21,10 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from ams.link.outbox import Outbox, Sender
-from ams.relay.uplink import RelayUplink
 from common import (
     SCHEMA,
     Figures,
+    Uplink,
     compare,
     cpu_seconds,
     milliseconds,
@@ -34,6 +32,7 @@ from common import (
     new_store,
     options,
     private_broker,
+    rank_variables,
     resting_orchestrator,
     rows,
     service,
@@ -47,7 +46,8 @@ from ams.data.stats import ERROR_BINS, Stats
 from ams.rabbit.address import Address
 from ams.rabbit.control import RabbitControl
 from ams.rabbit.topology import Topology
-from ams.settings import Settings
+from ams.transport.frame import FrameId
+from ams.transport.messages import Report, RowsMessage, Stamp
 from ams_deploy.broker.private import PrivateBroker
 
 ON_A_NODE, NODES_IN_A_PROCESS = 100, 10
@@ -59,18 +59,15 @@ class Producers:
     """The ranks of one process. Each method is a phase, and returns when all are through it."""
 
     def __init__(self, nodes: dict[int, Path]) -> None:
-        self._nodes = nodes
-        self._ranks: list[tuple[int, RelayUplink, Outbox]] = []
-        self._began, self._sender = time.time(), Sender("d")
-        self._sender.stream = stream("d")
+        self._nodes, self._began, self._stream = nodes, time.time(), stream("d")
+        self._ranks: list[tuple[int, Uplink, Iterator[FrameId]]] = []
 
-    def connect(self, settings: Settings) -> None:
+    def connect(self, variables: dict[str, str]) -> None:
         for node, folder in self._nodes.items():
-            tempfile.tempdir = str(folder)
             for rank in range(node * ON_A_NODE, (node + 1) * ON_A_NODE):
-                own = dataclasses.replace(settings, rank=rank)
-                uplink = RelayUplink(own)
-                self._ranks.append((rank, uplink, Outbox(uplink, own)))
+                os.environ.update(variables, TMPDIR=str(folder), PMI_RANK=str(rank))
+                ids = map(partial(FrameId, uuid.uuid4().hex), itertools.count(1))
+                self._ranks.append((rank, uplink := Uplink(), ids))
                 uplink.latest("d")
         self.hold(1)
 
@@ -82,17 +79,17 @@ class Producers:
     def send(self, frames: range) -> None:
         """Each row's first input is a number that no other row has."""
         for frame in frames:
-            for rank, _, outbox in self._ranks:
+            for rank, uplink, ids in self._ranks:
                 numbered = rows(FRAME_ROWS)
                 first = (rank * (1 + FRAMES) + frame) * FRAME_ROWS
                 numbered.inputs[:, 0] = np.arange(first, first + FRAME_ROWS)
-                outbox.add(self._sender, numbered)
-                outbox.flush()
+                uplink.send(RowsMessage(next(ids), self._stream, numbered, rank).encode())
 
     def report(self, calls: int) -> None:
         stats = Stats(calls=calls, errors=[[calls] * ERROR_BINS] * SCHEMA.n_outputs)
-        for _, _, outbox in self._ranks:
-            outbox.report(stream("d"), stats, self._began)
+        for rank, uplink, ids in self._ranks:
+            stamp = Stamp("", self._began, time.time())
+            uplink.send(Report(next(ids), self._stream, stats, rank, stamp).encode())
 
     def close(self) -> None:
         for _, uplink, _ in self._ranks:
@@ -189,16 +186,8 @@ def measure(broker: PrivateBroker, count: int) -> Figures:
                 figures[f"  {name} CPU for a {what}, us"] = 1e6 * used / messages
 
         publish()
-        settings = dataclasses.replace(
-            Settings.from_environment(),
-            store=None,
-            broker=str(broker.credentials),
-            namespace=namespace,
-            spool=store_writer.root / "spool",
-            ranks=count,
-            collect_rate=math.inf,
-        )
-        taken = milliseconds(lambda: everyone("connect", settings))
+        variables = rank_variables(broker, namespace, store_writer) | {"PMI_SIZE": str(count)}
+        taken = milliseconds(lambda: everyone("connect", variables))
         figures["connect, until all have the current model, s"] = taken / 1e3
         everyone("send", range(1))  # which also declares the queue
         wait_for(lambda: stored_rows(store_writer) == count * FRAME_ROWS)

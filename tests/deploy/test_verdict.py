@@ -154,7 +154,7 @@ def test_the_saving_is_for_one_rank_and_a_loss_is_called_one():
     assert saving_text(stats, 4, 20).startswith("none, but a loss of 8.")
 
 
-def test_threads_with_an_executor_each_count_as_concurrent():
+def test_threads_with_an_executor_each_count_as_concurrent(store):
     meeting = threading.Barrier(4)
 
     def work(_):

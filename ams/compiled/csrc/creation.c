@@ -78,8 +78,8 @@ int add_python_executor(ExecutorEntry *entry)
                          (Placement){.process_id = entry->rank, .world_size = entry->ranks}, &made))
         return last_status();
     if (atomic_compare_exchange_strong(&entry->python, &none, made)) return 0;
-    return call_python("destroy_executor", NULL, "(L)",
-                       (long long)made); /* another thread was quicker */
+    /* Another thread was quicker. */
+    return call_python("destroy_executor", NULL, "(L)", (long long)made);
 }
 
 /* Torch's files are zip archives. A native file begins with the length of its header. */

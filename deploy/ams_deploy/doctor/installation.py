@@ -22,10 +22,11 @@ _MPI_PROBE = (
     "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; "
     "print(MPI.Get_library_version().strip('\\0'))"
 )
+# Asking for rank files makes the library load Python, as a torch model or a device would.
 _C_PROGRAM = """#include <ams.h>
 #include <stdio.h>
 int main(void) {
-    int failed = AMSInit() || AMSFinalize();
+    int failed = AMSInit() || AMSConfigureFSDatabase(AMS_HDF5, ".") || AMSFinalize();
     fputs(AMSGetLastError(), stderr);
     return failed;
 }

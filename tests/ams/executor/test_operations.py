@@ -10,7 +10,7 @@ import pytest
 import ams
 from ams.data.rows import Reason
 from ams.data.stats import Stats
-from ams.executor import actions, operations
+from ams.executor import actions, call_ops
 from ams.executor.actions import DefaultPolicy
 from ams.executor.pipeline import Pipeline
 from support import linear_model, save, stored_rows
@@ -58,7 +58,7 @@ def test_both_give_the_same(monkeypatch, tmp_path, mode, rtol, rows, error, dtyp
     monkeypatch.setenv("AMS_MODE", mode)
     given = rows, dtypes, error
     stats, seen = execute(monkeypatch, tmp_path / "a", *given, DefaultPolicy(), rtol=rtol)
-    monkeypatch.setattr(operations, "predict", None)
+    monkeypatch.setattr(call_ops, "predict", None)
     native_stats, native_seen = execute(monkeypatch, tmp_path / "b", *given, None, rtol=rtol)
     assert native_stats == stats and (stats.audits > 0) <= bool(rtol) and stats.physics_rows
     np.testing.assert_equal(native_seen, seen)

@@ -65,8 +65,10 @@ def test_a_hot_spot_that_the_model_has_never_seen_delivers_its_heat(
 
 
 def test_rows_for_which_the_physics_fails_reach_it(store_writer, models):
-    x, y, stats = simulate(store_writer, models[2], failing, 1000)
-    assert np.isnan(y[np.isnan(failing(x))]).mean() > 0.9 and stats.share > 0.95
+    x, y, stats = simulate(store_writer, models[2], failing, 4000)
+    reached = np.isnan(y[np.isnan(failing(x))])
+    assert reached.mean() > 0.9 and stats.share > 0.95
+    assert reached[reached.argmax() :].mean() > 0.99  # once an audit has found the first
     assert stats.worst_audit.physics is None
 
 

@@ -88,8 +88,8 @@ def test_a_bound_does_not_hide_an_answer_that_is_not_finite(anywhere, predicted)
     assert one_row(anywhere, model)[1] == Reason.NOT_FINITE
 
 
-@pytest.mark.parametrize(("critic", "wanted"), [(-3, 2), (1.5, np.exp(1.5))])
-def test_a_gate_scores_the_larger_of_its_critic_and_the_move(anywhere, error_estimator, wanted):
+@pytest.mark.parametrize(("error_estimator", "wanted"), [(-3, 2), (1.5, np.exp(1.5))])
+def test_a_gate_scores_the_larger_of_its_estimate_and_the_move(anywhere, error_estimator, wanted):
     zeros = np.zeros((1, 1), np.float32)
     gate = Gate((Layer(zeros, np.float32([error_estimator])),), Layer(zeros, zeros[0]), 1, 0)
     model = replace(constrained([-2], [POSITIVE]), ensemble=None, gate=gate)

@@ -35,7 +35,7 @@ const char *domain_name_problem(const char *name)
     bool blank = true;
     for (const char *at = name; *at;) {
         const int32_t point = next_code_point(&at);
-        if (point < 0) return "must be UTF-8";
+        if (point < 0) return "must not contain stray bytes: it must be UTF-8";
         if (is_control(point)) return "must not contain control characters";
         blank &= is_space(point);
     }

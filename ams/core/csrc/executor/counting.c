@@ -10,8 +10,8 @@ static void count_audits(Counters *counters, const Call *call)
     const Schema *schema = call->executor->schema;
     const Batch *batch = call->batches;
     const bool passed = call->judgement.finding == AUDITS_PASS;
-    const double weight =
-        passed ? 1 / call->rate - 1 : 0; /* the answers that an audit stands for */
+    /* The answers that an audit stands for. */
+    const double weight = passed ? 1 / call->rate - 1 : 0;
     for (ptrdiff_t i = 0; i < batch->count; i++)
         if (batch->verdicts[i] == (ACCEPTED | DRAWN))
             count_audit(counters, call->model->tolerance, batch->inputs + i * schema->n_inputs,
@@ -42,8 +42,8 @@ static ptrdiff_t count_shared_call(Counters *counters, const Call *call, int64_t
     if (call->audits) count_audits(counters, call);
 
     const ptrdiff_t unchecked = call->rows - call->misses - call->audits;
-    const bool passed =
-        call->judgement.finding == AUDITS_PASS; /* or else no prediction was given out */
+    /* If the audits did not pass, no prediction was given out. */
+    const bool passed = call->judgement.finding == AUDITS_PASS;
     *(passed ? &counters->surrogate_rows : &counters->recomputed) += unchecked;
     if (passed)
         count_timing(counters, (double)call->misses, (double)call->audits,

@@ -9,7 +9,6 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -39,7 +38,9 @@ char *queue_pop(FrameQueue *queue)
 Spool spool_new(const char *root)
 {
     OWNED char *name = random_name();
-    return (Spool){duplicate_text(root), {.folder = format_text("%s/%s", root, name)}, .lock = -1};
+    Spool spool = {duplicate_text(root), {.folder = format_text("%s/%s", root, name)}, .lock = -1};
+    uname(&spool.host);
+    return spool;
 }
 
 static void remove_if_empty(const char *folder)
@@ -67,17 +68,16 @@ static int own_folder(Spool *spool)
 {
     OWNED char *lock = format_text("%s/lock", spool->writer.folder);
     if (spool->lock >= 0 && file_exists(lock)) return 0;
-    spool_close(
-        spool); /* another process may have taken this one for dead, and removed its folder */
+    /* Another process may have taken this one for dead, and removed its folder. */
+    spool_close(spool);
     OWNED char *draft = format_text("%s/new", spool->writer.folder);
     if (make_folder(spool->writer.folder, 0777)) return last_status();
     const int descriptor = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (descriptor < 0) return fail_on_path(draft);
     flock(descriptor, LOCK_EX | LOCK_NB); /* the file system may have no locks */
-    struct utsname system;
-    uname(&system);
+    const char *host_name = spool->host.nodename;
     /* It gets its name last, so that it is never seen unlocked. */
-    if (write(descriptor, system.nodename, strlen(system.nodename)) < 0 || rename(draft, lock)) {
+    if (write(descriptor, host_name, strlen(host_name)) < 0 || rename(draft, lock)) {
         fail_on_path(lock);
         return close(descriptor), last_status();
     }
@@ -117,15 +117,13 @@ static bool is_silent(const char *path)
 }
 
 /* Takes the lock if it can. */
-static bool owner_lives(int descriptor, const char *lock)
+static bool owner_lives(const Spool *spool, int descriptor, const char *lock)
 {
     const bool locked = !flock(descriptor, LOCK_EX | LOCK_NB);
     if (!locked && errno == EWOULDBLOCK) return true;
     char owner[HOST_NAME_MAX + 1] = "";
     if (pread(descriptor, owner, HOST_NAME_MAX, 0) <= 0) return false; /* it has closed its spool */
-    struct utsname system;
-    uname(&system);
-    return !(locked && !strcmp(owner, system.nodename)) && !is_silent(lock);
+    return !(locked && !strcmp(owner, spool->host.nodename)) && !is_silent(lock);
 }
 
 static void move_frames(Spool *spool, const char *folder)
@@ -149,7 +147,7 @@ static bool take_over(Spool *spool, const char *folder)
     if (!file_exists(lock) && !is_silent(folder)) return false;
     const int descriptor = open(lock, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (descriptor < 0) return false;
-    const bool lives = owner_lives(descriptor, lock);
+    const bool lives = owner_lives(spool, descriptor, lock);
     if (!lives) move_frames(spool, folder);
     close(descriptor);
     return lives;

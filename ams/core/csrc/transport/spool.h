@@ -7,6 +7,8 @@
 #ifndef AMS_SPOOL_H
 #define AMS_SPOOL_H
 
+#include <sys/utsname.h>
+
 #include "transport/directory.h"
 
 /* A process looks at only so many live folders, in an order of its own. All live processes together
@@ -36,6 +38,7 @@ typedef struct {
     int lock; /* a descriptor, or -1 until the folder is needed */
     int64_t next_heartbeat_ns;
     FrameQueue waiting;
+    struct utsname host;
 } Spool;
 
 Spool spool_new(const char *root);

@@ -200,9 +200,9 @@ static bool open_zone(ExclusionZones *zones, const InputColumn *columns, Evidenc
 static int compare_zones(const void *first, const void *second)
 {
     const Zone *a = first, *b = second;
-    return (b->credit > 0) - (a->credit > 0)
-               ?: compare_numbers(&b->counterexamples, &a->counterexamples)
-                      ?: compare_numbers(&b->credit, &a->credit);
+    if ((a->credit > 0) != (b->credit > 0)) return a->credit > 0 ? -1 : 1;
+    const int by_evidence = compare_numbers(&b->counterexamples, &a->counterexamples);
+    return by_evidence ?: compare_numbers(&b->credit, &a->credit);
 }
 
 /* The fund pays for the rows that a zone has refused beyond its credit. */

@@ -18,7 +18,7 @@ static int plane(void *args, const AMSTensor *x, int a, const AMSTensor *inouts,
 {
     (void)args, (void)a, (void)inouts, (void)b, (void)c;
     for (int64_t i = 0; i < x->shape[0]; i++) put(*y, i, 0, get(*x, i, 0) + get(*x, i, 1) < 0.05 ? 9 : 1);
-    return usleep(200);
+    return usleep(200 + 30 * (unsigned)x->shape[0]); /* or a model would not be worth asking */
 }
 
 static void *work(void *state)
