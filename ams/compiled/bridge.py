@@ -86,8 +86,8 @@ def create_distributed_executor(
     model: int, comm: int, process_id: int, world_size: int, policy: Any
 ) -> int:
     _follow_environment()
-    ops = _given(process_id), _given(world_size)
-    return api.AMSCreateDistributedExecutor(model, from_handle(comm), *ops, policy)
+    placement = _given(process_id), _given(world_size)
+    return api.AMSCreateDistributedExecutor(model, from_handle(comm), *placement, policy)
 
 
 def destroy_executor(executor: int) -> None:

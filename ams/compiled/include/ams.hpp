@@ -205,7 +205,7 @@ void AMSExecute(const Executor &executor, Physics &&physics, const Tensors &ins,
         Physics &physics;
         std::exception_ptr thrown;
     } call{physics, nullptr};
-    // An exception must not unwind through the interpreter.
+    // An exception must not unwind through the library, which is C.
     DomainCFn callback = [](void *args, const ::AMSTensor *a, int n_a, const ::AMSTensor *b,
                             int n_b, const ::AMSTensor *c, int n_c) {
         auto *running = static_cast<Call *>(args);
