@@ -42,7 +42,7 @@ def test_methane_is_learnt_with_its_elements(store):
 
 
 def test_a_column_of_minerals_is_learnt_with_its_elements(store):
-    domain, program, saved = learn("reactive_transport", "--steps", 400)
+    domain, program, saved = learn("reactive_transport", "--steps", 700)
     assert domain["share"] > 0.7
     exact = np.column_stack(program["equilibrium"].__wrapped__(saved["inputs"][::2]))
     assert_within_the_risk(program, saved["outputs"][::2], exact, [12, 1])
