@@ -38,7 +38,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# About three hours: half of it the runs with the physics alone.
+# Several hours: much of it the runs with the physics alone.
 bench: install
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt onnx onnxruntime
 	$(BIN)/python benchmarks/inference.py
