@@ -17,14 +17,13 @@ from ams_train.constraints import describe_bounds, describe_laws, find_constrain
 from ams_train.data_split import DataSplit, TrainingTask
 from ams_train.fitting import FitProgress, fit
 from ams_train.gate import fit_gate
+from ams_train.radius import choose_radius
 from ams_train.sizing import LEAST_TRAINING_ROWS
 from ams_train.transforms import input_errors
 
 # In scales of the inputs. An ensemble's members disagree on new states, so its box need only keep
 # out those far away.
 _ENSEMBLE_BOX_MARGIN = 1.0
-# In scales of the inputs. Methane does best from 0.3 to 1, and reactive transport from 1 up.
-_CORRECTION_RADIUS = 1.0
 _ROUNDING_MARGIN = 0.15
 _BADLY_WRONG = 10  # tolerances
 _CHUNK_VALUES = 1 << 20
@@ -73,7 +72,8 @@ def make_surrogate(
     )
     ensemble = gate = None
     if others:
-        ensemble = Ensemble(others[0], fitted.architecture.neighbours, _CORRECTION_RADIUS)
+        radius = choose_radius(task.parent, seen, tolerance)
+        ensemble = Ensemble(others[0], fitted.architecture.neighbours, radius)
     else:  # the error estimator is fitted to the whole model, which needs a placeholder gate
         blank = Layer(np.zeros_like(layers[-1].weight[:1]), np.zeros(1, np.float32))
         gate = Gate((blank,), blank, 1, 0)
