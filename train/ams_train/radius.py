@@ -1,8 +1,8 @@
 """Chooses how far an ensemble's correction from the nearest exact row reaches.
 
 A poor network errs alike over wide regions, so even a distant row's residual helps. A good one's
-errors are local, and most of a rank's neighbours are misses, whose residuals would spoil the answers
-around them. Where between the two a model stands shows when its parent's calls are replayed.
+errors are local, and most of a rank's neighbours are misses, whose residuals would spoil the
+answers around them. A replay of the parent's later calls shows which holds.
 """
 
 from dataclasses import replace
