@@ -25,6 +25,8 @@ settings.load_profile("seeded")
 
 # A shell starts a background job with SIGINT ignored, which the tests' children would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The tests import torch before the trainer can set this, and run in more processes than cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -148,6 +149,9 @@ def _rates(steps: int, rate: float) -> Array:
 def _optimizer(variables: Variables, table: Array, device: str | None) -> Optimizer:
     if device is None:
         return NativeOptimizer(variables, table)
+    # By default OpenMP's idle threads spin, which makes the steps many times slower if anything
+    # else wants their cores. It reads the variable once, when torch is imported.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     from ams_train.torch_steps import TorchOptimizer  # importing torch takes longer than a round
 
     return TorchOptimizer(variables, table, device)
