@@ -1,9 +1,9 @@
 """What the benchmarks of scale share: rows, a broker, services, and the table of ratios."""
 
 import argparse
-import importlib
 import itertools
 import math
+import runpy
 import signal
 import statistics
 import subprocess
@@ -34,8 +34,9 @@ from ams_orchestrator.orchestrator import Orchestrator
 from ams_orchestrator.schedulers.target import JobTarget, SchedulerKind
 from ams_orchestrator.steps import ResourceBudget
 
-sys.path.append(str(Path(__file__).parents[2] / "tests"))
-Uplink = importlib.import_module("core_parts").Uplink  # the binding does not offer it alone
+# The Python binding does not offer the uplink alone, so the tests' wrapper is used. It is run by
+# its path: with `tests` on `sys.path`, a spawned child would import `tests/ams` as `ams`.
+Uplink = runpy.run_path(str(Path(__file__).parents[2] / "tests/core_parts.py"))["Uplink"]
 
 Figures = dict[str, float]
 
