@@ -134,16 +134,19 @@ def is_broken(metrics: Metrics, risk: float) -> bool:
 def beats(candidate: Metrics, incumbent: Metrics | None, risk: float) -> bool:
     """Whether a candidate should replace the model in use, judged on the same held-out rows.
 
-    An adaptive candidate need only not be clearly less accurate. It was trained on the latest
+    It must keep the risk and answer more rows, or as many with a smaller error. For an adaptive
+    candidate it is also enough not to be clearly less accurate: it was trained on the latest
     misses, which the held-out rows hardly show, and ranks find its threshold themselves.
     """
-    if candidate.adaptive and not is_broken(candidate, risk):
-        return not incumbent or candidate.error < incumbent.error + _CLEARLY_WORSE
-
-    def ranking(metrics: Metrics) -> tuple[bool, int, float]:
-        return not is_broken(metrics, risk), metrics.answered, -metrics.error
-
-    return ranking(candidate)[0] and (incumbent is None or ranking(candidate) > ranking(incumbent))
+    if is_broken(candidate, risk):
+        return False
+    if incumbent is None:
+        return True
+    if candidate.adaptive and candidate.error < incumbent.error + _CLEARLY_WORSE:
+        return True
+    if is_broken(incumbent, risk):  # ranks may still use it outside their exclusion zones
+        return candidate.answered > 0
+    return (candidate.answered, -candidate.error) > (incumbent.answered, -incumbent.error)
 
 
 def after_result(

@@ -29,8 +29,8 @@ SEEN = DomainSnapshot(
 TRAINED = TrainingProgress(tolerance=TOLERANCE, seconds=2.0, miss_share=0.01)
 
 
-def merit(answered, violations=0, error=0.0):
-    return Metrics(rows=300, answered=answered, violations=violations, error=error)
+def merit(answered, violations=0, error=0.0, **more):
+    return Metrics(rows=300, answered=answered, violations=violations, error=error, **more)
 
 
 @pytest.mark.parametrize(
@@ -86,6 +86,12 @@ def test_failed_jobs_are_retried_after_a_growing_wait():
         (merit(200), merit(300, violations=30), True),
         (merit(300, violations=30), merit(200), False),
         (merit(300, violations=30), None, False),
+        (merit(0, error=0.5, adaptive=True), merit(200), True),
+        (merit(100, error=1, adaptive=True), merit(200), False),
+        (merit(300, error=1, adaptive=True), merit(200), True),
+        # The physics has changed in a region, and the old model is far more accurate elsewhere.
+        (merit(299, error=-3, adaptive=True), merit(300, violations=30, error=-5), True),
+        (merit(0, error=0.3, adaptive=True), merit(300, violations=30, error=-5), False),
     ],
 )
 def test_promotion(candidate, incumbent, wins):
