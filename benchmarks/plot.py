@@ -22,7 +22,7 @@ def main() -> None:
         for i, rtol in enumerate(sorted({record["rtol"] for record in records})):
             runs = [record for record in records if record["rtol"] == rtol]
             points.append([statistics.median(run[k] for run in runs) for k in ("error", "gain")])
-            offset = ((-20, 8), (0, -14), (24, 8))[i % 3]  # the points may lie close together
+            offset = ((-20, -14), (0, 8), (24, -14))[i % 3]  # the points may lie close together
             style = {"textcoords": "offset points", "ha": "center", "size": 8}
             axes.annotate(f"rtol {rtol:g}", points[-1], offset, **style)
         axes.loglog(*zip(*points, strict=True), "o-", label=records[0]["example"].replace("_", " "))
