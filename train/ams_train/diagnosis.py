@@ -11,7 +11,23 @@ from ams.model.reference import features
 
 _MAX_ROWS = 2000
 _RESOLUTION = 1e5  # an output's range in tolerances, beyond which float32 cannot resolve it
-_SAME_SIGN_SHARE = 0.56  # of nearest neighbours whose errors share a sign; noise gives 0.5
+_NEIGHBOURS = 10  # the usual number for the Gamma test
+_NOISE_SHARE = (
+    0.3  # of the residuals' variance; smooth residuals in three dimensions give up to 0.1
+)
+
+
+def noise_share(points: Array, residuals: Array) -> float:
+    """The share of the residuals' variance that no smooth function of the points explains.
+
+    This is the Gamma test (Stefánsson, Končar and Jones, 1997): half the mean squared difference
+    between k-th nearest neighbours, extrapolated over k to a distance of zero.
+    """
+    distances, neighbours = KDTree(points).query(points, range(2, _NEIGHBOURS + 2))
+    semivariances = 0.5 * np.mean((residuals[neighbours] - residuals[:, None]) ** 2, axis=0)
+    design = np.column_stack([np.ones(_NEIGHBOURS), np.mean(distances**2, axis=0)])
+    intercept = np.linalg.lstsq(design, semivariances, rcond=None)[0][0]
+    return float(intercept / np.var(residuals)) if np.ptp(residuals) else 0.0
 
 
 def explain_failure(rows: Rows, model: Model, errors: Array) -> str:
@@ -30,11 +46,10 @@ def explain_failure(rows: Rows, model: Model, errors: Array) -> str:
         return "It cannot yet tell which rows it gets wrong."
     if spread > _RESOLUTION and model.outputs["base"][column] < 0 and sizes[column] < 1e-3 * spread:
         return f"The tolerance of {name} is beyond the precision of a float32 network."
-    # Underfitting gives correlated residuals in neighbouring rows, and noise does not.
     residuals = evaluate(model, rows.inputs).predictions[:, column] - rows.outputs[:, column]
-    points = features(model.inputs, rows.inputs)
-    nearest = KDTree(points).query(points, 2)[1][:, 1]
-    if np.mean(np.sign(residuals) == np.sign(residuals[nearest])) < _SAME_SIGN_SHARE:
+    # Signed, in tolerances, and clipped so that a few rows cannot decide.
+    signed = np.sign(residuals) * np.minimum(errors[:, column], sizes[column])
+    if noise_share(features(model.inputs, rows.inputs), signed) > _NOISE_SHARE:
         return (
             f"Rows with like inputs differ in {name}, so it has noise, depends on something that "
             "is not among the inputs, or is too rough for these rows."
