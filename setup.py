@@ -1,7 +1,11 @@
-"""The C core, its Python binding and libams.so. The rest of the build is in pyproject.toml."""
+"""The C core, its Python binding and libams. The rest of the build is in pyproject.toml.
+
+CMakeLists.txt builds libams alone, with no Python.
+"""
 
 import os
-import re
+import shutil
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -11,8 +15,7 @@ from setuptools.command.build_ext import build_ext
 
 CORE = Path("ams/core/csrc")
 COMPILED = Path("ams/compiled")
-LIBRARIES = ("libams", "libams_engine")
-WITH_CORE = ("binding", "libams")  # each has a copy of its own, whose symbols are hidden
+SONAMES = {"libams": "libams.so.1", "libams_engine": "libams_engine.so"}
 
 INCLUDE_DIRS = [str(CORE), str(COMPILED / "include"), str(COMPILED / "csrc")]
 # No -march: the instruction set is chosen at run time. No -ffast-math: the gate relies on NaN.
@@ -43,33 +46,43 @@ def extension(name: str, folder: Path, *link_flags: str) -> Extension:
 
 def library(name: str, folder: Path) -> Extension:
     """A plain shared library, which links no Python. Its threads keep it from being unloaded."""
-    flags = f"-Wl,-soname,{name}.so", "-Wl,-z,nodelete"
+    flags = f"-Wl,-soname,{SONAMES[name]}", "-Wl,-z,nodelete"
     return extension(f"ams.compiled.lib.{name}", folder, *flags)
-
-
-def fortran_module() -> str:
-    """One file, which a user may copy anywhere."""
-    folder = COMPILED / "fortran"
-    source = (folder / "ams.f90").read_text()
-    return re.sub(r'  include "(.*)"\n', lambda name: (folder / name[1]).read_text(), source)
 
 
 class Build(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
-        if fullname.rpartition(".")[2] in LIBRARIES:
-            return str(Path(*fullname.split("."))) + ".so"
+        package, _, name = fullname.rpartition(".")
+        if name in SONAMES:
+            return str(Path(*package.split("."), SONAMES[name]))
         return super().get_ext_filename(fullname)
 
-    def build_extensions(self) -> None:
-        folders = [path for path in sorted(CORE.iterdir()) if path.name != "python"]
+    def compile_folders(self, *folders: Path) -> list[str]:
         sources = [source for folder in folders for source in sources_in(folder)]
-        core = self.compiler.compile(
+        return self.compiler.compile(
             sources, self.build_temp, include_dirs=INCLUDE_DIRS, extra_postargs=FLAGS
         )
+
+    def build_extensions(self) -> None:
+        """The binding and libams each have a copy of the core, whose symbols are hidden."""
+        core = self.compile_folders(*(x for x in sorted(CORE.iterdir()) if x.name != "python"))
+        api = self.compile_folders(COMPILED / "csrc")
+        objects = {"binding": core, "libams": core + api}
         for each in self.extensions:
-            if each.name.rpartition(".")[2] in WITH_CORE:
-                each.extra_objects = core
+            each.extra_objects = objects.get(each.name.rpartition(".")[2], [])
         super().build_extensions()
+        self.static_objects = core + api + self.compile_folders(COMPILED / "csrc" / "standalone")
+
+    def write_archive(self, archive: Path) -> None:
+        """One object whose inner symbols are local, so that none can clash with a program's."""
+        joined = Path(self.build_temp, "ams.o")
+        archive.unlink(missing_ok=True)
+        for tool, *arguments in (
+            ("ld", "-r", "-o", joined, *self.static_objects),
+            ("objcopy", "--localize-hidden", joined),
+            ("ar", "rcs", archive, joined),
+        ):
+            subprocess.run([os.environ.get(tool.upper(), tool), *arguments], check=True)
 
     def run(self) -> None:
         import numpy
@@ -84,13 +97,18 @@ class Build(build_ext):
             (COMPILED / "lib").mkdir(exist_ok=True)
         for each in self.extensions:
             each.include_dirs.append(numpy.get_include())
-            if each.name.rpartition(".")[2] in LIBRARIES:
+            if each.name.rpartition(".")[2] in SONAMES:
                 each.define_macros += [(name, c_string(path)) for name, path in paths.items()]
         self.force = True  # what an earlier build left may be for another interpreter
         super().run()
         target = (Path() if self.inplace else Path(self.build_lib)) / COMPILED / "lib"
         target.mkdir(parents=True, exist_ok=True)
-        (target / "ams.f90").write_text(fortran_module())
+        # For the linker, and for programs that were linked before the soname had a version. A
+        # wheel cannot hold a symbolic link.
+        (target / "libams.so").unlink(missing_ok=True)
+        shutil.copy(target / SONAMES["libams"], target / "libams.so")
+        self.write_archive(target / "libams.a")
+        subprocess.run(["sh", COMPILED / "fortran" / "generate.sh", target / "ams.f90"], check=True)
 
 
 class WithData(Distribution):
@@ -101,7 +119,7 @@ setup(
     ext_modules=[
         extension("ams.core.binding", CORE / "python"),
         extension("ams_train._descent", Path("train/ams_train/csrc")),
-        library("libams", COMPILED / "csrc"),
+        library("libams", COMPILED / "csrc" / "loader"),
         library("libams_engine", COMPILED / "csrc" / "engine"),
     ],
     cmdclass={"build_ext": Build},

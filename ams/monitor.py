@@ -93,9 +93,7 @@ class AMSMonitor:
         usable = type(amount) is int or isinstance(amount, Real)
         if not (usable and 0 <= amount <= _MAX_AMOUNT):
             raise InputError(f"{tag}: an amount is a number from 0 to 1e15, but got {amount!r}")
-        tag = _checked(tag)
-        if monitors := _monitors():
-            monitors.add(False, tag.encode(errors="replace"), amount)
+        add_reading(False, _checked(tag), amount)
 
 
 def _checked(tag: object) -> str:
@@ -113,9 +111,13 @@ def _start() -> float:
 
 
 def _stop(tag: str, began: float) -> None:
-    seconds = perf_counter() - began
+    add_reading(True, tag, perf_counter() - began)
+
+
+def add_reading(is_timer: bool, tag: str, amount: float) -> None:
+    """Add seconds to a timer, or else an amount to a counter."""
     if monitors := _monitors():
-        monitors.add(True, tag.encode(errors="replace"), seconds)
+        monitors.add(is_timer, tag.encode(errors="replace"), amount)
 
 
 @functools.cache

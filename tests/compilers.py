@@ -68,7 +68,7 @@ def build_library(site, *flags):
         f'-DAMS_LIBPYTHON="libpython{variables["LDVERSION"]}.so.1.0"',
         f'-DAMS_MULTIARCH="{variables.get("MULTIARCH") or ""}"',
     ]
-    own = [*COMPILED.glob("csrc/*.c"), *core_objects(*flags)]
+    own = [*COMPILED.glob("csrc/*.c"), *COMPILED.glob("csrc/loader/*.c"), *core_objects(*flags)]
     run([*command, *own, "-o", library / "libams.so", "-lm"])
     run([*command, *COMPILED.glob("csrc/engine/*.c"), "-o", library / "libams_engine.so"])
     return library

@@ -148,6 +148,13 @@ def set_tolerance(model: int, tolerance: Tolerance) -> None:
         _library.models[model] = replace(described, config=replace(config, tolerance=tolerance))
 
 
+def reconfigure(model: int, **changes: Any) -> None:
+    """Change members of a model's `ExecutorConfig`, for the executors that are made afterwards."""
+    with _lock:
+        described = _described(model)
+        _library.models[model] = replace(described, config=replace(described.config, **changes))
+
+
 def AMSQueryModel(domain_name: str) -> int:
     """The id of the registered domain that is named `domain_name`, or -1."""
     models = list(_started().models.items())

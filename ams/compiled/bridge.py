@@ -2,24 +2,30 @@
 
 import ctypes
 import itertools
+import json
 import logging
 import math
 import os
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ams.arrays import Values
+from ams.arrays import Values, column_spans, join
 from ams.compat import allocators, api
 from ams.compiled.communicators import from_handle
+from ams.data.schema import check_output_names
 from ams.data.tolerance import Tolerance
 from ams.errors import AMSError, InputError
+from ams.executor import process
 from ams.executor.callback import Physics
+from ams.executor.config import RefusedRows
 from ams.executor.layout import TensorBundle
-from ams.executor.process import leave_signals_alone
+from ams.floats import quiet_floats
+from ams.monitor import add_reading as add_reading
 
 log = logging.getLogger(__name__)
 
@@ -31,16 +37,13 @@ _COUNTS = (
     *("audits", "violations", "sampled_out", "dropped"),
 )
 _Allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+_CellFunction = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)
 _Free = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
-
-_embedded = False
 
 
 def mark_embedded() -> None:
     """The process belongs to a program that is not Python."""
-    global _embedded
-    _embedded = True
-    leave_signals_alone()
+    process.embedded = True
 
 
 def explain(error: BaseException) -> tuple[int, bytes]:
@@ -71,6 +74,35 @@ def register_model(domain: bytes, threshold: float, path: bytes | None, store_da
 def set_tolerance(model: int, rtol: bytes | None, atol: bytes | None, risk: float) -> None:
     relative, absolute = (np.frombuffer(x).tolist() if x else 0.0 for x in (rtol, atol))
     api.set_tolerance(model, Tolerance.of(relative, absolute, risk))
+
+
+def set_output_names(model: int, names_json: bytes) -> None:
+    api.reconfigure(model, output_names=check_output_names(json.loads(names_json)))
+
+
+def set_correction(model: int, function: int, args: int) -> None:
+    hook = partial(_correct_rows, partial(_CellFunction(function), args)) if function else None
+    api.reconfigure(model, correct=hook)
+
+
+def _correct_rows(
+    hook: Callable[[int, int], int], inputs: list[Any], outputs: list[Any]
+) -> RefusedRows:
+    """Call a compiled hook on each row."""
+    x, y = (
+        np.ascontiguousarray(join([np.asarray(_on_host(field)) for field in side]), float)
+        for side in (inputs, outputs)
+    )
+    codes = [hook(a.ctypes.data, b.ctypes.data) for a, b in zip(x, y, strict=True)]
+    for field, span in column_spans(outputs):
+        values = y[:, span].reshape(field.shape)
+        with quiet_floats():
+            field[...] = values if isinstance(field, np.ndarray) else field.new_tensor(values)
+    return RefusedRows(np.flatnonzero(np.array(codes, bool) | ~np.isfinite(y).all(axis=1)).tolist())
+
+
+def _on_host(field: Any) -> Any:
+    return field if isinstance(field, np.ndarray) else field.cpu()
 
 
 def query_model(domain: bytes) -> int:
@@ -128,6 +160,11 @@ def stats(executor: int) -> bytes:
     return struct.pack(f"{len(counts)}q2d", *counts, found.physics_seconds, found.total_seconds)
 
 
+def counter(executor: int, name: str) -> bytes:
+    value = api.executor_stats(executor)[name]
+    return struct.pack("d", len(value) if isinstance(value, list) else value)
+
+
 def configure_database(db_type: int, path: bytes) -> None:
     api.AMSConfigureFSDatabase(db_type, os.fsdecode(path))
 
@@ -165,7 +202,7 @@ def _given(number: int) -> int | None:
 
 def _follow_environment() -> None:
     """`os.environ` is a copy from the interpreter's start, and the host may have called setenv."""
-    if not _embedded:
+    if not process.embedded:
         return
     entries: Any = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.PyDLL(None), "environ")
     pairs = [entry.partition(b"=") for entry in itertools.takewhile(bool, entries or ())]

@@ -26,6 +26,10 @@ def link_flags() -> list[str]:
     return [f"-L{_LIB}", *run_path, "-lams"]
 
 
+def static_link_flags() -> list[str]:
+    return [str(_LIB / "libams.a"), "-lm", "-ldl", "-lpthread"]
+
+
 def for_shell(flag: str) -> str:
     """Escaped as pkg-config does it, so that an ordinary path also survives `$(...)`."""
     return re.sub(r"""[\s"'`$\\&|;<>()*?#]""", r"\\\g<0>", flag)

@@ -101,6 +101,7 @@ class ActiveModel:
 class Executor:
     in_debt: bool  # calls are to go straight to the physics
     closed: bool
+    has_shipped_model: bool  # from AMS_MODELS
     def __new__(
         cls,
         domain: str,

@@ -53,6 +53,7 @@ class Schema:
     `context` is a digest of the arguments that a wrapped function takes beside its fields.
     `flat` marks data or a model whose columns came without a division into fields.
     `names` are the user's for the output columns, if there are any. They are only for display.
+    `compiled` marks the fields of a C, C++ or Fortran program, so that advice can fit it.
     """
 
     ins: tuple[Field, ...]
@@ -61,6 +62,7 @@ class Schema:
     context: str = ""
     flat: bool = False
     names: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    compiled: bool = dataclasses.field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         check_columns("input", self.n_inputs)
@@ -84,7 +86,10 @@ class Schema:
 
         ins, inouts, outs = (tuple(map(field, data[kind])) for kind in ("ins", "inouts", "outs"))
         schema = cls(ins, inouts, outs, str(data["context"]), bool(data["flat"]))
-        return schema.named(check_output_names(data.get("names") or ()))
+        # The core admits a few characters that Python does not print, such as a no-break space.
+        names = ["".join(c if c.isprintable() else "?" for c in x) for x in data.get("names") or ()]
+        schema = dataclasses.replace(schema, compiled=bool(data.get("compiled")))
+        return schema.named(check_output_names(names))
 
     def named(self, names: tuple[str, ...]) -> "Schema":
         """The same, with a name for each output column or for each output field."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from ams import arrays
 from ams.arrays import KERNEL_TYPES, Array, Values, as_columns
+from ams.data.rows import Reason
 from ams.floats import quiet_floats
 from ams.memory.workspace import Key, Workspace
 from ams.model.backend import Backend
@@ -109,6 +110,11 @@ class _Host:
             scores,
         )
         if not plain:
+            for answer, field in zip(answers, outputs, strict=True):
+                if field.dtype.kind == "i" and field.dtype.itemsize >= 4:  # as in the kernel
+                    largest = min(np.iinfo(field.dtype).max, 2**53)
+                    beyond = (np.abs(as_columns(answer)) > largest).any(axis=1) & (verdicts == 0)
+                    verdicts[beyond], misses = Reason.NOT_FINITE, misses + int(beyond.sum())
             answers = list(map(_converted, answers, outputs))
         return answers, verdicts, scores, misses
 

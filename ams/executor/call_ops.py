@@ -14,6 +14,7 @@ from ams.arrays import Array, Values, column_spans
 from ams.core.binding import DRAWN
 from ams.data.rows import PROVENANCE, Reason, Rows
 from ams.executor.callback import check_callback
+from ams.executor.config import RefusedRows
 from ams.executor.layout import TensorBundle
 from ams.executor.pipeline import Batch, EvalContext
 
@@ -53,7 +54,8 @@ def correct(call: EvalContext) -> None:
     after = TensorBundle(inputs[:ins], outputs[outs:], outputs[:outs])
     if layout.adapters:
         before, after = layout.to_user(before), layout.to_user(after)
-    call.correction(before.inputs, after.outputs)
+    if isinstance(refused := call.correction(before.inputs, after.outputs), RefusedRows):
+        call.verdicts[index[list(refused)]] = Reason.NOT_FINITE.value
     for answer, output in zip(call.answers, outputs, strict=True):
         answer[index] = output
         not_finite = index[~(abs(output.reshape(len(index), -1) * 1.0) < math.inf).all(1)]

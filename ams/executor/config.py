@@ -23,6 +23,10 @@ ModelPath = str | os.PathLike[str]
 GivenModel = Union[ModelPath, "torch.nn.Module", "torch.export.ExportedProgram"]
 
 
+class RefusedRows(list[int]):
+    """What a compiled program's `Correction` returns: its rows that the physics is to compute."""
+
+
 def in_domain(domain: str, error: InputError) -> InputError:
     """The same error, saying which domain it is about."""
     return InputError(f"{domain}: {error}")

@@ -31,7 +31,9 @@ _REPEAT_SECONDS = 0.2
 after_fork: list[Callable[[], object]] = []
 before_exit: list[Callable[[], object]] = []
 
-_may_catch_signals = True
+# Whether the program is a compiled one. No signal is then caught: a handler in Python might never
+# get to run.
+embedded = False
 
 
 def prepare(settings: Settings) -> None:
@@ -39,12 +41,6 @@ def prepare(settings: Settings) -> None:
     configure_logging()
     if settings.connects and settings.broker:
         Address.of(settings.broker).check()
-
-
-def leave_signals_alone() -> None:
-    """Catch nothing: in an embedded interpreter, a handler in Python might never get to run."""
-    global _may_catch_signals
-    _may_catch_signals = False
 
 
 def _log(level: int, message: bytes) -> None:
@@ -80,7 +76,7 @@ def _deliver_without_atexit(*, supervised: bool) -> None:
     if (processes := sys.modules.get("multiprocessing")) and processes.parent_process():
         processes.util.Finalize(None, _deliver_undisturbed, exitpriority=0)
         pooled = processes.current_process().daemon
-    if not (_may_catch_signals and threading.current_thread() is threading.main_thread()):
+    if embedded or threading.current_thread() is not threading.main_thread():
         return
     if (supervised or pooled) and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, _terminate)

@@ -5,6 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -186,7 +187,10 @@ class Routine:
         failure: type | None,
     ) -> Any:
         key = _spec_key(inputs.fields.ins, arguments.kinds())
-        if not failure and (spec := self._specs.get(key) or _stored_spec(runner, inputs)):
+        spec = self._specs.get(key) or _stored_spec(runner, inputs)
+        if not spec and runner.core.has_shipped_model:
+            spec = self._sampled_spec(arguments, inputs)
+        if spec and not failure:
             physics = partial(self._physics, lambda: arguments, spec, inputs.ops)
             layout = self._lay_out(arguments.names, inputs.given.ins, spec, inputs)
             try:
@@ -201,6 +205,15 @@ class Routine:
         if failure is SubsetFailed:
             self._guard.worked_whole()
         return result
+
+    def _sampled_spec(self, arguments: Arguments, inputs: LayoutTransform) -> OutputSpec | None:
+        """Two rows show what the function returns, so that a model can answer the first call."""
+        if inputs.rows > 2:
+            with suppress(Exception):  # the whole call then meets the error, if it is real
+                sample = [field[:2] for field in inputs.fields.ins]
+                result = self._evaluate(arguments, sample, inputs.ops)
+                return OutputSpec.of(result, 2, inputs.ops)[0]
+        return None
 
     def _answer_whole(
         self, runner: Runner, arguments: Arguments, inputs: LayoutTransform, key: tuple[Any, ...]

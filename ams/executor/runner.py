@@ -5,7 +5,7 @@ import math
 import time
 import weakref
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -173,7 +173,7 @@ class Runner:
                 self._try_own_model(layout, schema)
         except InputError as error:
             raise in_domain(self.domain, error) from None
-        self.core.bind(json.dumps(asdict(schema)))
+        self.core.bind(json.dumps(asdict(replace(schema, compiled=process.embedded))))
         self._signature = layout.signature()
 
     def _try_own_model(self, layout: LayoutTransform, schema: Schema) -> None:

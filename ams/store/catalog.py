@@ -160,9 +160,8 @@ class Transaction:
             return f"{difference} as in the store"
         elif not stream.schema.same_context(known.schema):
             return "the function had other arguments than the store knows it with"
-        elif stream.schema.names not in ((), known.schema.names):
-            renamed = asdict(known.schema.named(stream.schema.names))
-            self._execute(table.update().filter_by(name=name).values(schema=renamed))
+        elif (described := _described_as(known.schema, stream.schema)) != asdict(known.schema):
+            self._execute(table.update().filter_by(name=name).values(schema=described))
         if stream.tolerance:
             # A tolerance that names no run counts as that of a new run.
             start = RunStart(stream.run or uuid.uuid4().hex, stated_at)
@@ -373,3 +372,9 @@ class Transaction:
     def _put(self, table: sql.Table, key: dict[str, Any], **values: Any) -> None:
         if not self._execute(table.update().filter_by(**key).values(**values)).rowcount:
             self._execute(table.insert().values(**key, **values))
+
+
+def _described_as(known: Schema, latest: Schema) -> dict[str, Any]:
+    """The known fields, with what the latest program says that is only for display."""
+    named = known.named(latest.names or known.names)
+    return asdict(named) | {"compiled": (known if latest.flat else latest).compiled}

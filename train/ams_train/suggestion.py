@@ -57,7 +57,8 @@ def suggest_tolerance(
     cause = f"{', '.join(crossing[:3])} comes near zero, where an rtol allows almost no error; "
     return [
         f"{cause if crossing else ''}try rtol={_shortest(schema, best.rtol)}, "
-        f"atol={_shortest(schema, best.atol)}: with that the last model would have answered "
+        f"atol={_shortest(schema, best.atol)}{' in AMSSetTolerances' * schema.compiled}: "
+        "with that the last model would have answered "
         f"{after:.1%} of {len(rows):,} stored rows, in place of {before:.1%}"
     ]
 

@@ -1,5 +1,7 @@
-# Defines AMS::AMS for C and C++, and AMS::Fortran if the project has enabled Fortran.
+# Defines AMS::AMS for C and C++, and AMS::Fortran if the project has enabled Fortran. They are
+# static if AMS_STATIC is set.
 
+# This file lies in ROOT/cmake, both in the Python package and where CMake has installed it.
 get_filename_component(_ams_root "${CMAKE_CURRENT_LIST_DIR}" DIRECTORY)
 
 if(NOT EXISTS "${_ams_root}/lib/libams.so")
@@ -9,13 +11,20 @@ if(NOT EXISTS "${_ams_root}/lib/libams.so")
 endif()
 
 if(NOT TARGET AMS::AMS)
-  add_library(AMS::AMS SHARED IMPORTED)
-  set_target_properties(AMS::AMS PROPERTIES
-    IMPORTED_LOCATION "${_ams_root}/lib/libams.so"
-    IMPORTED_SONAME libams.so
-    INTERFACE_INCLUDE_DIRECTORIES "${_ams_root}/include"
-    # CMake drops its own run path when the program is installed.
-    INTERFACE_LINK_OPTIONS "LINKER:-rpath,${_ams_root}/lib")
+  if(AMS_STATIC)
+    add_library(AMS::AMS STATIC IMPORTED)
+    set_target_properties(AMS::AMS PROPERTIES
+      IMPORTED_LOCATION "${_ams_root}/lib/libams.a"
+      INTERFACE_LINK_LIBRARIES "m;dl;pthread")
+  else()
+    add_library(AMS::AMS SHARED IMPORTED)
+    set_target_properties(AMS::AMS PROPERTIES
+      IMPORTED_LOCATION "${_ams_root}/lib/libams.so.1"
+      IMPORTED_SONAME libams.so.1
+      # CMake drops its own run path when the program is installed.
+      INTERFACE_LINK_OPTIONS "LINKER:-rpath,${_ams_root}/lib")
+  endif()
+  set_target_properties(AMS::AMS PROPERTIES INTERFACE_INCLUDE_DIRECTORIES "${_ams_root}/include")
   if(CMAKE_CXX_COMPILER_LOADED)
     set_target_properties(AMS::AMS PROPERTIES INTERFACE_COMPILE_FEATURES cxx_std_17)
   endif()

@@ -13,9 +13,11 @@
 #include "data/names.h"
 #include "execution.h"
 #include "executor/process.h"
-#include "locate.h"
 #include "log.h"
+#include "monitors.h"
 #include "python.h"
+
+#define MAX_OUTPUT_NAME 80 /* characters, as in ams/data/schema.py */
 
 static _Atomic enum { STOPPED, IN_CORE, IN_PYTHON } state;
 
@@ -82,8 +84,8 @@ int AMSRegisterAbstractModel(const char *domain_name, double threshold, const ch
     if ((*model = find_model(domain_name)) >= 0) return AMS_SUCCESS;
     char *path = surrogate_path && *surrogate_path ? absolute_path(surrogate_path) : NULL;
     if (check_registration(domain_name, path)) return free(path), last_status();
-    *model =
-        add_model((Registration){duplicate_text(domain_name), path, threshold, store_data, NULL});
+    *model = add_model(
+        (Registration){duplicate_text(domain_name), path, threshold, .store_data = store_data});
     return AMS_SUCCESS;
 }
 
@@ -105,6 +107,29 @@ int AMSSetTolerances(AMSCAbstrModel model, int count, const double *rtol, const 
     Tolerance *tolerance =
         tolerance_new(rtol ?: &zero, rtol ? count : 1, atol ?: &zero, atol ? count : 1, risk);
     return tolerance ? set_model_tolerance(model, tolerance) : last_status();
+}
+
+int AMSSetOutputNames(AMSCAbstrModel model, int count, const char *const *names)
+{
+    if (count < 1) return fail(AMS_ERROR_INPUT, "count must be at least 1, but is %d", count);
+    REQUIRE(names);
+    REQUIRE_STARTED();
+    for (int i = 0; i < count; i++)
+        if (check_label("an output's name", names[i], MAX_OUTPUT_NAME)) return last_status();
+    Text json = {0};
+    for (int i = 0; i < count; i++)
+        append(&json, i ? ", " : "["), append_json_string(&json, names[i]);
+    append(&json, "]");
+    if (state == IN_CORE) return set_model_names(model, json.data, count);
+    OWNED char *text = json.data;
+    return call_python("set_output_names", NULL, "(iy)", model, text);
+}
+
+int AMSSetCorrection(AMSCAbstrModel model, AMSCellFn correct, void *args)
+{
+    REQUIRE_STARTED();
+    return (state == IN_CORE ? set_model_correction
+                             : forward_correction)(model, (Correction){correct, args});
 }
 
 int AMSQueryModel(const char *domain_name, AMSCAbstrModel *model)
@@ -178,7 +203,7 @@ static int execute(Request *request)
     /* The other ranks of a balanced call wait for this one. */
     if (status && in_python) call_python("abandon_call", NULL, "(L)", parts.python);
     if (status) return status;
-    if (parts.core && !on_device) return execute_in_core(parts.core, request, monotonic_ns());
+    if (parts.core && !on_device) return execute_in_core(parts.entry, request, monotonic_ns());
     if (!in_python && add_python_executor(parts.entry)) return last_status();
     if (parts.entry) request->executor = parts.entry->python;
     return execute_in_python(request);
@@ -223,6 +248,43 @@ int AMSGetStats(AMSExecutor executor, AMSStats *stats)
         return last_status();
     if (parts.core) add_counters(stats, parts.core);
     return AMS_SUCCESS;
+}
+
+int AMSGetCounter(AMSExecutor executor, const char *name, double *value)
+{
+    REQUIRE(value);
+    *value = 0;
+    REQUIRE(name);
+    USE_EXECUTOR(executor);
+    WITHOUT_TRAPS;
+    Counters counters = {0};
+    double in_core;
+    if (parts.core) executor_counters(parts.core, &counters);
+    const int status = counter_by_name(&counters, name, &in_core);
+    counters_free(&counters);
+    if (status || (in_python && call_python("counter", &(Result){0, value, sizeof *value}, "(Ls)",
+                                            parts.python, name)))
+        return last_status();
+    *value += in_core;
+    return AMS_SUCCESS;
+}
+
+int AMSMonitorStart(const char *tag)
+{
+    REQUIRE_STARTED();
+    return start_timer(tag, state == IN_PYTHON);
+}
+
+int AMSMonitorStop(const char *tag)
+{
+    REQUIRE_STARTED();
+    return stop_timer(tag, state == IN_PYTHON);
+}
+
+int AMSMonitorCount(const char *tag, double amount)
+{
+    REQUIRE_STARTED();
+    return add_to_counter(tag, amount, state == IN_PYTHON);
 }
 
 int AMSConfigureFSDatabase(AMSDBType db_type, const char *path)

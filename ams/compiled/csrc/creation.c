@@ -12,11 +12,12 @@
 /* What libams adds to a call with a model. */
 #define COMPILED_CALL_SECONDS 0.5e-6
 
+typedef unsigned long long Address;
+
 static atomic_bool writes_rank_files;
 
 int forward_allocator(const Allocator *a)
 {
-    typedef unsigned long long Address;
     if (!python_is_loaded()) return 0;
     return call_python("register_allocator", NULL, "(iyKKKi)", (int)a->resource, a->name,
                        (Address)a->allocate, (Address)a->release, (Address)a->context, a->priority);
@@ -57,6 +58,12 @@ int create_python_executor(AMSCAbstrModel model, Placement p, AMSExecutor *execu
     return status;
 }
 
+int forward_correction(AMSCAbstrModel model, Correction hook)
+{
+    return call_python("set_correction", NULL, "(iKK)", model, (Address)hook.function,
+                       (Address)hook.args);
+}
+
 static int create_in_python(const Registration *r, Placement placement, AMSExecutor *executor)
 {
     Result model = {.number = -1};
@@ -67,6 +74,9 @@ static int create_in_python(const Registration *r, Placement placement, AMSExecu
     if (t && call_python("set_tolerance", NULL, "(iy#y#d)", (int)model.number, t->rtol,
                          sizeof(double) * (size_t)t->n_rtol, t->atol,
                          sizeof(double) * (size_t)t->n_atol, t->risk))
+        return last_status();
+    if (forward_correction((int)model.number, r->correction) ||
+        call_python("set_output_names", NULL, "(iy)", (int)model.number, r->names_json ?: "[]"))
         return last_status();
     return create_python_executor((int)model.number, placement, executor);
 }
@@ -101,6 +111,10 @@ static bool needs_python(const Registration *registration, const Settings *setti
         (uses_model && registration->path && is_torch_model(registration->path)))
         return true;
     if (!placement->distributed) return false;
+    /* A static program hides its MPI from the library, so the caller's own numbers must do. */
+    if (!CAN_LOAD_PYTHON && placement->policy == AMS_UBALANCED && placement->process_id != -1 &&
+        placement->world_size != -1)
+        return false;
     int rank, size;
     if (placement->policy != AMS_UBALANCED || !linked_communicator(placement->comm, &rank, &size) ||
         (placement->process_id != -1 && placement->process_id != rank) ||
@@ -145,9 +159,15 @@ static int create_in_core(ExecutorEntry *entry, Settings *settings, Placement pl
     if (loads && !given)
         log_message(LOG_ERROR, "%s: cannot load the model %s: %s; the physics answers", r->domain,
                     r->path, last_error());
-    const ExecutorConfig config = {
-        r->domain, r->tolerance,  r->threshold,     given,
-        r->path,   r->store_data, .may_skip = true, .call_seconds = COMPILED_CALL_SECONDS};
+    const ExecutorConfig config = {r->domain,
+                                   r->tolerance,
+                                   r->threshold,
+                                   given,
+                                   r->path,
+                                   r->store_data,
+                                   .may_skip = true,
+                                   .call_seconds = COMPILED_CALL_SECONDS,
+                                   .correction = r->correction};
     entry->core = executor_open(&config, settings);
     model_release(given);
     return entry->core ? 0 : last_status();

@@ -30,6 +30,9 @@ void set_writes_rank_files(bool writes);
 /* For AMSFinalize. */
 int finalize_python(void);
 
+/* For a model that Python knows under this id. */
+int forward_correction(AMSCAbstrModel model, Correction hook);
+
 /* Passes one registration on, if Python has been loaded. */
 struct Allocator;
 int forward_allocator(const struct Allocator *allocator);

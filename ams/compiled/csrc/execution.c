@@ -72,8 +72,24 @@ static int check_grids(const Request *request)
     return 0;
 }
 
-static int bind_fields(Executor *executor, const Fields *fields)
+static int check_name_count(const Fields *fields, int count)
 {
+    const int outputs = fields->counts[OUTS] + fields->counts[INOUTS];
+    int64_t columns = 0;
+    for (FieldKind kind = INOUTS; kind < KINDS; kind++)
+        for (int i = 0; i < fields->counts[kind]; i++)
+            columns += tensor_width(&fields->tensors[kind][i]);
+    if (!count || count == outputs || count == columns) return 0;
+    return fail(AMS_ERROR_INPUT,
+                "AMSSetOutputNames has %d names, but there are %d outputs with %" PRId64
+                " columns; give one for each output, or for each column",
+                count, outputs, columns);
+}
+
+static int bind_fields(const ExecutorEntry *entry, const Fields *fields)
+{
+    const Registration *registration = &entry->registration;
+    if (check_name_count(fields, registration->n_names)) return name_error(registration->domain);
     Text json = {0};
     for (FieldKind kind = INS; kind < KINDS; kind++) {
         append(&json, "%s\"%s\": [", kind == INS ? "{" : "], ", KIND_NAMES[kind]);
@@ -83,20 +99,23 @@ static int bind_fields(Executor *executor, const Fields *fields)
                    i);
             for (int axis = 1; axis < tensor->ndim; axis++)
                 append(&json, "%s%" PRId64, axis > 1 ? ", " : "", tensor->shape[axis]);
-            append(&json, "], \"dtype\": \"float%d\"}", tensor->dtype == AMS_SINGLE ? 32 : 64);
+            append(&json, "], \"dtype\": \"%s%d\"}", tensor->dtype < AMS_INT32 ? "float" : "int",
+                   8 * dtype_size(tensor->dtype));
         }
     }
-    append(&json, "], \"context\": \"\", \"flat\": false, \"names\": []}");
+    append(&json, "], \"context\": \"\", \"flat\": false, \"compiled\": true, \"names\": %s}",
+           registration->names_json ?: "[]");
     OWNED char *text = json.data;
-    return executor_bind(executor, text);
+    return executor_bind(entry->core, text);
 }
 
 /* The first axis of each field is its rows, and they have equally many. */
-static int execute_rows(Executor *executor, const Request *request, const Fields *fields,
+static int execute_rows(const ExecutorEntry *entry, const Request *request, const Fields *fields,
                         int64_t began_ns)
 {
+    Executor *executor = entry->core;
     ptrdiff_t rows = rows_of_known_fields(executor, fields);
-    if (rows < 0 && bind_fields(executor, fields)) return last_status();
+    if (rows < 0 && bind_fields(entry, fields)) return last_status();
     if (rows < 0) rows = fields->tensors[fields->counts[INS] ? INS : INOUTS]->shape[0];
     return rows ? execute_native(executor, fields, rows, call_physics, (void *)request, began_ns)
                 : 0;
@@ -126,11 +145,10 @@ static void strides_as_grid(const AMSTensor *flat, const AMSTensor *grid, int ro
 static void copy_elements(char *to, const int64_t *to_strides, const char *from,
                           const int64_t *from_strides, const AMSTensor *like, int axis)
 {
-    const int64_t size = like->dtype == AMS_SINGLE ? 4 : 8;
-    const int single = size == 4;
+    const int64_t size = dtype_size(like->dtype);
     if (axis == like->ndim - 1)
-        return copy_column((Column){to, to_strides[axis] * size, single},
-                           (Column){(char *)from, from_strides[axis] * size, single}, 0,
+        return copy_column((Column){to, to_strides[axis] * size, like->dtype},
+                           (Column){(char *)from, from_strides[axis] * size, like->dtype}, 0,
                            like->shape[axis]);
     for (int64_t i = 0; i < like->shape[axis]; i++)
         copy_elements(to + i * to_strides[axis] * size, to_strides,
@@ -148,13 +166,13 @@ static int flatten(const AMSTensor *grid, int row_dims, AMSTensor *flat)
     for (int axis = 0; axis < grid->ndim; axis++)
         packed &= grid->shape[axis] == 1 || strides[axis] == grid->strides[axis];
     if (packed || !elements) return 0;
-    if (!(flat->data = malloc((size_t)elements * (grid->dtype == AMS_SINGLE ? 4 : 8))))
+    if (!(flat->data = malloc((size_t)elements * (size_t)dtype_size(grid->dtype))))
         return fail(AMS_ERROR_OTHER, "there is no memory to copy a grid");
     copy_elements(flat->data, strides, grid->data, grid->strides, grid, 0);
     return 0;
 }
 
-static int execute_grids(Executor *executor, const Request *request, int64_t began_ns)
+static int execute_grids(const ExecutorEntry *entry, const Request *request, int64_t began_ns)
 {
     const Fields *given = &request->fields;
     Fields fields = *given;
@@ -167,7 +185,7 @@ static int execute_grids(Executor *executor, const Request *request, int64_t beg
         for (int i = 0; !status && i < given->counts[kind]; i++)
             status = flatten(&given->tensors[kind][i], request->row_dims, &flat[n++]);
     }
-    if (!status) status = execute_rows(executor, request, &fields, began_ns);
+    if (!status) status = execute_rows(entry, request, &fields, began_ns);
     /* The inouts come last, as they do in a model's outputs. */
     for (int kind = OUTS; kind >= INS; kind--)
         for (int i = 0; i < given->counts[kind]; i++) {
@@ -182,14 +200,15 @@ static int execute_grids(Executor *executor, const Request *request, int64_t beg
     return status;
 }
 
-int execute_in_core(Executor *executor, const Request *request, int64_t began_ns)
+int execute_in_core(const ExecutorEntry *entry, const Request *request, int64_t began_ns)
 {
+    Executor *executor = entry->core;
     const ptrdiff_t rows =
         request->row_dims == 1 ? rows_of_known_fields(executor, &request->fields) : -1;
     if (rows > 0)
         return execute_native(executor, &request->fields, rows, call_physics, (void *)request,
                               began_ns);
     if (check_grids(request)) return name_error(executor->domain);
-    return request->row_dims == 1 ? execute_rows(executor, request, &request->fields, began_ns)
-                                  : execute_grids(executor, request, began_ns);
+    return request->row_dims == 1 ? execute_rows(entry, request, &request->fields, began_ns)
+                                  : execute_grids(entry, request, began_ns);
 }

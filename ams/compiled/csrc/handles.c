@@ -29,6 +29,7 @@ Registration registration_copy(const Registration *registration)
     copy.domain = duplicate_text(copy.domain);
     copy.path = copy.path ? duplicate_text(copy.path) : NULL;
     copy.tolerance = tolerance_copy(copy.tolerance);
+    copy.names_json = copy.names_json ? duplicate_text(copy.names_json) : NULL;
     return copy;
 }
 
@@ -36,6 +37,7 @@ void registration_free(Registration *registration)
 {
     free(registration->domain);
     free(registration->path);
+    free(registration->names_json);
     tolerance_free(registration->tolerance);
 }
 
@@ -91,6 +93,23 @@ int set_model_tolerance(AMSCAbstrModel model, Tolerance *tolerance)
     tolerance_free(status ? tolerance : found->tolerance);
     if (!status) found->tolerance = tolerance;
     return status;
+}
+
+int set_model_names(AMSCAbstrModel model, char *names_json, int count)
+{
+    WITH_CORE_LOCK;
+    Registration *found = model_of(model);
+    free(found ? found->names_json : names_json);
+    if (found) found->names_json = names_json, found->n_names = count;
+    return found ? 0 : last_status();
+}
+
+int set_model_correction(AMSCAbstrModel model, Correction correction)
+{
+    WITH_CORE_LOCK;
+    Registration *found = model_of(model);
+    if (found) found->correction = correction;
+    return found ? 0 : last_status();
 }
 
 AMSExecutor add_executor(const ExecutorEntry *made)

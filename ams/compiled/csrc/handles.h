@@ -5,13 +5,16 @@
 
 #include "executor/executor.h"
 
-/* What AMSRegisterAbstractModel and AMSSetTolerances were given. */
+/* What AMSRegisterAbstractModel and the functions that set its properties were given. */
 typedef struct {
     char *domain;
     char *path; /* absolute, or NULL */
     double threshold;
     bool store_data;
     Tolerance *tolerance; /* or NULL */
+    char *names_json;     /* an array of the outputs' names, or NULL */
+    int n_names;
+    Correction correction;
 } Registration;
 
 Registration registration_copy(const Registration *registration);
@@ -33,9 +36,11 @@ typedef struct {
 AMSCAbstrModel add_model(Registration registration);
 AMSCAbstrModel find_model(const char *domain); /* or -1 */
 
-/* These two return a status. The first gives a copy, and the second takes over `tolerance`. */
+/* These return a status. The first gives a copy, and the next two take over their pointers. */
 int get_model(AMSCAbstrModel model, Registration *registration);
 int set_model_tolerance(AMSCAbstrModel model, Tolerance *tolerance);
+int set_model_names(AMSCAbstrModel model, char *names_json, int count);
+int set_model_correction(AMSCAbstrModel model, Correction correction);
 
 /* Takes over the entry's registration and its executor. */
 AMSExecutor add_executor(const ExecutorEntry *entry);

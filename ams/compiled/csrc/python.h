@@ -1,9 +1,15 @@
 /* Python on demand: for what the core cannot do, libams loads an interpreter and calls
-   bridge.py. */
+   bridge.py. loader/ does so. The static library and CMake's have standalone/ in its place. */
 #ifndef AMS_PYTHON_H
 #define AMS_PYTHON_H
 
 #include "engine.h"
+
+extern const bool CAN_LOAD_PYTHON;
+
+/* The interpreter that has AMS installed, and the folder that holds the package `ams`, which is
+   empty if that is unknown. Paths have up to PATH_MAX bytes. Returns a status. */
+int find_python(char *python, char *site);
 
 /* Whether the program has an interpreter of its own that is running. */
 bool host_runs_python(void);

@@ -2,10 +2,13 @@
 
 #define MAX_SPAN ((int64_t)1 << 45) /* elements; more than any address space has mapped */
 
+static bool is_known(AMSDType dtype) { return dtype <= AMS_INT64 && dtype != AMS_UNKNOWN_TYPE; }
+
 static const char *name_of(AMSDType dtype)
 {
-    if (dtype == AMS_SINGLE) return "AMS_SINGLE";
-    return dtype == AMS_DOUBLE ? "AMS_DOUBLE" : "AMS_UNKNOWN_TYPE";
+    const char *names[] = {"AMS_SINGLE", "AMS_DOUBLE", "AMS_UNKNOWN_TYPE", "AMS_INT32",
+                           "AMS_INT64"};
+    return names[is_known(dtype) ? dtype : AMS_UNKNOWN_TYPE];
 }
 
 /* What is wrong with a tensor, or NULL. */
@@ -14,8 +17,8 @@ static const char *problem_of(const AMSTensor *tensor, int written)
     if (tensor->ndim == -1) /* as the Fortran module says it */
         return "has no rank: its elements must be evenly spaced, by a multiple of their size";
     if (tensor->ndim < 1 || tensor->ndim > AMS_MAX_DIMS) return "must have from 1 to 8 axes";
-    if (tensor->dtype != AMS_SINGLE && tensor->dtype != AMS_DOUBLE)
-        return "must have the dtype AMS_SINGLE or AMS_DOUBLE";
+    if (!is_known(tensor->dtype))
+        return "must have the dtype AMS_SINGLE or AMS_DOUBLE, or AMS_INT32 or AMS_INT64";
     if (tensor->location < AMS_HOST || tensor->location > AMS_PINNED)
         return "must have the location AMS_HOST, AMS_DEVICE or AMS_PINNED";
 
@@ -34,7 +37,7 @@ static const char *problem_of(const AMSTensor *tensor, int written)
     }
     if (empty) return NULL;
     if (!tensor->data) return "has a null data pointer";
-    if ((uintptr_t)tensor->data & (tensor->dtype == AMS_SINGLE ? 3 : 7))
+    if ((uintptr_t)tensor->data & (uintptr_t)(dtype_size(tensor->dtype) - 1))
         return "has a data pointer that is not aligned for its dtype";
     return written && repeats ? "has a stride of 0, so its results would overwrite each other"
                               : NULL;

@@ -1,4 +1,4 @@
-! AMS for Fortran 2008. The build joins this file and those that it includes into one.
+! AMS for Fortran 2008. generate.sh joins this file and those that it includes into one.
 ! The functions are those of ams.h, with their arguments in order, and return 0 on success.
 module ams
   use, intrinsic :: iso_c_binding
@@ -7,13 +7,17 @@ module ams
   public :: AMSInit, AMSFinalize, AMSGetLastError, AMSRegisterAbstractModel, AMSSetTolerance, &
     AMSSetTolerances, AMSQueryModel, AMSCreateExecutor, AMSCreateDistributedExecutor, &
     AMSDestroyExecutor, AMSTensorView, AMSTensorData, AMSExecute, AMSPhysics, AMSGetStats, &
-    AMSConfigureFSDatabase, AMSGetDatabaseName, AMSSetAllocator, AMSGetAllocatorName
+    AMSConfigureFSDatabase, AMSGetDatabaseName, AMSSetAllocator, AMSGetAllocatorName, &
+    AMSOpen, AMSExecuteCells, AMSSetOutputNames, AMSSetCorrection, AMSCorrection, AMSGetCounter, &
+    AMSMonitorStart, AMSMonitorStop, AMSMonitorCount
 
   integer, parameter, public :: AMS_SUCCESS = 0, AMS_ERROR_INPUT = 1, AMS_ERROR_PHYSICS = 2, &
     AMS_ERROR_PYTHON = 3, AMS_ERROR_OTHER = 4, AMS_HOST = 0, AMS_DEVICE = 1, AMS_PINNED = 2, &
     AMS_UBALANCED = 0, AMS_BALANCED = 1, AMS_NONE = 0, AMS_HDF5 = 1, AMS_RMQ = 2
+  integer, parameter, public :: AMS_VERSION_MAJOR = 0, AMS_VERSION_MINOR = 1, AMS_VERSION_PATCH = 0
   integer, parameter, public :: AMSExecutor = c_int64_t ! the kind of a handle
-  integer, parameter :: i8 = c_int64_t, AMS_SINGLE = 0, AMS_DOUBLE = 1, TEXT_BYTES = 4096
+  integer, parameter :: i8 = c_int64_t, AMS_SINGLE = 0, AMS_DOUBLE = 1, AMS_INT32 = 3, &
+    AMS_INT64 = 4, TEXT_BYTES = 4096, MAX_CELL_FIELDS = 32
   integer, parameter :: UNEVEN = -1 ! in place of a rank, for a view that cannot be made
   integer(i8), parameter :: NAN_BITS = 9221120237041090560_i8
 
@@ -29,22 +33,29 @@ module ams
     integer(c_int) :: ndim = 0, dtype = 0, location = AMS_HOST, pack_column_major = 1
   end type
 
-  ! No pointer can be made from any strides, so a view keeps one to its array for the physics.
+  include "pointers.ranks"
+  type(pointer_d7), parameter :: LARGEST_POINTER = pointer_d7(null())
+
+  ! No pointer can be made from any strides, so a view keeps the bits of one to its array, for the
+  ! physics.
   type, public :: AMSTensor
     private
     type(c_tensor) :: c ! with the axes in Fortran's order
-    logical :: rows_last = .false.
+    logical :: rows_last = .false., keeps_pointer = .false.
     integer, public :: location = AMS_HOST
-    real(c_float), pointer :: s1(:) => null(), s2(:,:) => null(), s3(:,:,:) => null(), &
-      s4(:,:,:,:) => null()
-    real(c_double), pointer :: d1(:) => null(), d2(:,:) => null(), d3(:,:,:) => null(), &
-      d4(:,:,:,:) => null()
+    integer(i8) :: kept(storage_size(LARGEST_POINTER) / 64 + 1) = 0
   end type
 
   abstract interface
     integer function AMSPhysics(ins, inouts, outs)
       import
       type(AMSTensor), intent(in) :: ins(:), inouts(:), outs(:)
+    end function
+    ! It returns 0, or else the physics computes the row.
+    integer function AMSCorrection(inputs, outputs)
+      import
+      real(c_double), intent(in) :: inputs(*)
+      real(c_double), intent(inout) :: outputs(*)
     end function
   end interface
 
@@ -53,17 +64,26 @@ module ams
     type(AMSTensor), allocatable :: given(:)
   end type
 
+  type :: cell_call
+    procedure(), pointer, nopass :: routine
+    integer :: fields
+  end type
+
+  type :: correction
+    procedure(AMSCorrection), pointer, nopass :: correct
+  end type
+
   ! A view of an array or a section with the TARGET attribute. The first axis is the row, or with
   ! `rows_last` the last. A component such as cells%rho, which compilers copy when it is passed, is
   ! viewed by its ends: AMSTensorView(cells(1)%rho, cells(n)%rho, n).
   interface AMSTensorView
-    module procedure view_s1, view_s2, view_s3, view_s4, ends_s, view_d1, view_d2, view_d3, &
-      view_d4, ends_d
+    module procedure ends_s, ends_d, ends_i, ends_l
+    include "view_names.ranks"
   end interface
 
   ! Points a pointer at a tensor's elements, with the axes in the order of the caller's array.
   interface AMSTensorData
-    module procedure data_s1, data_s2, data_s3, data_s4, data_d1, data_d2, data_d3, data_d4
+    include "data_names.ranks"
   end interface
 
   include "bindings.inc"
@@ -111,6 +131,35 @@ contains
     if (present(rtol)) relative = rtol
     if (present(atol)) absolute = atol
     status = c_tolerances(model, count, relative, absolute, real_or(risk, 0.01_c_double))
+  end function
+
+  integer function AMSSetCorrection(model, correct) result(status)
+    integer, intent(in) :: model
+    procedure(AMSCorrection) :: correct
+    type(correction), pointer :: this
+    allocate (this) ! it must last as long as any executor of the model, so it is never freed
+    this%correct => correct
+    status = c_correction(model, c_funloc(correction_callback), c_loc(this))
+  end function
+
+  recursive integer(c_int) function correction_callback(args, inputs, outputs) result(status) &
+      bind(C, name="")
+    type(c_ptr), value :: args
+    real(c_double), intent(in) :: inputs(*)
+    real(c_double), intent(inout) :: outputs(*)
+    type(correction), pointer :: this
+    procedure(AMSCorrection), pointer :: correct
+    call c_f_pointer(args, this)
+    correct => this%correct
+    status = correct(inputs, outputs)
+  end function
+
+  integer function AMSOpen(domain_name, rtol, atol, executor) result(status)
+    character(*), intent(in) :: domain_name
+    real(c_double), intent(in), optional :: rtol, atol
+    integer(AMSExecutor), intent(out) :: executor
+    status = c_open(trim(domain_name) // c_null_char, real_or(rtol, 0.0_c_double), &
+      real_or(atol, 0.0_c_double), executor)
   end function
 
   integer function AMSQueryModel(domain_name, model) result(status)
@@ -180,6 +229,12 @@ contains
 
   include "execute.inc"
 
+  include "cells.inc"
+
+  include "monitoring.inc"
+
   include "tensors.inc"
+  include "views.ranks"
+  include "ends.kinds"
 
 end module

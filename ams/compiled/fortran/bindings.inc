@@ -64,6 +64,51 @@
       type(c_ptr), value :: args
       type(c_tensor) :: ins(*), inouts(*), outs(*)
     end function
+    integer(c_int) function c_cells(executor, row_dims, physics, args, ins, n_ins, inouts, &
+        n_inouts, outs, n_outs) bind(C, name="AMSExecuteGridCells")
+      import
+      integer(i8), value :: executor
+      integer(c_int), value :: row_dims, n_ins, n_inouts, n_outs
+      type(c_funptr), value :: physics
+      type(c_ptr), value :: args
+      type(c_tensor) :: ins(*), inouts(*), outs(*)
+    end function
+    integer(c_int) function c_open(name, rtol, atol, executor) bind(C, name="AMSOpen")
+      import
+      character(kind=c_char) :: name(*)
+      real(c_double), value :: rtol, atol
+      integer(i8) :: executor
+    end function
+    integer(c_int) function c_names(model, count, names) bind(C, name="AMSSetOutputNames")
+      import
+      integer(c_int), value :: model, count
+      type(c_ptr) :: names(*)
+    end function
+    integer(c_int) function c_correction(model, correct, args) bind(C, name="AMSSetCorrection")
+      import
+      integer(c_int), value :: model
+      type(c_funptr), value :: correct
+      type(c_ptr), value :: args
+    end function
+    integer(c_int) function c_counter(executor, name, value) bind(C, name="AMSGetCounter")
+      import
+      integer(i8), value :: executor
+      character(kind=c_char) :: name(*)
+      real(c_double) :: value
+    end function
+    integer(c_int) function c_start(tag) bind(C, name="AMSMonitorStart")
+      import
+      character(kind=c_char) :: tag(*)
+    end function
+    integer(c_int) function c_stop(tag) bind(C, name="AMSMonitorStop")
+      import
+      character(kind=c_char) :: tag(*)
+    end function
+    integer(c_int) function c_count(tag, amount) bind(C, name="AMSMonitorCount")
+      import
+      character(kind=c_char) :: tag(*)
+      real(c_double), value :: amount
+    end function
     integer(c_int) function c_configure(db_type, path) bind(C, name="AMSConfigureFSDatabase")
       import
       integer(c_int), value :: db_type

@@ -8,22 +8,32 @@
     integer, intent(in), optional :: row_dims
     type(one_call), target :: this
     type(c_tensor), allocatable :: c(:)
-    integer :: a, b, i, axes
+    integer :: a, b
     this%physics => physics
-    allocate (this%given(0))
-    if (present(ins)) this%given = ins
-    a = size(this%given)
-    if (present(inouts)) this%given = [this%given, inouts]
-    b = size(this%given)
-    if (present(outs)) this%given = [this%given, outs]
-    axes = integer_or(row_dims, 1)
-    allocate (c(size(this%given)))
-    do i = 1, size(c)
-      c(i) = for_c(this%given(i), axes)
-    end do
-    status = c_execute(executor, axes, c_funloc(callback), c_loc(this), c(:a), a, c(a + 1:b), &
-      b - a, c(b + 1:), size(c) - b)
+    call join_fields(ins, inouts, outs, integer_or(row_dims, 1), this%given, c, a, b)
+    status = c_execute(executor, integer_or(row_dims, 1), c_funloc(callback), c_loc(this), c(:a), &
+      a, c(a + 1:b), b - a, c(b + 1:), size(c) - b)
   end function
+
+  ! Lists all fields, also as C takes them. The ins end at `a`, and the inouts at `b`.
+  subroutine join_fields(ins, inouts, outs, row_dims, given, c, a, b)
+    type(AMSTensor), intent(in), optional :: ins(:), inouts(:), outs(:)
+    integer, intent(in) :: row_dims
+    type(AMSTensor), allocatable, intent(out) :: given(:)
+    type(c_tensor), allocatable, intent(out) :: c(:)
+    integer, intent(out) :: a, b
+    integer :: i
+    allocate (given(0))
+    if (present(ins)) given = ins
+    a = size(given)
+    if (present(inouts)) given = [given, inouts]
+    b = size(given)
+    if (present(outs)) given = [given, outs]
+    allocate (c(size(given)))
+    do i = 1, size(c)
+      c(i) = for_c(given(i), row_dims)
+    end do
+  end subroutine
 
   ! C wants the rows first. A grid's axes are reversed, so that it flattens without a copy.
   type(c_tensor) function for_c(t, row_dims) result(c)

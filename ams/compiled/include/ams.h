@@ -10,6 +10,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define AMS_VERSION_MAJOR 0
+#define AMS_VERSION_MINOR 1
+#define AMS_VERSION_PATCH 0
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -22,7 +26,13 @@ typedef enum {
     AMS_ERROR_OTHER = 4
 } AMSStatus;
 
-typedef enum { AMS_SINGLE = 0, AMS_DOUBLE = 1, AMS_UNKNOWN_TYPE = 2 } AMSDType;
+typedef enum {
+    AMS_SINGLE = 0,
+    AMS_DOUBLE = 1,
+    AMS_UNKNOWN_TYPE = 2,
+    AMS_INT32 = 3,
+    AMS_INT64 = 4
+} AMSDType;
 typedef enum { AMS_UNKNOWN = -1, AMS_HOST = 0, AMS_DEVICE = 1, AMS_PINNED = 2 } AMSResourceType;
 typedef enum { AMS_UBALANCED = 0, AMS_BALANCED = 1 } AMSExecPolicy;
 typedef enum { AMS_NONE = 0, AMS_HDF5 = 1, AMS_RMQ = 2 } AMSDBType;
@@ -58,7 +68,15 @@ typedef struct {
 typedef int (*DomainCFn)(void *args, const AMSTensor *ins, int n_ins, const AMSTensor *inouts,
                          int n_inouts, const AMSTensor *outs, int n_outs);
 
-/* What has happened to an executor's rows, in this process. */
+/* The physics of one cell. It fills `outputs`, and returns 0, or else fails the call. */
+typedef int (*AMSCellFn)(void *args, const double *inputs, double *outputs);
+
+/* The same for a cell of several fields. `fields` has a pointer for each of the ins, the inouts and
+ * the outs, in that order, to the cell's values in the field's dtype. They are contiguous, and
+ * row-major unless the tensor has `pack_column_major` set. */
+typedef int (*AMSGridCellFn)(void *args, void *const *fields);
+
+/* What has happened to an executor's rows, in this process. AMSGetCounter has all counters. */
 typedef struct {
     int64_t calls, rows, surrogate_rows, physics_rows;
     /* Why rows went to the physics. With `audits`, these add up to `physics_rows`. */
@@ -96,6 +114,16 @@ int AMSSetTolerance(AMSCAbstrModel model, double rtol, double atol, double risk)
 int AMSSetTolerances(AMSCAbstrModel model, int count, const double *rtol, const double *atol,
                      double risk);
 
+/* Names each output field or each output column, `outs` then `inouts`, for summaries and reports.
+ * It holds for the executors that are made afterwards, and so does the next function. */
+int AMSSetOutputNames(AMSCAbstrModel model, int count, const char *const *names);
+
+/* Has `correct` called on each of the surrogate's answers, before audits see it, to restore
+ * invariants. It gets the row's columns: as `inputs` the ins and the inouts, and as `outputs` the
+ * answers for the outs and the inouts, which it may change. If it does not return 0, the physics
+ * computes the row. NULL removes it. */
+int AMSSetCorrection(AMSCAbstrModel model, AMSCellFn correct, void *args);
+
 /* Gives the id of a registered domain, or -1. */
 int AMSQueryModel(const char *domain_name, AMSCAbstrModel *model);
 
@@ -105,6 +133,9 @@ int AMSCreateExecutor(AMSCAbstrModel model, int process_id, int world_size, AMSE
 /* The same for the ranks of a communicator, which is passed as MPI_Comm_c2f(comm). */
 int AMSCreateDistributedExecutor(AMSCAbstrModel model, int comm, int process_id, int world_size,
                                  AMSExecPolicy policy, AMSExecutor *executor);
+
+/* AMSInit, AMSRegisterAbstractModel, AMSSetTolerance and AMSCreateExecutor, with their defaults. */
+int AMSOpen(const char *domain_name, double rtol, double atol, AMSExecutor *executor);
 
 /* Delivers an executor's rows and frees it. */
 int AMSDestroyExecutor(AMSExecutor executor);
@@ -126,7 +157,28 @@ int AMSCExecuteGrid(AMSExecutor executor, int row_dims, DomainCFn physics, void 
                     const AMSTensor *ins, int n_ins, const AMSTensor *inouts, int n_inouts,
                     const AMSTensor *outs, int n_outs);
 
+/* Fills outputs[cells][n_outputs] from inputs[cells][n_inputs]. `physics` is called for each cell
+ * that the surrogate does not answer. */
+int AMSExecuteCells(AMSExecutor executor, AMSCellFn physics, void *args, int64_t cells,
+                    const double *inputs, int n_inputs, double *outputs, int n_outputs);
+
+/* AMSCExecuteGrid with physics of one cell. The tensors must be on the host. */
+int AMSExecuteGridCells(AMSExecutor executor, int row_dims, AMSGridCellFn physics, void *args,
+                        const AMSTensor *ins, int n_ins, const AMSTensor *inouts, int n_inouts,
+                        const AMSTensor *outs, int n_outs);
+
 int AMSGetStats(AMSExecutor executor, AMSStats *stats);
+
+/* A count or a sum by its name in docs/monitoring.md, such as "too_cheap" or "predict_seconds". */
+int AMSGetCounter(AMSExecutor executor, const char *name, double *value);
+
+/* These time a part of the program, for `ams status` and `ams report`. A thread stops the timers
+ * that it has started. A tag has 1 to 100 characters. */
+int AMSMonitorStart(const char *tag);
+int AMSMonitorStop(const char *tag);
+
+/* Adds an amount from 0 to 1e15 to a counter, such as the iterations of a solver. */
+int AMSMonitorCount(const char *tag, double amount);
 
 /* Has the executors that are made from now on write their rows to files in a directory. */
 int AMSConfigureFSDatabase(AMSDBType db_type, const char *path);

@@ -49,7 +49,8 @@ public:
     Library &operator=(const Library &) = delete;
 };
 
-// A view of floats or doubles. The first axis is the row, and strides count elements.
+// A view of floats, doubles, or signed integers of 32 or 64 bits.
+// The first axis is the row, and strides count elements.
 class Tensor {
 public:
     using Index = std::int64_t;
@@ -107,9 +108,15 @@ public:
 private:
     template <class T> static constexpr AMSDType dtype_of()
     {
-        constexpr bool single = std::is_same_v<const T, const float>;
-        static_assert(single || std::is_same_v<const T, const double>, "use float or double");
-        return single ? AMS_SINGLE : AMS_DOUBLE;
+        if constexpr (std::is_integral_v<T>) {
+            static_assert(std::is_signed_v<T> && (sizeof(T) == 4 || sizeof(T) == 8),
+                          "use std::int32_t or std::int64_t");
+            return sizeof(T) == 4 ? AMS_INT32 : AMS_INT64;
+        } else {
+            constexpr bool single = std::is_same_v<const T, const float>;
+            static_assert(single || std::is_same_v<const T, const double>, "use float or double");
+            return single ? AMS_SINGLE : AMS_DOUBLE;
+        }
     }
 
     bool constant_ = false;
@@ -166,6 +173,28 @@ inline void AMSSetTolerances(AMSCAbstrModel model, const std::vector<double> &rt
                              atol.empty() ? nullptr : atol.data(), risk));
 }
 
+// One name for each output field or column.
+inline void AMSSetOutputNames(AMSCAbstrModel model, const std::vector<std::string> &names)
+{
+    std::vector<const char *> pointers;
+    for (const std::string &name : names) pointers.push_back(name.c_str());
+    check(::AMSSetOutputNames(model, static_cast<int>(names.size()), pointers.data()));
+}
+
+// correct(inputs, outputs) gets a row's columns as pointers to doubles, and must outlive the model's
+// executors. If it throws, the physics computes the row.
+template <class Correct> void AMSSetCorrection(AMSCAbstrModel model, Correct &correct)
+{
+    AMSCellFn callback = [](void *args, const double *inputs, double *outputs) {
+        try {
+            return (*static_cast<Correct *>(args))(inputs, outputs), 0;
+        } catch (...) {
+            return 1;
+        }
+    };
+    check(::AMSSetCorrection(model, callback, const_cast<std::remove_const_t<Correct> *>(&correct)));
+}
+
 inline AMSCAbstrModel AMSQueryModel(const std::string &domain_name)
 {
     AMSCAbstrModel model;
@@ -177,6 +206,14 @@ inline Executor AMSCreateExecutor(AMSCAbstrModel model, int process_id = -1, int
 {
     ::AMSExecutor handle;
     check(::AMSCreateExecutor(model, process_id, world_size, &handle));
+    return Executor(handle);
+}
+
+// Starts the library, and makes an executor for a domain with this tolerance.
+inline Executor AMSOpen(const std::string &domain_name, double rtol, double atol = 0.0)
+{
+    ::AMSExecutor handle;
+    check(::AMSOpen(domain_name.c_str(), rtol, atol, &handle));
     return Executor(handle);
 }
 
@@ -236,6 +273,47 @@ void AMSExecute(const Executor &executor, Physics &&physics, const Tensors &ins,
     if (call.thrown) std::rethrow_exception(call.thrown);
     check(status);
 }
+
+// Fills outputs[cells][n_outputs] from inputs[cells][n_inputs]. physics(inputs, outputs) gets the
+// pointers of one cell. What it throws is thrown from here.
+template <class Physics>
+void AMSExecuteCells(const Executor &executor, Physics &&physics, Tensor::Index cells,
+                     const double *inputs, int n_inputs, double *outputs, int n_outputs)
+{
+    const auto loop = [&](const Tensors &ins, const Tensors &, const Tensors &outs) {
+        for (Tensor::Index row = 0; row < ins[0].rows(); row++)
+            physics(&ins[0].at<const double>(row), &outs[0].at<double>(row));
+    };
+    AMSExecute(executor, loop, {Tensor::view(inputs, {cells, n_inputs})}, {},
+               {Tensor::view(outputs, {cells, n_outputs})});
+}
+
+inline double AMSGetCounter(const Executor &executor, const std::string &name)
+{
+    double value;
+    check(::AMSGetCounter(executor.handle(), name.c_str(), &value));
+    return value;
+}
+
+// Times its own scope, for `ams status` and `ams report`.
+class Monitor {
+public:
+    explicit Monitor(std::string tag) : tag_(std::move(tag))
+    {
+        check(::AMSMonitorStart(tag_.c_str()));
+    }
+    ~Monitor() { ::AMSMonitorStop(tag_.c_str()); }
+    Monitor(const Monitor &) = delete;
+    Monitor &operator=(const Monitor &) = delete;
+
+    static void count(const std::string &tag, double amount = 1)
+    {
+        check(::AMSMonitorCount(tag.c_str(), amount));
+    }
+
+private:
+    std::string tag_;
+};
 
 inline AMSStats AMSGetStats(const Executor &executor)
 {

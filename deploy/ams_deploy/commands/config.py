@@ -11,6 +11,9 @@ from ams_deploy.streams import print_for_shell
 def config(
     cflags: Annotated[bool, typer.Option("--cflags", help="Flags for the compiler.")] = False,
     libs: Annotated[bool, typer.Option("--libs", help="Flags for the linker.")] = False,
+    static: Annotated[
+        bool, typer.Option("--static", help="With --libs: link the static library.")
+    ] = False,
     fortran_source: Annotated[
         bool, typer.Option("--fortran-source", help="The path of the Fortran module's source.")
     ] = False,
@@ -27,7 +30,7 @@ def config(
     words = [
         *(install.compile_flags() if cflags else []),
         *([str(install.FORTRAN_SOURCE)] if fortran_source else []),
-        *(install.link_flags() if libs else []),
+        *((install.static_link_flags() if static else install.link_flags()) if libs else []),
         *([str(install.CMAKE_DIR)] if cmake_dir else []),
     ]
     lone_path = len(words) == 1 and not cflags  # for "$(...)", which needs no escapes

@@ -138,7 +138,9 @@ def _outside(share: float, status: StoreStatus) -> Bottleneck:
     problem = f"{share:.0%} of the time is spent outside the wrapped routines."
     if share >= 0.5:
         problem += f" No surrogate for them can gain more than another {1 / share - 1:.0%}."
-    advice = "Find the next costly routine with `ams.AMSMonitor`, and wrap that too."
+    compiled = any(domain.compiled for domain in status.domains)
+    monitor = "`AMSMonitorStart` and `AMSMonitorStop`" if compiled else "`ams.AMSMonitor`"
+    advice = f"Find the next costly routine with {monitor}, and wrap that too."
     if timers := status.monitors.timers:
         tag = max(timers, key=lambda name: timers[name].seconds)
         advice = (
@@ -174,10 +176,15 @@ def _whole_run_costs(domain: DomainStatus) -> Iterator[Bottleneck]:
     if len(by_rank) > 1 and (mean := sum(by_rank.values()) / len(by_rank)):
         slowest = max(by_rank, key=by_rank.__getitem__)
         if by_rank[slowest] > _UNEVEN * mean:
+            balancing = (
+                "`AMSCreateDistributedExecutor` and `AMS_BALANCED`"
+                if domain.compiled
+                else "`ams.Executor(..., comm=comm, balance=True)`"
+            )
             yield Bottleneck(
                 "uneven",
                 f"Rank {slowest} has spent {by_rank[slowest] / mean:.1f} times the mean in its "
                 "calls, and the others may wait for it.",
-                "Share the physics with `ams.Executor(..., comm=comm, balance=True)`.",
+                f"Share the physics with {balancing}.",
                 domain.name,
             )

@@ -80,6 +80,11 @@ class DomainStatus:
     concurrent_processes: float = 1.0
 
     @property
+    def compiled(self) -> bool:
+        """Whether the domain's latest program is in C, C++ or Fortran."""
+        return bool(self.schema and self.schema.compiled)
+
+    @property
     def risk(self) -> float | None:
         """The risk that the run recorded, or else that of the store's tolerance."""
         return self.stats.risk or (self.tolerance.risk if self.tolerance else None)

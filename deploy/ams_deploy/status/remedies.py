@@ -80,7 +80,8 @@ def _why_not_training(domain: DomainStatus, status: StoreStatus) -> str:
         train = "`ams train`" if mode == Mode.COLLECT else "a run in the mode `learn`"
         return f"Nothing is trained in the mode `{mode}`; {train} makes a new model."
     if not domain.tolerance:
-        return "No tolerance is stated, so nothing is trained; give the routine an `rtol`."
+        way = "call `AMSSetTolerance`" if domain.compiled else "give the routine an `rtol`"
+        return f"No tolerance is stated, so nothing is trained; {way}."
     if domain.model and domain.model.pinned:
         return "The model is pinned; `ams store pin --release` lets training go on."
     if domain.progress and domain.progress.failures:

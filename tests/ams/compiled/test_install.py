@@ -26,7 +26,14 @@ def wheel(tmp_path_factory):
     built = shutil.ignore_patterns("lib", "*.so", "__pycache__")
     for name in ("ams", "stage", "train", "orchestrator", "deploy"):
         shutil.copytree(ROOT / name, folder / "tree" / name, ignore=built)
-    for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE"):
+    for name in (
+        "pyproject.toml",
+        "setup.py",
+        "MANIFEST.in",
+        "README.md",
+        "LICENSE",
+        "CMakeLists.txt",
+    ):
         shutil.copy(ROOT / name, folder / "tree")
     sdist = "from setuptools.build_meta import build_sdist; build_sdist('..')"
     run([sys.executable, "-c", sdist], cwd=folder / "tree")
@@ -95,6 +102,53 @@ def test_a_path_with_a_space_and_a_target_folder(wheel):
     shell(prefix, f"PYTHONPATH={target} {target}/bin/ams config > flags")
     shell(prefix, 'cc "$EXAMPLES/eos.c" -o eos $(cat flags) -lm')
     runs_in(prefix, "./eos")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "#!/usr/bin/env python{version}",  # conda-pack
+        "#!/bin/sh /opt/spack/bin/sbang\n#!{python}",
+    ],
+)
+def test_python_is_found_in_the_layouts_of_conda_pack_and_spack(wheel, lines):
+    prefix, package = environment_with(wheel, "python"), Path("py-ams").absolute()
+    install_there = ["install", *OFFLINE, "--ignore-installed", "--prefix", package, wheel]
+    run([*PIP, "--python", prefix / "bin/python", *install_there])
+    version = sysconfig.get_python_version()
+    script = lines.format(version=version, python=prefix / "bin/python")
+    (package / "bin/ams").write_text(script + "\nimport sys\n")
+    (compiled,) = package.glob("lib/*/site-packages/ams/compiled")
+    flags = [f"-I{compiled}/include", f"-L{compiled}/lib", f"-Wl,-rpath,{compiled}/lib", "-lams"]
+    run(["cc", EXAMPLES / "eos.c", "-o", "eos", *flags, "-lm"])
+    path = {"PATH": str(prefix / "bin")} if "env" in lines else {}
+    assert str(prefix) in run(["./eos", 1], env=NEEDS_PYTHON | path).stderr
+
+
+def test_cmake_alone_builds_and_installs_the_core():
+    tools = Path("tools").absolute()  # a PATH with no Python
+    tools.mkdir()
+    compilers = ("cc", "gcc", "g++", "gfortran", "as", "ld", "ar", "objcopy")
+    for name in (*compilers, "cmake", "make", "sh", "sed", "cat", "dirname", "uname"):
+        (tools / name).symlink_to(need(name))
+    prefix = Path("my prefix").absolute()
+
+    def cmake(*words):
+        run([tools / "cmake", *words], env={"PATH": str(tools)})
+
+    cmake("-S", ROOT, "-B", "core", f"-DCMAKE_INSTALL_PREFIX={prefix}")
+    cmake("--build", "core", "-j2")
+    cmake("--install", "core")
+    shutil.rmtree("core")
+    for static in ("OFF", "ON"):
+        cmake(
+            "-S", EXAMPLES, "-B", static, f"-DCMAKE_PREFIX_PATH={prefix}", f"-DAMS_STATIC={static}"
+        )
+        cmake("--build", static, "-j2")
+        if static == "ON":
+            shutil.rmtree(prefix)
+        for program in ("eos", "chain", "emission"):
+            assert "answered 0 of" in run([f"{static}/{program}", 1], env={}).stdout
 
 
 def test_ams_config_prints_each_part():

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import h5py
@@ -13,7 +14,9 @@ import torch
 
 import ams
 from ams.model.file import encode_model
-from compilers import PROGRAMS, SANITIZERS, build, build_library, marked_model
+from ams_deploy.status.reading import read_status
+from ams_deploy.status.remedies import remedy
+from compilers import COMPILED, PROGRAMS, SANITIZERS, build, build_library, marked_model
 from servers import mpiexec
 from support import ams_command, drain, linear_model, publish, run, stored_rows, wait_for
 
@@ -33,12 +36,12 @@ def model_file(clean_environment):
 
 @pytest.fixture(scope="module")
 def sanitized(tmp_path_factory):
-    """calls.c and host.c, with a build of the library of their own."""
+    """calls.c, cells.c and host.c, with a build of the library of their own."""
     site = tmp_path_factory.mktemp("sanitized")
     library = build_library(site, *SANITIZERS)
     return {
         name: build(PROGRAMS / f"{name}.c", site, *SANITIZERS, "-fopenmp", library=library)
-        for name in ("calls", "host")
+        for name in ("calls", "cells", "host")
     }
 
 
@@ -57,6 +60,27 @@ def passes(*command, **variables):
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_the_functions_of_the_header(sanitized, scenario, runtime):
     passes(sanitized["calls"], scenario, **RUNTIMES[runtime])
+
+
+@pytest.mark.parametrize(
+    "scenario", ["plain_cells", "integers_on_a_grid", "correction_and_counters"]
+)
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_physics_of_one_cell_and_the_correction(sanitized, scenario, runtime):
+    passes(sanitized["cells"], scenario, **RUNTIMES[runtime])
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_names_monitors_and_the_language_reach_the_status(sanitized, store_writer, runtime):
+    passes(sanitized["cells"], "names_and_monitors", **RUNTIMES[runtime])
+    drain(store_writer.root)
+    assert store_writer.domain("d").schema.output_names() == [
+        *('flux "F"[:, 0]', 'flux "F"[:, 1]', "\N{GREEK SMALL LETTER RHO}")
+    ]
+    status = read_status(store_writer)
+    assert sorted(status.monitors.timers) == ["eos", "step"]
+    assert status.monitors.counts == {"iterations": 7}
+    assert "call `AMSSetTolerance`" in remedy("no_model", status.domains[0], status)[1]
 
 
 def test_a_rank_collects_and_takes_up_a_model_without_python(sanitized, store_writer, spawn):
@@ -158,3 +182,16 @@ def test_the_cpp_layer():
 def test_the_fortran_module():
     flags = ["-O2", "-ffpe-trap=invalid,zero,overflow", "-Wno-function-elimination"]
     passes(build(PROGRAMS / "arrays.f90", ".", *flags))
+
+
+def test_fortran_subroutines_of_one_cell(store_writer):
+    passes(build(PROGRAMS / "by_cell.f90", ".", "-O2", "-Wno-function-elimination"))
+    drain(store_writer.root)
+    schema = store_writer.domain("matrices").schema
+    assert schema.output_names()[:2] == ["flag", "A[:, 0]"] and schema.outs[0].dtype == "int64"
+
+
+def test_the_version_is_the_packages():
+    header = (COMPILED / "include/ams.h").read_text()
+    for text in (header, (COMPILED / "fortran/ams.f90").read_text()):
+        assert ".".join(re.findall(r"AMS_VERSION_\w+[ =]+(\d+)", text)) == version("ams-surrogate")

@@ -12,14 +12,17 @@ typedef struct {
 
 static PyObject *as_array(const AMSTensor *tensor)
 {
-    int single = tensor->dtype == AMS_SINGLE;
+    const int types[] = {[AMS_SINGLE] = NPY_FLOAT,
+                         [AMS_DOUBLE] = NPY_DOUBLE,
+                         [AMS_INT32] = NPY_INT32,
+                         [AMS_INT64] = NPY_INT64};
     npy_intp shape[AMS_MAX_DIMS], strides[AMS_MAX_DIMS];
     for (int axis = 0; axis < tensor->ndim; axis++) {
         shape[axis] = tensor->shape[axis];
-        strides[axis] = tensor->strides[axis] * (single ? 4 : 8);
+        strides[axis] = tensor->strides[axis] * dtype_size(tensor->dtype);
     }
     static double nothing; /* for an empty tensor; given NULL, NumPy would allocate */
-    return PyArray_New(&PyArray_Type, tensor->ndim, shape, single ? NPY_FLOAT : NPY_DOUBLE, strides,
+    return PyArray_New(&PyArray_Type, tensor->ndim, shape, types[tensor->dtype], strides,
                        tensor->data ? tensor->data : &nothing, 0, NPY_ARRAY_WRITEABLE, NULL);
 }
 

@@ -100,6 +100,19 @@ void add_version(VersionSet *set, uint32_t version)
     }
 }
 
+int counter_by_name(const Counters *counters, const char *name, double *value)
+{
+#define FIND_AS(key, member) \
+    if (!strcmp(name, #key)) return *value = (double)counters->member, 0
+#define FIND(member) FIND_AS(member, member)
+    COUNTS(FIND);
+    SUMS(FIND);
+    FIND(concurrency);
+    FIND_AS(models, models.count);
+    FIND_AS(withdrawn, withdrawn.count);
+    return fail(AMS_ERROR_INPUT, "there is no counter named '%.60s'", name);
+}
+
 void counters_merge(Counters *total, const Counters *part)
 {
 #define ADD(name) total->name += part->name

@@ -74,6 +74,9 @@ void count_timing(Counters *counters, double misses, double audits, double secon
 void count_checks(Counters *counters, PublicationChecks checks);
 void add_version(VersionSet *set, uint32_t version);
 
+/* One of COUNTS or SUMS, or the number of "models" or of those "withdrawn". Returns a status. */
+int counter_by_name(const Counters *counters, const char *name, double *value);
+
 void counters_merge(Counters *total, const Counters *part);
 void counters_free(Counters *counters);
 

@@ -43,6 +43,17 @@ const char *domain_name_problem(const char *name)
                                                               : NULL;
 }
 
+int check_label(const char *what, const char *label, int limit)
+{
+    bool usable = label && *label;
+    int length = 0;
+    for (const char *at = label; usable && *at;) /* a stray byte counts as a control character */
+        usable = !is_control(next_code_point(&at)) && ++length <= limit;
+    if (usable) return 0;
+    return fail(AMS_ERROR_INPUT, "%s has 1 to %d printable characters in UTF-8, but got '%.60s'",
+                what, limit, label ?: "");
+}
+
 int check_namespace(const char *name)
 {
     bool usable = *name && strlen(name) <= MAX_NAMESPACE_BYTES && !strchr(".@+-", *name);

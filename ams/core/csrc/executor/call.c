@@ -108,7 +108,7 @@ static int predict(Call *call)
 /* 2. Let the user's hook restore invariants in the accepted rows, before the audits see them. */
 static int correct(Call *call)
 {
-    const bool wanted = call->ops->correct && call->misses < call->rows;
+    const bool wanted = call->corrects && call->misses < call->rows;
     return wanted ? AS_THE_HOST(call, call->ops->correct(call)) : 0;
 }
 

@@ -63,8 +63,8 @@ struct Call {
     ActiveModel *model; /* NULL unless the route asks it */
     Route route;
     ptrdiff_t rows;
-    bool on_device;
-    FloatState host_floats; /* the traps to run the user's code with */
+    bool on_device, corrects; /* the second if the user has a hook */
+    FloatState host_floats;   /* the traps to run the user's code with */
     int64_t began_ns;
 
     /* The steps fill in the rest. */
@@ -83,7 +83,7 @@ static inline void call_init(Call *call, const CallOps *ops, Executor *executor,
                              int64_t began_ns)
 {
     call->ops = ops, call->executor = executor, call->rows = rows, call->began_ns = began_ns;
-    call->on_device = false;
+    call->on_device = call->corrects = false;
     call->threshold = call->rate = 0;
     call->misses = call->excluded = call->drawn = call->audits = call->violations = 0;
     call->judgement = (Judgement){AUDITS_PASS, 0};

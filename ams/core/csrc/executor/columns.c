@@ -2,14 +2,14 @@
 
 Column *find_columns(const AMSTensor *tensor, Column *columns)
 {
-    const int single = tensor->dtype == AMS_SINGLE, size = single ? 4 : 8;
+    const int size = dtype_size(tensor->dtype);
     for (int64_t c = 0, width = tensor_width(tensor); c < width; c++) {
         int64_t offset = 0, rest = c;
         for (int axis = tensor->ndim - 1; axis > 1; rest /= tensor->shape[axis--])
             offset += rest % tensor->shape[axis] * tensor->strides[axis];
         if (rest) offset += rest * tensor->strides[1];
-        *columns++ =
-            (Column){(char *)tensor->data + offset * size, tensor->strides[0] * size, single};
+        *columns++ = (Column){(char *)tensor->data + offset * size, tensor->strides[0] * size,
+                              tensor->dtype};
     }
     return columns;
 }
@@ -32,7 +32,7 @@ AMSTensor packed_tensor(const AMSTensor *like, int64_t rows, void *data)
 
 /* One loop for each size, so that the compiler sees a constant. */
 #define MOVE(to, to_row, from, from_row, count)                                                    \
-    if (to.single)                                                                                 \
+    if (dtype_size(to.dtype) == 4)                                                                 \
         for (ptrdiff_t i = 0; i < count; i++) memcpy(cell(&to, to_row), cell(&from, from_row), 4); \
     else                                                                                           \
         for (ptrdiff_t i = 0; i < count; i++) memcpy(cell(&to, to_row), cell(&from, from_row), 8)
@@ -49,7 +49,7 @@ void scatter_column(Column whole, Column packed, const ptrdiff_t *index, ptrdiff
 
 void copy_column(Column to, Column from, ptrdiff_t start, ptrdiff_t count)
 {
-    const ptrdiff_t size = to.single ? 4 : 8;
+    const ptrdiff_t size = dtype_size(to.dtype);
     if (count > 8 && to.stride == size && from.stride == size) {
         memcpy(cell(&to, start), cell(&from, start), (size_t)(count * size));
         return;

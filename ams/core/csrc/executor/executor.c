@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/host.h"
 #include "base/processor.h"
+#include "model/shipped.h"
 
 #define REMEMBERED_WORKSPACES 8
 
@@ -38,7 +39,9 @@ Executor *executor_open(const ExecutorConfig *config, const Settings *settings)
              config->given_name);
         return NULL;
     }
-    const Tolerance *of_model = given && isnan(config->threshold) ? given->tolerance : NULL;
+    LoadedModel *shipped = config->given_name ? NULL : shipped_model(config->domain, settings);
+    const LoadedModel *fixed = given ?: shipped;
+    const Tolerance *of_model = fixed && isnan(config->threshold) ? fixed->tolerance : NULL;
     const bool connected = settings_connect(settings);
 
     Executor *executor = NEW_ALIGNED(Executor);
@@ -47,11 +50,13 @@ Executor *executor_open(const ExecutorConfig *config, const Settings *settings)
     executor->settings = settings_copy(settings);
     executor->stated = stated ?: tolerance_copy(config->tolerance ?: of_model);
     executor->raw_threshold = config->threshold;
+    executor->correction = config->correction;
     executor->given = model_retain(given);
+    executor->shipped = shipped;
     executor->given_name = config->given_name ? duplicate_text(config->given_name) : NULL;
     executor->collects = connected && config->store_data && settings->mode != MODE_FROZEN;
     executor->limits_overhead = config->may_skip && settings->mode == MODE_LEARN &&
-                                executor->stated && (connected || given);
+                                executor->stated && (connected || fixed);
     executor->overhead = overhead_new(config->call_seconds, 0);
     executor->stream = stream_new();
     if (connected)
@@ -150,26 +155,37 @@ static void check_for_foreign_domain(Executor *executor)
     executor->foreign = foreign;
 }
 
-/* The published model if it fits, and otherwise the given one. */
-static ActiveModel *choose_model(Executor *executor, LoadedModel *published)
+/* A learnt model, if it fits the executor. Otherwise the log says why not. */
+static ActiveModel *try_model(Executor *executor, LoadedModel *model)
 {
     const Tolerance *tolerance = executor->tolerance;
-    /* A given model yields only to models that are calibrated for a stated tolerance. */
-    if (published && (tolerance || (!isnan(executor->raw_threshold) && !executor->given_name))) {
-        OWNED char *problem = model_incompatibility(published, executor->schema, tolerance);
-        if (problem)
-            log_message(LOG_INFO, "%s: not using model %u: %s", executor->domain,
-                        published->version, problem);
-        else {
-            log_message(LOG_INFO, "%s: using model %u", executor->domain, published->version);
-            return active_model_new(published, tolerance ? NAN : executor->raw_threshold, tolerance,
-                                    executor->history);
-        }
+    const bool shipped = model == executor->shipped;
+    OWNED char *name = shipped ? duplicate_text("the model in AMS_MODELS")
+                               : format_text("model %u", model->version);
+    OWNED char *problem = model_incompatibility(model, executor->schema, tolerance);
+    if (problem) {
+        log_message(shipped ? LOG_WARNING : LOG_INFO, "%s: not using %s: %s", executor->domain,
+                    name, problem);
+        return NULL;
     }
-    if (executor->active && executor->active->model == executor->given)
+    log_message(LOG_INFO, "%s: using %s", executor->domain, name);
+    return active_model_new(model, tolerance ? NAN : executor->raw_threshold, tolerance,
+                            executor->history);
+}
+
+/* The published model if it fits, and otherwise the shipped or the given one. */
+static ActiveModel *choose_model(Executor *executor, LoadedModel *published)
+{
+    /* A given model yields only to models that are calibrated for a stated tolerance. */
+    const bool may_replace =
+        executor->tolerance || (!isnan(executor->raw_threshold) && !executor->given_name);
+    ActiveModel *learnt = published && may_replace ? try_model(executor, published) : NULL;
+    if (learnt) return learnt;
+    if (executor->active && executor->active->model == (executor->given ?: executor->shipped))
         return active_model_retain(executor->active);
-    return executor->given ? active_model_new(executor->given, executor->raw_threshold, tolerance,
-                                              executor->history)
+    if (executor->shipped) return try_model(executor, executor->shipped);
+    return executor->given ? active_model_new(executor->given, executor->raw_threshold,
+                                              executor->tolerance, executor->history)
                            : NULL;
 }
 
@@ -311,9 +327,9 @@ void executor_close(Executor *executor, bool wait)
     executor->stream->epoch++;
     executor->in_debt = false;
     active_model_release(executor->active);
-    model_release(executor->given);
+    model_release(executor->given), model_release(executor->shipped);
     if (executor->history) history_leave(executor->history);
-    executor->active = NULL, executor->given = NULL, executor->history = NULL;
+    executor->active = NULL, executor->given = executor->shipped = NULL, executor->history = NULL;
     unlock_core();
     executor_release_buffers(executor);
     if (was_open && executor->client) client_detach(executor->client, wait);

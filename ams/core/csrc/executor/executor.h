@@ -7,6 +7,12 @@
 #include "executor/route.h"
 #include "executor/workspace.h"
 
+/* A compiled program's hook, as AMSSetCorrection describes it. */
+typedef struct {
+    AMSCellFn function; /* or NULL */
+    void *args;
+} Correction;
+
 /* What a user asks of an executor: a tolerance, or a given model and a raw threshold, or both. */
 typedef struct {
     const char *domain;
@@ -18,6 +24,7 @@ typedef struct {
     /* Whether it may skip the model to save time. Ranks that wait for each other must not. */
     bool may_skip;
     double call_seconds; /* what the host's own layers add to a call with a model */
+    Correction correction;
 } ExecutorConfig;
 
 typedef struct Executor {
@@ -26,6 +33,7 @@ typedef struct Executor {
     Settings settings;
     Tolerance *stated;
     double raw_threshold;
+    Correction correction;
     bool collects, limits_overhead;
     Stream *stream;
     RankClient *client; /* NULL without a store and a broker, and then so is the channel */
@@ -41,7 +49,7 @@ typedef struct Executor {
     /* Guarded by the core's lock. */
     _Alignas(64) int references;
     struct Executor *next, **link;
-    LoadedModel *given;
+    LoadedModel *given, *shipped; /* the second is from AMS_MODELS */
     AuditHistory *history;
     ActiveModel *active;
     uint64_t published_serial; /* of the publication's model that `active` was chosen from, or 0 */
@@ -49,7 +57,8 @@ typedef struct Executor {
     OverheadController overhead;
 } Executor;
 
-/* Returns it with one reference, or NULL with an error. AMS_TOLERANCES replaces the tolerance. */
+/* Returns it with one reference, or NULL with an error. AMS_TOLERANCES replaces the tolerance,
+   and AMS_MODELS supplies a model if none is given. */
 Executor *executor_open(const ExecutorConfig *config, const Settings *settings);
 
 /* Fixes the domain's fields, given as JSON, at the first call, and holds later calls to them. */

@@ -64,7 +64,7 @@ static void find_column_set(const Fields *fields, ColumnSet set)
 
 static bool all_single(const Column *columns, int count)
 {
-    while (count && columns[count - 1].single) count--;
+    while (count && columns[count - 1].dtype == AMS_SINGLE) count--;
     return !count;
 }
 
@@ -106,9 +106,9 @@ static int lay_out_answers(NativeCall *native)
                                   domain, "answers", -1);
     if (!next) return last_status();
     for (int c = 0; c < native->n_outputs; c++) {
-        const int single = native->given.outputs[c].single;
-        native->answers[c] = (Column){next, single ? 4 : 8, single};
-        next += pitch * (single ? 4 : 8);
+        const AMSDType dtype = native->given.outputs[c].dtype;
+        native->answers[c] = (Column){next, dtype_size(dtype), dtype};
+        next += pitch * (size_t)dtype_size(dtype);
     }
     return 0;
 }
@@ -149,6 +149,31 @@ static int exclude(Call *call, const double *boxes, int count)
             native->scores[row] = INFINITY;
             call->excluded++, call->misses++;
         }
+    return 0;
+}
+
+static int correct(Call *call)
+{
+    const NativeCall *native = (NativeCall *)call;
+    const Correction hook = call->executor->correction;
+    double *inputs =
+        workspace_scratch(call->workspace, SCRATCH_CORRECTED,
+                          sizeof(double) * (size_t)(native->n_inputs + native->n_outputs));
+    if (!inputs) return last_status();
+    double *outputs = inputs + native->n_inputs;
+    for (ptrdiff_t row = 0; row < call->rows; row++) {
+        if (native->verdicts[row] != ACCEPTED) continue;
+        join_columns(inputs, native->given.inputs, native->n_inputs, &row, 1);
+        join_columns(outputs, native->answers, native->n_outputs, &row, 1);
+        bool usable = !hook.function(hook.args, inputs, outputs);
+        WITHOUT_TRAPS;
+        for (int c = 0; usable && c < native->n_outputs; c++) {
+            usable = fabs(outputs[c]) <= largest_value(native->answers[c].dtype);
+            write_cell(&native->answers[c], row, outputs[c]);
+        }
+        if (!usable) native->verdicts[row] = NOT_FINITE, call->misses++;
+    }
+    call->ended_ns = 0;
     return 0;
 }
 
@@ -299,6 +324,7 @@ static int keep_rows(Call *call, const Batch *batch)
 static const CallOps NATIVE_OPS = {
     .predict = predict,
     .exclude = exclude,
+    .correct = correct,
     .mark_drawn = mark_drawn,
     .pack = pack,
     .run_physics = run_physics,
@@ -313,6 +339,7 @@ int execute_native(Executor *executor, const Fields *fields, ptrdiff_t rows, Phy
     NativeCall native; /* the rest of it is set as it is needed */
     Call *call = &native.call;
     call_init(call, &NATIVE_OPS, executor, rows, began_ns);
+    call->corrects = executor->correction.function;
     native.fields = fields, native.physics = physics, native.context = context;
     call->host_floats = mask_traps();
     int status = call_begin(call, false);

@@ -1,4 +1,4 @@
-/* Calls on arrays of floats and doubles in the host's memory, with a native model or none. */
+/* Calls on plain arrays in the host's memory, with a native model or none. */
 #ifndef AMS_NATIVE_H
 #define AMS_NATIVE_H
 

@@ -1,7 +1,5 @@
 /* Between a caller's columns and a tile's features. All of this is in float64, so that a narrow
    range about a large mean survives. */
-#include <float.h>
-
 #include "dense.h"
 
 #define HALF (LANES / 2)
@@ -106,7 +104,7 @@ static TARGET __attribute__((noinline)) void inverse_transform(double kind, doub
 /* Lanes beyond the span's rows repeat its first. */
 INLINE void load(const Column *column, Span span, Doubles *vectors)
 {
-    if (span.count == TILE && !column->single && column->stride == sizeof(double)) {
+    if (span.count == TILE && column->dtype == AMS_DOUBLE && column->stride == sizeof(double)) {
         const char *at = cell(column, span.start);
         for (int h = 0; h < HALVES; h++) {
             memcpy(&vectors[h], at + h * sizeof(Doubles), sizeof(Doubles));
@@ -122,7 +120,7 @@ INLINE void load(const Column *column, Span span, Doubles *vectors)
 
 INLINE void store(const Column *column, Span span, const Doubles *vectors)
 {
-    if (span.count == TILE && !column->single && column->stride == sizeof(double)) {
+    if (span.count == TILE && column->dtype == AMS_DOUBLE && column->stride == sizeof(double)) {
         char *at = cell(column, span.start);
         for (int h = 0; h < HALVES; h++) {
             memcpy(at + h * sizeof(Doubles), &vectors[h], sizeof(Doubles));
@@ -188,7 +186,7 @@ INLINE void decode(const OutputColumn column, const KernelCall *call, Span span,
 
 INLINE void write_column(const Column *column, Span span, const Doubles *values, RowFlags *flags)
 {
-    const double largest = column->single ? FLT_MAX : DBL_MAX;
+    const double largest = largest_value(column->dtype);
     for (int h = 0; h < span.halves; h++)
         flags->bad_output[h] |= ~(magnitude(values[h]) <= largest);
     store(column, span, values);

@@ -2,9 +2,11 @@
 #ifndef AMS_NETWORK_H
 #define AMS_NETWORK_H
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
+#include "base/error.h"
 #include "data/rows.h"
 
 /* No instruction set has more rows in a tile, or more floats in a vector. */
@@ -91,8 +93,13 @@ typedef struct {
 typedef struct {
     char *first;
     ptrdiff_t stride;
-    int single; /* float32, not float64 */
+    AMSDType dtype;
 } Column;
+
+static inline int dtype_size(AMSDType dtype)
+{
+    return dtype == AMS_SINGLE || dtype == AMS_INT32 ? 4 : 8;
+}
 
 static inline char *cell(const Column *column, ptrdiff_t row)
 {
@@ -101,18 +108,32 @@ static inline char *cell(const Column *column, ptrdiff_t row)
 
 static inline double read_cell(const Column *column, ptrdiff_t row)
 {
-    float single;
-    double value;
-    if (column->single) return memcpy(&single, cell(column, row), sizeof single), single;
-    return memcpy(&value, cell(column, row), sizeof value), value;
+#define READ(type) *(type *)memcpy(&(type){0}, cell(column, row), sizeof(type))
+    if (column->dtype == AMS_DOUBLE) return READ(double);
+    if (column->dtype == AMS_SINGLE) return READ(float);
+    return column->dtype == AMS_INT32 ? READ(int32_t) : (double)READ(int64_t);
+#undef READ
+}
+
+/* The largest magnitude that `write_cell` keeps. */
+static inline double largest_value(AMSDType dtype)
+{
+    if (dtype == AMS_DOUBLE) return DBL_MAX;
+    return dtype == AMS_SINGLE ? FLT_MAX : dtype == AMS_INT32 ? INT32_MAX : 0x1p53;
 }
 
 static inline void write_cell(const Column *column, ptrdiff_t row, double value)
 {
-    if (column->single)
-        memcpy(cell(column, row), &(float){(float)value}, sizeof(float));
+#define WRITE(type, number) memcpy(cell(column, row), &(type){(type)number}, sizeof(type))
+    if (column->dtype == AMS_DOUBLE)
+        WRITE(double, value);
+    else if (column->dtype == AMS_SINGLE)
+        WRITE(float, value);
+    else if (column->dtype == AMS_INT32)
+        WRITE(int32_t, llrint(value));
     else
-        memcpy(cell(column, row), &value, sizeof value);
+        WRITE(int64_t, llrint(value));
+#undef WRITE
 }
 
 typedef struct {

@@ -186,9 +186,10 @@ void model_remember_rows(LoadedModel *model, const double *inputs, const double 
 {
     const int n_in = model->network.n_in, n_out = model->network.n_out;
     OWNED Column *columns = new_array((size_t)(n_in + n_out), sizeof(Column));
-    for (int c = 0; c < n_in; c++) columns[c] = (Column){(char *)(inputs + c), 8 * n_in, false};
+    for (int c = 0; c < n_in; c++)
+        columns[c] = (Column){(char *)(inputs + c), 8 * n_in, AMS_DOUBLE};
     for (int c = 0; c < n_out; c++)
-        columns[n_in + c] = (Column){(char *)(outputs + c), 8 * n_out, false};
+        columns[n_in + c] = (Column){(char *)(outputs + c), 8 * n_out, AMS_DOUBLE};
     OWNED float *scratch = aligned_alloc(64, scratch_bytes(&model->network));
     const KernelCall call = {
         .rows = count, .inputs = columns, .outputs = columns + n_in, .scratch = scratch};

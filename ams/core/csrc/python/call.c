@@ -130,11 +130,11 @@ static PyObject *py_begin(CallObject *self, PyObject *args)
         return PyErr_Format(PyExc_ValueError,
                             "a call begins once, and needs an executor with fields");
     self->operations = Py_NewRef(operations);
-    self->ops = (CallOps){
-        predict,     exclude,       corrects ? correct : NULL,          mark_drawn, pack,
-        run_physics, fetch_results, balanced ? help_other_ranks : NULL, scatter,    keep_rows};
+    self->ops = (CallOps){predict, exclude,     correct,       mark_drawn,
+                          pack,    run_physics, fetch_results, balanced ? help_other_ranks : NULL,
+                          scatter, keep_rows};
     call_init(&self->call, &self->ops, executor->executor, rows, began);
-    self->call.on_device = on_device;
+    self->call.on_device = on_device, self->call.corrects = corrects;
     WITHOUT_TRAPS;
     if (call_begin(&self->call, precomputed)) return raise_error();
     self->executor = Py_NewRef(executor);

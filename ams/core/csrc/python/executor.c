@@ -107,6 +107,12 @@ static PyObject *get_in_debt(ExecutorObject *self, void *Py_UNUSED(closure))
     return PyBool_FromLong(self->executor->in_debt);
 }
 
+static PyObject *get_has_shipped_model(ExecutorObject *self, void *Py_UNUSED(closure))
+{
+    WITH_CORE_LOCK;
+    return PyBool_FromLong(self->executor->shipped != NULL);
+}
+
 static PyObject *get_closed(ExecutorObject *self, void *Py_UNUSED(closure))
 {
     return PyBool_FromLong(self->executor->closed);
@@ -127,6 +133,7 @@ PyTypeObject ExecutorType = {
                                   {0}},
     .tp_getset = (PyGetSetDef[]){ATTRIBUTE("in_debt", get_in_debt, NULL),
                                  ATTRIBUTE("closed", get_closed, NULL),
+                                 ATTRIBUTE("has_shipped_model", get_has_shipped_model, NULL),
                                  {0}},
 };
 

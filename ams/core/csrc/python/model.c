@@ -58,7 +58,7 @@ static bool view_columns(PyObject *fields, int flags, Py_ssize_t rows, int wante
         if (width > wanted - found) return refuse("the fields have too many columns");
         for (Py_ssize_t c = 0; c < width; c++)
             columns[found++] = (Column){(char *)view->buf + (c ? c * view->strides[1] : 0),
-                                        view->strides[0], *format == 'f'};
+                                        view->strides[0], *format == 'f' ? AMS_SINGLE : AMS_DOUBLE};
     }
     return found == wanted || refuse("the fields have too few columns");
 }

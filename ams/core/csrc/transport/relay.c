@@ -89,7 +89,7 @@ static char **relay_environment(const Settings *settings, const char *site)
     add_name(&variables, format_text("AMS_NAMESPACE=%s", settings->namespace_name));
     add_name(&variables, format_text("AMS_SPOOL=%s", settings->spool));
     /* The program may have found this package through a path that it added itself. */
-    add_name(&variables, format_text("PYTHONPATH=%s%s%s", site, *path ? ":" : "", path));
+    add_name(&variables, format_text("PYTHONPATH=%s%s%s", site, *site && *path ? ":" : "", path));
     add_name(&variables, NULL);
     return variables.names;
 }

@@ -59,7 +59,7 @@ static void run_model(Bytes bytes)
     OWNED Column *columns = new_array((size_t)(n_in + n_out), sizeof(Column));
     OWNED float *scratch = aligned_alloc(64, scratch_bytes(&model->network));
     for (int i = 0; i < ROWS * (n_in + n_out); i++) values[i] = random_uniform(&generator);
-    for (int c = 0; c < n_in + n_out; c++) columns[c] = (Column){(char *)(values + c * ROWS), 8, false};
+    for (int c = 0; c < n_in + n_out; c++) columns[c] = (Column){(char *)(values + c * ROWS), 8, AMS_DOUBLE};
     uint8_t verdicts[ROWS];
     float scores[ROWS];
     const KernelCall call = {1 + (ptrdiff_t)below(ROWS), columns, columns + n_in, 0, verdicts, scores, scratch};

@@ -82,5 +82,27 @@ int main()
     const auto learnt = AMSRegisterAbstractModel("d");
     EXPECT(refuses("[0.1, -1.0]", [&] { AMSSetTolerances(learnt, {}, {0.1, -1}); }));
     EXPECT(refuses("differ in length", [&] { AMSSetTolerances(learnt, {1}, {1, 1}); }));
+
+    const auto with_ids = AMSRegisterAbstractModel("ids", 0.5, "model.safetensors");
+    const auto unmark = [](const double *in, double *out) {
+        if (in[1] == 2) throw Diverged{0};
+        out[1] -= 100;
+    };
+    ams::AMSSetCorrection(with_ids, unmark);
+    ams::AMSSetOutputNames(with_ids, {"a", "b", "c"});
+    const Executor corrected = AMSCreateExecutor(with_ids);
+    const std::int32_t ids[2][4] = {{0, 1, 5, 0}, {0, 2, 5, 0}};
+    long long flags[2][3];
+    const auto negate = [](auto &, auto &, auto &c) { c[0].template at<long long>(0, 1) = -1; };
+    AMSExecute(corrected, negate, {Tensor::view(*ids, {2, 4})}, {}, {Tensor::view(*flags, {2, 3})});
+    EXPECT(flags[0][1] == -4 && flags[1][1] == -1 && AMSGetCounter(corrected, "not_finite") == 1);
+
+    const Monitor timed("cells");
+    Monitor::count("steps");
+    const double lengths[] = {3, 4, 5, 12};
+    double diagonals[2];
+    const auto diagonal = [](const double *in, double *out) { *out = hypot(in[0], in[1]); };
+    AMSExecuteCells(AMSOpen("diagonal", 1e-3), diagonal, 2, lengths, 2, diagonals, 1);
+    EXPECT(diagonals[0] == 5 && diagonals[1] == 13);
     std::cout << "passed" << std::endl;
 }

@@ -7,6 +7,8 @@
 
 #include "locate.h"
 
+const bool CAN_LOAD_PYTHON = true;
+
 static const Engine *_Atomic engine;
 static atomic_bool embedded;
 

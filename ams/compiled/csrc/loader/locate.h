@@ -9,9 +9,6 @@ const char *library_folder(void);
 /* The folder that holds the package `ams`. */
 int find_site(char *site);
 
-/* Sets both the interpreter and that folder. */
-int find_python(char *python, char *site);
-
 int find_libpython(const char *python, char *libpython);
 
 #endif

@@ -7,13 +7,12 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <patchlevel.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "base/error.h"
+#include "python.h"
+#include "scripts.h"
 
 #define TEXT(x) #x
 #define VERSION(major, minor) TEXT(major) "." TEXT(minor)
@@ -38,16 +37,6 @@ int find_site(char *site)
                                 : fail(AMS_ERROR_PYTHON, "cannot find where libams.so lies");
 }
 
-/* Writes a path, and says whether there is such a file. */
-__attribute__((format(printf, 2, 3))) static int exists(char *path, const char *format, ...)
-{
-    va_list values;
-    va_start(values, format);
-    int length = vsnprintf(path, PATH_MAX, format, values);
-    va_end(values);
-    return length < PATH_MAX && !access(path, F_OK);
-}
-
 /* Cuts the last names off a path. */
 static char *climb(char *path, int levels)
 {
@@ -55,41 +44,16 @@ static char *climb(char *path, int levels)
     return path;
 }
 
-/* The rest of the first line of a file that begins with `start`. */
-static int read_line(const char *path, const char *start, char *rest)
+static bool command_in(const char *prefix, char *python)
 {
-    FILE *file = fopen(path, "re");
-    char line[PATH_MAX];
-    int found = 0;
-    while (file && !found && fgets(line, sizeof line, file))
-        found = !strncmp(line, start, strlen(start));
-    if (file) fclose(file);
-    if (found) {
-        line[strcspn(line, "\r\n")] = 0;
-        strcpy(rest, line + strlen(start));
-    }
-    return found;
-}
-
-/* The interpreter of the `ams` command. Installers name a path with a space on a second line. */
-static int from_command(const char *prefix, char *python)
-{
-    char script[PATH_MAX], line[PATH_MAX];
-    if (!exists(script, "%s/bin/ams", prefix)) return 0;
-    if (!read_line(script, "'''exec' ", line) && !read_line(script, "#!", line)) return 0;
-    int quoted = line[0] == '"' || line[0] == '\'';
-    char end[] = {quoted ? line[0] : ' ', 0};
-    return exists(python, "%.*s", (int)strcspn(line + quoted, end), line + quoted);
+    char script[PATH_MAX];
+    return exists(script, "%s/bin/ams", prefix) && interpreter_of(script, python);
 }
 
 int find_python(char *python, char *site)
 {
     if (find_site(site)) return last_status();
-    const char *chosen = getenv("AMS_PYTHON");
-    if (chosen && *chosen) {
-        if (exists(python, "%s", chosen)) return AMS_SUCCESS;
-        return fail(AMS_ERROR_PYTHON, "AMS_PYTHON is %s, but there is no such file", chosen);
-    }
+    if (*variable("AMS_PYTHON")) return chosen_python(python);
 #ifdef AMS_EDITABLE_PYTHON
     /* Some installers build in an environment that they then delete. */
     if (exists(python, "%s", AMS_EDITABLE_PYTHON) || exists(python, "%s/.venv/bin/python", site))
@@ -98,8 +62,9 @@ int find_python(char *python, char *site)
     char prefix[PATH_MAX], marker[PATH_MAX];
     climb(strcpy(prefix, site), 3); /* from PREFIX/lib/python3.x/site-packages */
     int virtual = exists(marker, "%s/pyvenv.cfg", prefix);
-    if ((virtual && exists(python, "%s/bin/python", prefix)) || from_command(site, python) ||
-        from_command(prefix, python) || exists(python, "%s/bin/" PYTHON, prefix))
+    if ((virtual && exists(python, "%s/bin/python", prefix)) || command_in(site, python) ||
+        command_in(prefix, python) || exists(python, "%s/bin/" PYTHON, prefix) ||
+        search_path(PYTHON, python))
         return AMS_SUCCESS;
     return fail(AMS_ERROR_PYTHON,
                 "cannot find the " PYTHON " that installed AMS in %s; link to libams.so where it "
