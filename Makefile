@@ -52,6 +52,8 @@ bench: install
 	$(BIN)/python benchmarks/plot.py build/real_gas.json build/combustion.json -o docs/speed-up.png
 	$(BIN)/python benchmarks/end_to_end.py drift
 	$(BIN)/python benchmarks/feedback.py
+	$(BIN)/python benchmarks/python_use.py
+	test -z "$$WM_PROJECT_DIR" || $(BIN)/python benchmarks/openfoam.py
 	$(BIN)/python benchmarks/promise.py
 	$(BIN)/python benchmarks/training_memory.py
 	$(BIN)/python benchmarks/hard_cases/suite.py

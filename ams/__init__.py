@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ams.errors import AMSError
     from ams.executor.decorator import surrogate
     from ams.executor.executor import Executor
+    from ams.executor.sessions import session
     from ams.monitor import AMSMonitor
     from ams.store.store import Store
     from ams.tensors.export import export_mlp
@@ -55,6 +56,7 @@ __all__ = [
     "Executor",
     "Store",
     "export_mlp",
+    "session",
     "surrogate",
 ]
 
@@ -64,6 +66,7 @@ _HOMES = (
     "errors",
     "executor.executor",
     "executor.decorator",
+    "executor.sessions",
     "tensors.export",
     "monitor",
     "compat.allocators",

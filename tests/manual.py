@@ -23,6 +23,7 @@ from support import ROOT, commit, linear_model, numbered, publish
 
 PAGES = [path.relative_to(ROOT) for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])]
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+PROGRAM = re.compile(r"\s*# (\w+\.py)\n")  # a whole program, which tests/end_to_end runs
 
 
 def blocks(page, *languages):
@@ -78,7 +79,7 @@ def _run(page):
     warnings = logging.handlers.BufferingHandler(1000)
     warnings.setLevel(logging.WARNING)
     logging.getLogger("ams").addHandler(warnings)
-    for code in blocks(page, "python"):
+    for code in filter(lambda code: not PROGRAM.match(code), blocks(page, "python")):
         before = dict(names)
         exec(compile(code, ROOT / page, "exec"), names)
         for name, value in list(names.items()):

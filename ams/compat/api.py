@@ -14,7 +14,6 @@ from ams.compat.models import adapted_config
 from ams.compat.objects import Described, Objects, read_objects
 from ams.compat.rank_files import Database, RankFile
 from ams.compat.recording import Recording
-from ams.data.stats import Stats
 from ams.data.tolerance import DEFAULT_RISK, Bound, Tolerance
 from ams.errors import InputError
 from ams.executor.callback import Physics
@@ -71,7 +70,7 @@ def _described(model: int) -> Described:
     raise InputError(f"{model!r} is not a model; get one from AMSRegisterAbstractModel")
 
 
-def _executor(handle: int) -> Runner:
+def runner_of(handle: int) -> Runner:
     if found := _started().executors.get(handle):
         return found
     raise InputError(f"{handle!r} is not a live executor; get one from AMSCreateExecutor")
@@ -236,23 +235,18 @@ def AMSExecute(
     row_dims: int = 1,
 ) -> None:
     """`Executor.execute`, with the same arguments, for the executor with this handle."""
-    execute(_executor(executor), physics, ins, inouts, outs, row_dims, _library.guards[executor])
+    execute(runner_of(executor), physics, ins, inouts, outs, row_dims, _library.guards[executor])
 
 
 def execute_compiled(executor: int, physics: Physics, fields: TensorBundle, row_dims: int) -> None:
     """`AMSExecute` for a compiled callback, whose status fails the call without a retry."""
-    execute(_executor(executor), physics, fields.ins, fields.inouts, fields.outs, row_dims)
-
-
-def executor_stats(executor: int) -> Stats:
-    """The same as `Executor.stats`."""
-    return _executor(executor).stats()
+    execute(runner_of(executor), physics, fields.ins, fields.inouts, fields.outs, row_dims)
 
 
 def AMSDestroyExecutor(executor: int) -> None:
     """Deliver the rows of the executor with this handle, and free it."""
     with _lock:
-        runner = _executor(executor)
+        runner = runner_of(executor)
         del _library.executors[executor], _library.guards[executor]
         file = _library.files.pop(executor, None)
     if file:
@@ -283,7 +277,7 @@ def AMSConfigureFSDatabase(
 
 def AMSGetDatabaseName(executor: int) -> str:
     """The absolute path of an executor's file, which then holds all its rows so far, or ""."""
-    _executor(executor)
+    runner_of(executor)
     if file := _library.files.get(executor):
         file.flush()
     return str(file.path) if file else ""

@@ -80,6 +80,10 @@ def set_output_names(model: int, names_json: bytes) -> None:
     api.reconfigure(model, output_names=check_output_names(json.loads(names_json)))
 
 
+def set_smooth(model: int, smooth: int) -> None:
+    api.reconfigure(model, smooth=bool(smooth))
+
+
 def set_correction(model: int, function: int, args: int) -> None:
     hook = partial(_correct_rows, partial(_CellFunction(function), args)) if function else None
     api.reconfigure(model, correct=hook)
@@ -154,14 +158,22 @@ def abandon_call(executor: int) -> None:
         api.AMSExecute(executor, print)  # no fields
 
 
+def hold(executor: int, smooth: int) -> None:
+    api.runner_of(executor).core.hold(bool(smooth))
+
+
+def release_hold(executor: int) -> bool:
+    return api.runner_of(executor).core.release_hold()
+
+
 def stats(executor: int) -> bytes:
-    found = api.executor_stats(executor)
+    found = api.runner_of(executor).stats()
     counts = [*(found[name] for name in _COUNTS), len(found.models), len(found.withdrawn)]
     return struct.pack(f"{len(counts)}q2d", *counts, found.physics_seconds, found.total_seconds)
 
 
 def counter(executor: int, name: str) -> bytes:
-    value = api.executor_stats(executor)[name]
+    value = api.runner_of(executor).stats()[name]
     return struct.pack("d", len(value) if isinstance(value, list) else value)
 
 

@@ -82,6 +82,7 @@ class Model:
         threshold: float,
         verdicts: Array,
         scores: Array,
+        smooth: bool = False,
         /,
     ) -> int: ...
     def remember(self, inputs: Array, outputs: Array, /) -> None: ...
@@ -101,6 +102,7 @@ class ActiveModel:
 class Executor:
     in_debt: bool  # calls are to go straight to the physics
     closed: bool
+    gate_changes: int  # how often a hold has had to change
     has_shipped_model: bool  # from AMS_MODELS
     def __new__(
         cls,
@@ -111,6 +113,7 @@ class Executor:
         given: Model | None,
         given_name: str | None,
         store_data: bool,
+        smooth: bool,
         may_skip: bool,
         native: bool,  # whether `execute` may make calls
         /,
@@ -125,6 +128,8 @@ class Executor:
     def stored_schema(self) -> str | None: ...
     def drop_given_model(self) -> None: ...
     def release_buffers(self) -> None: ...
+    def hold(self, smooth: bool, /) -> None: ...
+    def release_hold(self) -> bool: ...  # whether this thread had one
     def close(self) -> None: ...
 
 # A call whose array operations are the functions of a Python module.
@@ -132,6 +137,7 @@ class Call:
     rows: int
     serving: ActiveModel | None
     collecting: bool
+    smooth: bool
     threshold: float
     misses: int
     excluded: int

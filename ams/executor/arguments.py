@@ -100,6 +100,11 @@ class Arguments:
         return [self._values[name] for name in self.arrays]
 
     @property
+    def inputs(self) -> list[Any]:
+        """The arrays and the numbers, as the caller gave them."""
+        return [self._values[name] for name in self.names]
+
+    @property
     def traced(self) -> bool:
         """Whether autograd or JAX follows an argument, which neither can do through a surrogate."""
         values = self._values.values()
@@ -133,10 +138,14 @@ class Arguments:
         """Call the function with these in place of its arrays, as the kinds that it was given."""
         if self._adapters:
             arrays = list(map(ArrayAdapter.to_user, self._adapters, arrays))
-        values = self._values | dict(zip(self.arrays, arrays, strict=True))
+        return self.call_with(function, dict(zip(self.arrays, arrays, strict=True)))
+
+    def call_with(self, function: Callable[..., Any], changed: dict[str, Any]) -> Any:
+        """Call the function with other values for some arguments."""
+        values = self._values | changed
         keywords = {key: values.pop(name) for name, key in self._keywords.items()}
         # A compiled function may refuse the defaults that its signature shows.
-        omitted = self._omitted.difference(self.arrays)
+        omitted = self._omitted.difference(changed)
         keywords = {key: x for key, x in keywords.items() if key not in omitted}
         while values and next(reversed(values)) in omitted:
             values.popitem()

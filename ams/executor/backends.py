@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ams.arrays import Array
 from ams.core import binding
 from ams.executor.array_ops import HOST, ArrayOps
 from ams.model.backend import Backend
@@ -12,6 +13,24 @@ from ams.model.reference import ReferenceBackend
 
 if TYPE_CHECKING:
     from ams.tensors.own import OwnBackend
+
+
+class SmoothBackend:
+    """The core's float64 kernel, as a `Backend`."""
+
+    def __init__(self, model: binding.Model) -> None:
+        self._model = model
+
+    def predict(
+        self,
+        inputs: list[Array],
+        outputs: list[Array],
+        threshold: float,
+        verdicts: Array,
+        scores: Array,
+        /,
+    ) -> int:
+        return self._model.predict(inputs, outputs, threshold, verdicts, scores, True)
 
 
 class Backends:

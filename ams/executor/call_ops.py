@@ -13,6 +13,7 @@ import numpy as np
 from ams.arrays import Array, Values, column_spans
 from ams.core.binding import DRAWN
 from ams.data.rows import PROVENANCE, Reason, Rows
+from ams.executor.backends import SmoothBackend
 from ams.executor.callback import check_callback
 from ams.executor.config import RefusedRows
 from ams.executor.layout import TensorBundle
@@ -26,7 +27,9 @@ _KINDS = ("ins", "inouts", "outs")
 def predict(call: EvalContext) -> None:
     assert call.serving
     fields, ops = call.layout.fields, call.layout.ops
-    backend = call.backends.find(call.serving, ops)
+    backend = (
+        SmoothBackend(call.serving.model) if call.smooth else call.backends.find(call.serving, ops)
+    )
     call.answers, call.verdicts, call.scores, call.misses = ops.predict(
         call.workspace, backend, fields.inputs, fields.outputs, call.threshold
     )
@@ -117,6 +120,14 @@ def fetch_results(
 def help_other_ranks(call: EvalContext) -> None:
     assert call.balancer
     call.balancer.help(len(call.layout.fields.ins), partial(_compute_shared, call))
+
+
+def replace_results(call: EvalContext, rows: bytes, values: bytes) -> None:
+    index = np.frombuffer(rows, np.intp)
+    matrix = np.frombuffer(values).reshape(len(index), -1)
+    for field, span in column_spans(call.batches[0].fields.outputs):
+        part = matrix[:, span].reshape(len(index), *field.shape[1:])
+        field[index] = part if field.dtype.kind == "f" else np.rint(part)
 
 
 def scatter(call: EvalContext) -> None:

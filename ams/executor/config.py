@@ -43,6 +43,7 @@ class ExecutorConfig:
     store_data: bool = True
     correct: Correction | None = None
     output_names: tuple[str, ...] = ()
+    smooth: bool = False
 
     @classmethod
     def of(
@@ -56,6 +57,7 @@ class ExecutorConfig:
         store_data: bool = True,
         correct: Correction | None = None,
         output_names: Sequence[str] | None = None,
+        smooth: bool = False,
     ) -> "ExecutorConfig":
         check_name(domain)
         try:
@@ -70,7 +72,7 @@ class ExecutorConfig:
             names = check_output_names(() if output_names is None else output_names)
         except InputError as error:
             raise in_domain(domain, error) from None
-        return cls(domain, tolerance, given, threshold, store_data, correct, names)
+        return cls(domain, tolerance, given, threshold, store_data, correct, names, bool(smooth))
 
     @property
     def model_name(self) -> str:

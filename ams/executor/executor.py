@@ -1,20 +1,24 @@
 """The executor, for physics that writes into arrays."""
 
+import math
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from ams.arrays import Values
+from ams.arrays import Array, Values
 from ams.data.stats import Stats
 from ams.data.tolerance import DEFAULT_RISK, Bound
 from ams.errors import InputError
 from ams.executor.config import Correction, ExecutorConfig, GivenModel, in_domain
+from ams.executor.jacobian import differentiate
 from ams.executor.layout import LayoutTransform, TensorBundle, check_row_dims
 from ams.executor.metadata import has_mask_or_unit
+from ams.executor.output_spec import result_columns
 from ams.executor.pipeline import Physics, Policy
 from ams.executor.runner import Runner
 from ams.executor.subsets import Backup, SubsetFailed, SubsetGuard, call_physics
@@ -40,6 +44,8 @@ class Executor:
         correct: `correct(inputs, outputs)` may change the surrogate's answers in place, to restore
             invariants.
         output_names: A name for each output field or column, for summaries and reports.
+        smooth: Makes the answers a repeatable, continuous function in float64, as implicit solvers
+            need it.
         comm: An mpi4py communicator, which says which rank this is.
         balance: Whether the ranks of `comm` share the physics evenly and change model together.
             All of them must then make the executor, and each call, with or without rows.
@@ -58,12 +64,13 @@ class Executor:
         row_dims: int = 1,
         correct: Correction | None = None,
         output_names: Sequence[str] | None = None,
+        smooth: bool = False,
         comm: Any = None,
         balance: bool = False,
         policy: Policy | None = None,
     ) -> None:
         config = ExecutorConfig.of(
-            domain, rtol, atol, risk, model, threshold, True, correct, output_names
+            domain, rtol, atol, risk, model, threshold, True, correct, output_names, smooth
         )
         self._row_dims = check_row_dims(row_dims)
         self._runner = open_runner(config, Settings.from_environment(), comm, balance, policy)
@@ -93,6 +100,45 @@ class Executor:
         """
         axes = self._row_dims if row_dims is None else row_dims
         execute(self._runner, physics, ins, inouts, outs, axes, self._guard)
+
+    def hold(self) -> AbstractContextManager[None]:
+        """Keep one model and one threshold within a `with` block, unless audits fail."""
+        return self._runner.hold()
+
+    def jacobian(
+        self,
+        physics: Physics,
+        ins: Sequence[Array] = (),
+        inouts: Sequence[Array] = (),
+        outs: Sequence[Array] = (),
+    ) -> Array:
+        """`execute` with smooth answers, which also returns their derivatives.
+
+        They are `[rows, outputs, inputs]`, where the outputs are the columns of `outs` and then
+        `inouts`, and the inputs those of `ins` and then `inouts`. An integer input gets zeros.
+
+        Args:
+            physics: As for `execute`.
+            ins: The fields that the physics only reads.
+            inouts: The fields that it reads and then overwrites.
+            outs: The fields that it only writes.
+        """
+        layout = _lay_out(self._runner.domain, physics, ins, inouts, outs, self._row_dims)
+        given = layout.given
+
+        def evaluate(index: int, moved: Array) -> Array:
+            fields = given.like([field.copy() for field in given.all])
+            fields.all[index][...] = moved
+            self.execute(physics, fields.ins, fields.inouts, fields.outs)
+            return result_columns(tuple(fields.outputs), layout.grid)
+
+        if layout.adapters:
+            raise InputError(f"{self._runner.domain}: jacobian needs NumPy arrays")
+        width = sum(math.prod(field.shape[self._row_dims :]) for field in given.outputs)
+        with self._runner.hold(smooth=True):
+            derivatives = differentiate(self._runner, evaluate, given.inputs, layout.grid, width)
+            self.execute(physics, ins, inouts, outs)
+        return derivatives
 
     def stats(self) -> Stats:
         """What has happened to this executor's rows, in this process."""

@@ -42,10 +42,12 @@ class TensorBundle:
         return TensorBundle(fields[:a], fields[a:b], fields[b:])
 
 
-def check_row_dims(row_dims: object) -> int:
+def check_row_dims(row_dims: object, least: int = 1) -> int:
     """Return `row_dims` if it is a number of axes."""
-    if not (isinstance(row_dims, int | np.integer) and row_dims >= 1):
-        raise InputError(f"row_dims must be a whole number of at least 1, but got {row_dims!r}")
+    if not (isinstance(row_dims, int | np.integer) and row_dims >= least):
+        raise InputError(
+            f"row_dims must be a whole number of at least {least}, but got {row_dims!r}"
+        )
     return int(row_dims)
 
 
@@ -145,7 +147,10 @@ class LayoutTransform:
         axes = self._row_dims
         for suspect, ours, theirs in ((index, shape, first), (0, first, shape)):
             if len(ours) > axes and theirs[:axes] == ours[-axes:]:
-                return f"; the rows must be on the first axis, so transpose {self.name(suspect)}"
+                return (
+                    f"; the rows must be on the first axis, so transpose {self.name(suspect)}"
+                    + (" or pass rows_last=True" if self._names else "")
+                )
         return "; pass constants that are not rows as a tuple" if self._names else ""
 
     def signature(self) -> object:

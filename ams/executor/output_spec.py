@@ -1,5 +1,6 @@
 """Describes what a wrapped function returns, so that a prediction can be returned the same way."""
 
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -32,7 +33,7 @@ class _AsList:
         if values.ndim > self.ndim:  # a grid, of which the function only sees flat rows
             return values
         rows = values.tolist()
-        return list(map(_constructor(self.row_type), rows)) if self.row_type else rows
+        return list(map(constructor(self.row_type), rows)) if self.row_type else rows
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,9 @@ class OutputSpec:
 
         Raises `NotRebuildable`, or `InputError` if the result is not a real value for each row.
         """
-        container, items = _unpack(result)
+        container, items = unpack(result)
         arrays, fields, makers = [], [], []
-        for name, item in zip(_names(container, len(items)), items, strict=True):
+        for name, item in zip(result_names(container, len(items)), items, strict=True):
             adapter, mark = _adapted(name, item)
             if adapter.ops is not ops:
                 raise NotRebuildable(f"{name} is on {adapter.ops}, but the inputs are on {ops}")
@@ -77,7 +78,7 @@ class OutputSpec:
         """The spec that gave these stored fields, where their names tell it."""
         names = [field.name for field in fields]
         for container in (None, tuple):
-            if names == _names(container, len(fields)):
+            if names == result_names(container, len(fields)):
                 return cls(container, fields)
         return None
 
@@ -105,23 +106,33 @@ class OutputSpec:
     def wrap(self, arrays: list[Values]) -> Any:
         if self.makers:
             arrays = [make(x) if make else x for make, x in zip(self.makers, arrays, strict=True)]
-        return arrays[0] if self.container is None else _constructor(self.container)(arrays)
+        return arrays[0] if self.container is None else constructor(self.container)(arrays)
 
 
 def on_grid(result: Any, grid: tuple[int, ...]) -> Any:
     """A result for flat rows, reshaped by its own library. Labelled arrays cannot be, and stay."""
-    container, items = _unpack(result)
+    container, items = unpack(result)
     items = [x.reshape(*grid, *x.shape[1:]) if hasattr(x, "reshape") else x for x in items]
-    return items[0] if container is None else _constructor(container)(items)
+    return items[0] if container is None else constructor(container)(items)
 
 
-def _constructor(container: Any) -> Callable[[list[Any]], Any]:
+def result_columns(result: Any, grid: tuple[int, ...]) -> Array:
+    """A result's values in float64, as `[*grid, columns]`."""
+    items = result.values() if isinstance(result, dict) else unpack(result)[1]
+    arrays = [np.asarray(getattr(item, "magnitude", item), float) for item in items]
+    widths = [math.prod(x.shape[len(grid) :]) if 0 in grid else -1 for x in arrays]
+    return np.concatenate(
+        [x.reshape(*grid, n) for x, n in zip(arrays, widths, strict=True)], axis=-1
+    )
+
+
+def constructor(container: Any) -> Callable[[list[Any]], Any]:
     """What makes a list, a tuple or a named tuple from its items."""
     make: Callable[[list[Any]], Any] = getattr(container, "_make", container)
     return make
 
 
-def _unpack(result: Any) -> tuple[Any, Any]:
+def unpack(result: Any) -> tuple[Any, Any]:
     """The container's type, or None for a single array, and the arrays."""
     several = isinstance(result, tuple) or (isinstance(result, list) and _of_arrays(result))
     return (type(result), result) if several else (None, [result])
@@ -194,7 +205,8 @@ def _not_rebuildable(name: str, item: Any) -> NotRebuildable:
     return NotRebuildable(f"{name} is a {type(item).__name__}, which a prediction cannot rebuild")
 
 
-def _names(container: Any, count: int) -> list[str]:
+def result_names(container: Any, count: int) -> list[str]:
+    """The names of the fields that a result's arrays become."""
     if container is None:
         return ["result"]
     if hasattr(container, "_fields"):

@@ -1,8 +1,6 @@
 """Runs a function that returns its results as physics that writes them in place."""
 
-import inspect
 import math
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,23 +11,17 @@ import numpy as np
 
 from ams.arrays import Values, dtype_name
 from ams.data.schema import check_columns
-from ams.data.stats import Stats
 from ams.errors import InputError
-from ams.executor import process
 from ams.executor.arguments import Arguments, plain_fields, plain_pattern
 from ams.executor.array_ops import HOST, ArrayOps
-from ams.executor.config import ExecutorConfig, in_domain
-from ams.executor.context import Context, attributes_read
+from ams.executor.cells import CellRoutine
+from ams.executor.config import in_domain
 from ams.executor.layout import LayoutTransform, TensorBundle
 from ams.executor.output_spec import NotRebuildable, OutputSpec, on_grid
 from ams.executor.runner import Runner
-from ams.executor.subsets import SubsetFailed, SubsetGuard
+from ams.executor.subsets import SubsetFailed
 from ams.executor.tracing import compile_seconds, holds_tracer
-from ams.settings import Settings
-
-_TRACED = "torch's autograd or JAX is tracing the call"
-
-_opening = threading.Lock()
+from ams.executor.wrapped import TRACED, WrappedFunction
 
 
 class _OutputsChanged(Exception):
@@ -41,40 +33,28 @@ class _WroteToArgument(Exception):
 
 
 class Routine:
-    """A wrapped function. Its runner opens at the first call, when the environment is set."""
+    """The calls of a wrapped function that have arrays of rows."""
 
-    def __init__(self, function: Callable[..., Any], config: ExecutorConfig, row_dims: int) -> None:
-        try:
-            signature = inspect.signature(function)
-        except ValueError:  # compiled functions often have none
-            signature = inspect.signature(lambda *args, **kwargs: None)
-        self.__setstate__((function, config, row_dims, signature, attributes_read(function)))
-
-    def __getstate__(self) -> tuple[Any, ...]:
-        """A pickled copy is one that has never been called, and opens a runner of its own."""
-        return self._function, self._config, self._row_dims, self._signature, self._watched
-
-    def __setstate__(
-        self,
-        state: tuple[Callable[..., Any], ExecutorConfig, int, inspect.Signature, frozenset[str]],
-    ) -> None:
-        self._function, self._config, self._row_dims, self._signature, self._watched = state
-        self._runner: Runner | None = None
-        self._guard = SubsetGuard(self._config.domain)
-        self._first: Context | None = None
-        self._digest = ""
-        self._bookkeeping: frozenset[str] | None = None  # attributes that the function changes
+    def __init__(self, wrapped: WrappedFunction, row_dims: int) -> None:
+        self._wrapped, self._row_dims = wrapped, row_dims
+        self._function, self._signature, self._guard = (
+            wrapped.function,
+            wrapped.signature,
+            wrapped.guard,
+        )
         self._impure = False  # whether the function writes into an argument
         self._pattern: tuple[bool, ...] = ()  # of a call that had no argument but its fields
         self._specs: dict[tuple[Any, ...], OutputSpec] = {}  # by `_spec_key`
+        self.cells = CellRoutine(wrapped, implied=row_dims > 0)
 
-    def stats(self) -> Stats:
-        """What has happened to the function's rows, in this process."""
-        return self._runner.stats() if self._runner else Stats()
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._wrapped, self._row_dims)
 
     def call(self, args: Any, kwargs: Any) -> Any:
         """Answer one call of the function. Plain arguments like the last ones skip most checks."""
-        began, runner, failure = time.perf_counter_ns(), self._runner, None
+        if self.cells.takes_quickly(args, kwargs):
+            return self.cells.answer_numbers(args)
+        began, runner, failure = time.perf_counter_ns(), self._wrapped.runner, None
         if runner and runner.core.in_debt and self._row_dims == 1:
             for value in args:
                 if type(value) is np.ndarray and value.ndim and len(value):
@@ -94,35 +74,24 @@ class Routine:
         """Check all arguments. `failure` is the error that the surrogate has met in this call."""
         arguments, guard = Arguments(self._signature, args, kwargs), self._guard
         as_given = partial(self._function, *args, **kwargs)
-        if not arguments.arrays:
-            guard.warn("no argument is an array of rows")
-            return as_given()
+        if not (arguments.arrays and self._row_dims):
+            return self.cells.call(arguments, args, kwargs)
         flat = self._row_dims == 1
         if arguments.traced:
-            guard.warn(_TRACED)
+            guard.warn(TRACED)
             return self._bypass(arguments, as_given if flat else partial(self._traced, arguments))
         try:
             fields = arguments.fields(self._row_dims)
         except InputError as error:
             if not flat:
-                raise in_domain(self._config.domain, error) from None
+                raise in_domain(self._wrapped.config.domain, error) from None
             guard.warn(str(error))
             return self._bypass(arguments, as_given)
         if arguments.names[0] != arguments.arrays[0]:  # so that no error blames a number
             self._lay_out(arguments.arrays, arguments.arrays_among(fields))
         inputs = self._lay_out(arguments.names, fields)
-        context = Context(arguments.others, self._watched)
-        ignored = self._bookkeeping or frozenset()
-        if context.hides_rows(inputs.grid, ignored):
-            guard.warn("values for each row come in something other than a plain array argument")
-            return self._bypass(arguments, as_given, inputs.rows)
-        runner = self._open(context)
-        if changes := context.changes(self._first or context, ignored):
-            guard.warn(
-                f"{', '.join(changes)} changed since the first call (a number that varies must be "
-                "an argument of its own)"
-            )
-        elif not guard.needs_whole:
+        if self._wrapped.admits(arguments, inputs.grid) and not guard.needs_whole:
+            runner = self._wrapped.open()
             if flat and len(args) == len(fields) and not arguments.others:
                 self._pattern = plain_pattern(args)
             try:
@@ -133,21 +102,9 @@ class Routine:
         compute = as_given if flat else partial(self._on_flat_rows, arguments, inputs)
         return self._bypass(arguments, compute, inputs.rows)
 
-    def _open(self, context: Context | None) -> Runner:
-        if self._runner is None or (context and not self._first):
-            with _opening:
-                if context and not self._first:
-                    self._digest, self._first = context.digest(), context
-                self._runner = self._runner or Runner(self._config, Settings.from_environment())
-        return self._runner
-
     def _bypass(self, arguments: Arguments, compute: Callable[[], Any], rows: int = 0) -> Any:
-        """Give what `compute` returns, and count the rows as bypassed."""
         rows = rows or math.prod(getattr(arguments.given[0], "shape", [0])[: self._row_dims])
-        runner, began = self._open(None), time.perf_counter_ns()
-        result = compute()
-        runner.core.count_direct_call(rows, time.perf_counter_ns() - began, False)
-        return result
+        return self._wrapped.bypass(compute, rows)
 
     def _answer_unchecked(self, runner: Runner, args: Any, began: int) -> Any:
         """Answer plain arguments like those of an earlier call with few checks, or return None."""
@@ -188,16 +145,20 @@ class Routine:
     ) -> Any:
         key = _spec_key(inputs.fields.ins, arguments.kinds())
         spec = self._specs.get(key) or _stored_spec(runner, inputs)
-        if not spec and runner.core.has_shipped_model:
+        serves_at_once = runner.core.has_shipped_model or self._wrapped.config.smooth
+        if sampled := not spec and serves_at_once and not self.cells.schema:
             spec = self._sampled_spec(arguments, inputs)
         if spec and not failure:
             physics = partial(self._physics, lambda: arguments, spec, inputs.ops)
             layout = self._lay_out(arguments.names, inputs.given.ins, spec, inputs)
+            if sampled:
+                runner = self._wrapped.runner_for(layout.schema(self._wrapped.digest))
             try:
                 guarded = self._guard.around(physics, layout.fields)
-                runner.run(guarded, layout, self._digest, began=began)
-                if inputs.rows:
-                    self._specs.setdefault(key, spec)
+                runner.run(guarded, layout, self._wrapped.digest, began=began)
+                if inputs.rows and key not in self._specs:
+                    self._specs[key] = spec
+                    self._wrapped.runner_for(layout.schema(self._wrapped.digest))
                 return spec.wrap(layout.given.outs)
             except (SubsetFailed, _OutputsChanged) as error:
                 failure = type(error)
@@ -208,11 +169,11 @@ class Routine:
 
     def _sampled_spec(self, arguments: Arguments, inputs: LayoutTransform) -> OutputSpec | None:
         """Two rows show what the function returns, so that a model can answer the first call."""
-        if inputs.rows > 2:
+        if rows := min(2, inputs.rows):
             with suppress(Exception):  # the whole call then meets the error, if it is real
-                sample = [field[:2] for field in inputs.fields.ins]
+                sample = [field[:rows] for field in inputs.fields.ins]
                 result = self._evaluate(arguments, sample, inputs.ops)
-                return OutputSpec.of(result, 2, inputs.ops)[0]
+                return OutputSpec.of(result, rows, inputs.ops)[0]
         return None
 
     def _answer_whole(
@@ -222,7 +183,7 @@ class Routine:
         try:
             check_columns("input", sum(math.prod(x.shape[1:]) for x in inputs.fields.ins))
         except InputError as error:
-            raise in_domain(self._config.domain, error) from None
+            raise in_domain(self._wrapped.config.domain, error) from None
         began, compiled = time.perf_counter_ns(), compile_seconds()
         result = self._evaluate(arguments, inputs.fields.ins, inputs.ops)
         # Compiling is no part of what a row costs, and so of what a model saves.
@@ -238,7 +199,12 @@ class Routine:
         spec = found.widened(self._specs.get(key))
         layout = self._lay_out(arguments.names, inputs.given.ins, spec, inputs)
         if inputs.rows:  # with no rows, functions often get the trailing axes wrong
-            runner.run(lambda _, __, outs: _fill(outs, arrays), layout, self._digest, spent)
+            schema = layout.schema(self._wrapped.digest)
+            if self.cells.schema and (difference := schema.difference(self.cells.schema)):
+                self._guard.give_up(f"{difference} as in its calls with numbers")
+                return self._on_grid(result, described, inputs)
+            runner = self._wrapped.runner_for(schema)
+            runner.run(lambda _, __, outs: _fill(outs, arrays), layout, self._wrapped.digest, spent)
             self._specs[key] = spec
         return spec.wrap(layout.given.outs)
 
@@ -253,9 +219,7 @@ class Routine:
         written = [name for name, field, snapshot in states if ops.undo(field, snapshot)]
         if written:
             raise _WroteToArgument(", ".join(written))
-        if self._bookkeeping is None and self._first:
-            changes = Context(arguments.others, self._watched).changes(self._first)
-            self._bookkeeping = frozenset(changes) - arguments.others.keys()
+        self._wrapped.note_bookkeeping(arguments)
         return result
 
     def _describe(
@@ -266,12 +230,12 @@ class Routine:
             return OutputSpec.of(result, inputs.rows, inputs.ops)
         except NotRebuildable as error:
             if holds_tracer(result):  # `jax.jit` traces what is done to constants too
-                self._guard.warn(_TRACED)
+                self._guard.warn(TRACED)
             else:
                 self._guard.give_up(str(error))
         except InputError as error:
             if inputs.rows > 1 or self._row_dims > 1:
-                raise in_domain(self._config.domain, error) from None
+                raise in_domain(self._wrapped.config.domain, error) from None
             self._guard.warn(f"the function drops the row axis in a call of {inputs.rows} rows")
         return None
 
@@ -321,7 +285,7 @@ class Routine:
         try:
             return LayoutTransform(TensorBundle(ins, [], outs), self._row_dims, names)
         except InputError as error:
-            raise in_domain(self._config.domain, error) from None
+            raise in_domain(self._wrapped.config.domain, error) from None
 
 
 def _spec_key(ins: list[Values], kinds: tuple[object, ...]) -> tuple[Any, ...]:
@@ -333,8 +297,8 @@ def _stored_spec(runner: Runner, inputs: LayoutTransform) -> OutputSpec | None:
     """Lets the first call of a later run use the stored model."""
     stored = runner.stored_schema
     if stored and inputs.ops is HOST and inputs.rows != 1:
-        dtypes = [dtype_name(field) for field in inputs.fields.ins]
-        if [field.dtype for field in stored.ins] == dtypes:
+        ours = [(dtype_name(field), field.shape[1:]) for field in inputs.fields.ins]
+        if [(field.dtype, field.shape) for field in stored.ins] == ours:
             return OutputSpec.from_fields(stored.outs)
     return None
 
@@ -342,11 +306,3 @@ def _stored_spec(runner: Runner, inputs: LayoutTransform) -> OutputSpec | None:
 def _fill(targets: list[Values], arrays: list[Values]) -> None:
     for target, array in zip(targets, arrays, strict=True):
         target[...] = array
-
-
-def _after_fork() -> None:
-    global _opening
-    _opening = threading.Lock()
-
-
-process.after_fork.append(_after_fork)

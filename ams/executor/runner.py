@@ -4,8 +4,10 @@ import json
 import math
 import time
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
@@ -45,16 +47,27 @@ class Runner:
         policy: Policy | None = None,
         balancer: LoadBalancer | None = None,
     ) -> None:
-        process.prepare(settings)
         self._config, self.domain, self.balancer = config, config.domain, balancer
-        uses_model = settings.mode in (Mode.LEARN, Mode.FROZEN)
-        given, own = load_given_model(config, settings.kernel) if uses_model else (None, None)
-        reference, self._memory_log = settings.kernel == "numpy", open_memory_log()
-        self._backends = Backends(own, reference=reference)
         # Calls may be skipped only where the user has left it to AMS how rows are answered, and no
         # other rank waits for this one.
-        may_skip = not (policy or balancer)
-        native = may_skip and not (own or reference or config.correct or self._memory_log)
+        self._may_skip = not (policy or balancer)
+        self._idle: list[Workspace] = []
+        self._earlier = Stats()  # from before `follow_environment`
+        self._open(settings)
+        policy = policy or DefaultPolicy()
+        self._without_model = policy.make_pipeline(with_model=False)
+        self._with_model = policy.make_pipeline(with_model=True)
+        _runners.add(self)
+
+    def _open(self, settings: Settings) -> None:
+        process.prepare(settings)
+        config, uses_model = self._config, settings.mode in (Mode.LEARN, Mode.FROZEN)
+        given, own = load_given_model(config, settings.kernel) if uses_model else (None, None)
+        reference, self._memory_log = settings.kernel == "numpy", open_memory_log()
+        self._settings, self._backends = settings, Backends(own, reference=reference)
+        native = self._may_skip and not (own or reference or config.correct or self._memory_log)
+        self._signature: object = None  # of the last call whose fields were checked
+        self._agreed: binding.ActiveModel | None = None  # the model that all balanced ranks use
         self.core = binding.Executor(
             config.domain,
             settings.for_core(),
@@ -63,17 +76,31 @@ class Runner:
             given,
             None if config.model is None else config.model_name,
             config.store_data,
-            may_skip,
+            config.smooth,
+            self._may_skip,
             native,
         )
-        policy = policy or DefaultPolicy()
-        self._without_model = policy.make_pipeline(with_model=False)
-        self._with_model = policy.make_pipeline(with_model=True)
-        self._signature: object = None  # of the last call whose fields were checked
-        self._agreed: binding.ActiveModel | None = None  # the model that all balanced ranks use
-        self._idle: list[Workspace] = []
         weakref.finalize(self, _release, self.core, self._idle)  # at exit too
-        _runners.add(self)
+
+    def follow_environment(self, before: Settings, after: Settings) -> None:
+        """Deliver the rows and go on with new settings, if the old ones were the environment's."""
+        placement: dict[str, Any] = {"rank": self._settings.rank, "ranks": self._settings.ranks}
+        if self.core.closed or self._settings != replace(before, **placement):
+            return
+        old = self.core
+        self._open(replace(after, **placement))
+        old.close()
+        self._earlier.merge(Stats.from_json(json.loads(old.counters())))
+
+    @contextmanager
+    def hold(self, *, smooth: bool = False) -> Iterator[None]:
+        """Keep one model and one threshold. With `smooth`, calls are smooth meanwhile."""
+        core = self.core
+        core.hold(smooth)
+        try:
+            yield
+        finally:
+            core.release_hold()
 
     @property
     def stored_schema(self) -> Schema | None:
@@ -126,6 +153,10 @@ class Runner:
         flags = physics_ns is not None, layout.ops is not HOST, bool(hook), bool(balancer)
         call.begin(self.core, call_ops, layout.rows, began, *flags)
         try:
+            if call.smooth and (layout.ops is not HOST or self._backends.own):
+                raise InputError(
+                    f"{self.domain}: smooth answers need arrays on the host and a native model"
+                )
             if balancer:
                 call.serving = self._agree_on_model(balancer, call)
             if layout.rows:
@@ -156,7 +187,10 @@ class Runner:
 
     def stats(self) -> Stats:
         """What has happened to the executor's rows, in this process."""
-        return Stats.from_json(json.loads(self.core.counters()))
+        stats = Stats.from_json(json.loads(self.core.counters()))
+        if self._earlier.calls:
+            stats.merge(self._earlier)
+        return stats
 
     def close(self) -> None:
         """Deliver the rows, and refuse further calls."""
@@ -176,6 +210,14 @@ class Runner:
         self.core.bind(json.dumps(asdict(replace(schema, compiled=process.embedded))))
         self._signature = layout.signature()
 
+    def bind(self, schema: Schema) -> None:
+        """Fix the fields ahead of calls that will pass them all as float64."""
+        try:
+            schema = schema.named(self._config.output_names)
+        except InputError as error:
+            raise in_domain(self.domain, error) from None
+        self.core.bind(json.dumps(asdict(schema)))
+
     def _try_own_model(self, layout: LayoutTransform, schema: Schema) -> None:
         """A torch model says nothing of its fields, so only a trial shows whether they fit."""
         assert self._backends.own
@@ -185,6 +227,13 @@ class Runner:
         except InputError as error:
             name = self._config.model_name
             raise InputError(f"the fields do not fit the model {name}: {error}") from None
+
+
+def follow_environment(before: Settings) -> None:
+    """Have every runner take up the variables as they are now."""
+    after = Settings.from_environment()
+    for runner in list(_runners):
+        runner.follow_environment(before, after)
 
 
 def _store_collected(call: EvalContext) -> None:

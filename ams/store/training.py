@@ -28,6 +28,10 @@ MIN_TRAINING_ROWS = 400
 # Ranks find an ensemble's threshold themselves, so an ensemble needs only FEWEST_HELD_OUT rows.
 # Physics slower than EXPENSIVE_ROW_SECONDS is likely to get one, so its first round starts early.
 FEWEST_HELD_OUT, EXPENSIVE_ROW_SECONDS = 200, 5e-4
+# Physics slower than this always starts with an ensemble, and with the fewest rows that can give
+# one. The ranks' audits keep the promise, however little its calibration knows.
+COSTLY_ROW_SECONDS = 5e-3
+_COSTLY_HELD_OUT, _COSTLY_TRAINING_ROWS = 20, 60
 
 
 class TrainingStep(StrEnum):
@@ -60,6 +64,20 @@ def held_out_rows(risk: float) -> int:
     Three quarters of them set the threshold. That many rows certify `risk` even if two violate.
     """
     return max(FEWEST_HELD_OUT, round(12.5 / risk))
+
+
+def fewest_for_ensemble(seconds_per_row: float) -> tuple[int, int]:
+    """The fewest rows to hold out and to train on with which an ensemble is published."""
+    if seconds_per_row >= COSTLY_ROW_SECONDS:
+        return _COSTLY_HELD_OUT, _COSTLY_TRAINING_ROWS
+    return FEWEST_HELD_OUT, MIN_TRAINING_ROWS
+
+
+def rows_for_first_round(risk: float, seconds_per_row: float) -> int:
+    """The stored rows at which the built-in trainer starts. Pass 0 seconds for a user's trainer."""
+    if seconds_per_row >= EXPENSIVE_ROW_SECONDS:
+        return sum(fewest_for_ensemble(seconds_per_row))
+    return held_out_rows(risk) + MIN_TRAINING_ROWS
 
 
 class _JsonFile(BaseModel):

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from ams.errors import BrokerError, InputError, StoreError
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from ams_deploy.run_broker import RunBroker
 
 _POLL_SECONDS = 0.03
+_HEAD_START_SECONDS = 1.0  # at most, of the launcher over the services
 _PARTITIONS = {Mode.OFF: [], Mode.LEARN: [STAGE, ML]}
 # These are passed on to the command, to which they may mean "write a checkpoint".
 _FORWARDED = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT)
@@ -81,6 +82,11 @@ class _Launcher:
         with self.reporter.reporting(jobs):
             code = self._watch(work, supervisor)
         self.reporter.record(jobs, code)
+        if partitions and self._may_be_short:
+            with suppress(Exception):  # the services then do that work, and say what fails
+                supervisor.dismiss_starting(
+                    self.reporter.store_writer, self._environment["AMS_RUN"]
+                )
         drained = False
         with self._non_fatal("cannot stage the last rows"):
             drained = supervisor.drain(self._until(plan.deadline.end))
@@ -92,6 +98,11 @@ class _Launcher:
                 supervisor.train_last(self._until(last))
         self.reporter.record(jobs, code)
         return code
+
+    @property
+    def _may_be_short(self) -> bool:
+        """Whether the launcher could end the run without its services."""
+        return not (self._plan.jobs or self._broker)
 
     def _create_store(self) -> None:
         """Create the store's folder. A full or read-only disk does not stop `ams run`'s command."""
@@ -140,7 +151,7 @@ class _Launcher:
         self, work: ForegroundCommand | SimulationJobs, supervisor: ServiceSupervisor
     ) -> int:
         """Keep the services up until the simulation ends."""
-        forwarded = 0
+        forwarded, latest_start = 0, time.monotonic() + _HEAD_START_SECONDS
         while (code := work.exit_code()) is None:
             with self._non_fatal("cannot learn the time limit"):
                 if not self._signals and self._plan.deadline.time_to_stop():
@@ -152,7 +163,13 @@ class _Launcher:
                 work.interrupt(number)
                 forwarded += 1
             with self._non_fatal("cannot keep the services running"):
-                supervisor.ensure_running()
+                # The launcher loads its own libraries first, since a short run needs only those.
+                if (
+                    self.reporter.is_ready
+                    or not self._may_be_short
+                    or time.monotonic() > latest_start
+                ):
+                    supervisor.ensure_running()
             with self._non_fatal("cannot keep the broker running"):
                 if self._broker:
                     self._broker.ensure_running()

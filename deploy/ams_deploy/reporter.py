@@ -1,5 +1,6 @@
 """Reports a run's progress to the user, and to the catalog for `ams status`."""
 
+import importlib
 import re
 import threading
 import time
@@ -34,6 +35,7 @@ class RunReporter:
         self._began, self._date = time.monotonic(), time.time()
         self._quarantined = self._quarantine()
         self._simulation_seconds: float | None = None
+        self.is_ready = False  # whether it has loaded all that the end of the run needs
 
     @contextmanager
     def reporting(self, jobs: Mapping[str, str]) -> Iterator[None]:
@@ -42,6 +44,12 @@ class RunReporter:
 
         def report() -> None:
             next_record = time.monotonic() + _FIRST_RECORD_SECONDS
+            if self._mode is not Mode.OFF:
+                with suppress(Exception):  # the summary shows it
+                    importlib.import_module("ams_deploy.summary")
+                    importlib.import_module("ams_deploy.short_runs")
+                self.record(jobs, None)
+            self.is_ready = True
             while self._mode is not Mode.OFF and not done.wait(_POLL_SECONDS):
                 if self._display.progress_due():
                     self._show_progress()
@@ -67,7 +75,7 @@ class RunReporter:
         facts = {"command": _redacted(self._command), "mode": self._mode, "jobs": dict(jobs)}
         overhead = self._overhead()
         # Errors are ignored here, since the progress line and the summary show them.
-        with suppress(Exception), self._store_writer.catalog.writing() as catalog:
+        with suppress(Exception), self.store_writer.catalog.writing() as catalog:
             from ams.transport.messages import Stamp
 
             catalog.record_launch(self._run, self._date)
@@ -83,7 +91,7 @@ class RunReporter:
             from ams_deploy.summary import summarise
 
             summary = summarise(
-                self._store_writer, self._run, self._overhead(), learning=learning, quarantined=new
+                self.store_writer, self._run, self._overhead(), learning=learning, quarantined=new
             )
         except Exception as error:
             summary = f"no summary: {error_text(error)}"
@@ -99,13 +107,13 @@ class RunReporter:
         try:
             from ams_deploy.summary import progress_line
 
-            line = progress_line(self._store_writer, self._run)
+            line = progress_line(self.store_writer, self._run)
         except Exception as error:
             line = error_text(error)
         self._display.progress(f"{time.monotonic() - self._began:.0f} s | {line}")
 
     @cached_property
-    def _store_writer(self) -> "StoreWriter":
+    def store_writer(self) -> "StoreWriter":
         """The store, opened on first use so that its imports do not delay the simulation."""
         from ams.store.writer import StoreWriter
 

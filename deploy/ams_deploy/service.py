@@ -19,6 +19,7 @@ from ams_orchestrator.schedulers.interface import (
 from ams_orchestrator.schedulers.job import Job
 from ams_orchestrator.schedulers.local import LocalScheduler
 
+_STARTING_SECONDS = 1.2
 _HEALTHY_SECONDS = 10
 _MAX_WAIT_SECONDS = 30
 _STOP_SECONDS = 5
@@ -48,6 +49,16 @@ class ManagedService:
         self.job: Job | None = None
         self._started = self._next_start = 0.0
         self._failures = 0
+
+    @property
+    def is_starting(self) -> bool:
+        """Whether it has not been started, or is most likely still loading its libraries."""
+        young = not self.job or time.monotonic() - self._started < _STARTING_SECONDS
+        return young and not self._failures
+
+    @property
+    def has_been_started(self) -> bool:
+        return self._started > 0
 
     def ensure_running(self) -> None:
         """Start the service if it is not running, with a growing wait if it keeps dying."""
@@ -87,7 +98,7 @@ class ManagedService:
         return bool(job and job.status.code == 0)
 
     def _submit(self, scheduler: Scheduler, *flags: str) -> Job:
-        spec = self._spec
+        spec, self._started = self._spec, time.monotonic()
         folder = new_folder(spec.folder.parent, spec.folder.name)
         self.job = Job(scheduler, replace(spec, command=(*spec.command, *flags), folder=folder))
         return self.job

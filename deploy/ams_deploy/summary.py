@@ -6,7 +6,7 @@ from pathlib import Path
 from ams.data.stats import Stats
 from ams.escapes import printable
 from ams.store.catalog import Domain
-from ams.store.training import MIN_TRAINING_ROWS, held_out_rows
+from ams.store.training import rows_for_first_round
 from ams.store.writer import StoreWriter
 from ams.uq.confidence import CONFIDENCE
 from ams_deploy.savings import saving_text
@@ -125,7 +125,7 @@ def _notes(domain: Domain, stats: Stats, progress: TrainingProgress | None) -> l
             "than a network, so AMS stepped aside and stopped collecting"
         ]
     if progress is None:
-        needed = held_out_rows(domain.tolerance.risk) + MIN_TRAINING_ROWS
+        needed = rows_for_first_round(domain.tolerance.risk, stats.seconds_per_row)
         return [f"no model has been trained yet; the first needs {needed:,} stored rows"]
     explain = progress.problem and (stats.share < 0.5 or progress.failures)
     return [*([progress.problem] if explain else []), *progress.advice]

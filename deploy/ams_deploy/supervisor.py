@@ -4,6 +4,7 @@ import signal
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ams.errors import AMSError, StoreError
 from ams.files import write_private
@@ -13,6 +14,9 @@ from ams_deploy.service import ManagedService, service_spec
 from ams_orchestrator.schedulers.interface import Resources
 from ams_orchestrator.schedulers.local import LocalScheduler
 from ams_orchestrator.schedulers.target import JobTarget, SchedulerKind
+
+if TYPE_CHECKING:
+    from ams.store.writer import StoreWriter
 
 _RELAY_STOP_SECONDS = 15
 
@@ -35,6 +39,7 @@ class ServiceSupervisor:
         self._local, self._training = LocalScheduler(), targets.get(ML)
         self._stagers: list[ManagedService] = []
         self._orchestrator: ManagedService | None = None
+        self._dismissed = False  # whether the orchestrator has no last round to give
         self._relays = _relays(plan, environment, say) if environment.get("AMS_BROKER") else None
         if STAGE in targets:
             words, scheduler = ("stage", *services.stage_flags), targets[STAGE].open()
@@ -48,6 +53,22 @@ class ServiceSupervisor:
     def ensure_running(self) -> None:
         for service in filter(None, (self._relays, self._orchestrator, *self._stagers)):
             service.ensure_running()
+
+    def dismiss_starting(self, store: "StoreWriter", run: str) -> None:
+        """End the services that are still starting, if the launcher can do what is left."""
+        from ams_deploy.short_runs import may_need_training, stage_last_frames
+
+        if not all(stager.is_starting for stager in self._stagers):
+            return
+        for stager in self._stagers:
+            stager.stop(grace=0)
+        if not stage_last_frames(store):
+            return
+        self._stagers = []
+        service = self._orchestrator
+        if service and service.is_starting and not may_need_training(store, run):
+            service.stop(grace=0)
+            self._dismissed = True
 
     def drain(self, give_up: Callable[[], bool]) -> bool:
         """Commit every row, and say whether that worked."""
@@ -63,7 +84,7 @@ class ServiceSupervisor:
 
     def train_last(self, give_up: Callable[[], bool]) -> None:
         """Give each domain that lacks a model one more round."""
-        if service := self._orchestrator:
+        if (service := self._orchestrator) and not self._dismissed:
             if service.job and service.job.status.code is None:
                 self._local.signal(service.job.id, signal.SIGUSR1)
             else:
@@ -78,7 +99,8 @@ class ServiceSupervisor:
         for stager in self._stagers:
             with suppress(AMSError):
                 stager.stop()
-        if self._orchestrator and not self._orchestrator.stop() and self._training:
+        service = self._orchestrator
+        if service and service.has_been_started and not service.stop() and self._training:
             from ams_orchestrator.job_manager import cancel_orphans
 
             with suppress(StoreError):  # another orchestrator has taken the jobs over

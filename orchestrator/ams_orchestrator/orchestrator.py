@@ -22,7 +22,14 @@ from ams.transport.interface import Control
 from ams_orchestrator.audit_monitor import AuditMonitor
 from ams_orchestrator.config import OrchestratorConfig
 from ams_orchestrator.job_manager import JobManager
-from ams_orchestrator.policy import DomainPhase, DomainSnapshot, TrainingProgress, effort, phase
+from ams_orchestrator.policy import (
+    DomainPhase,
+    DomainSnapshot,
+    TrainingProgress,
+    effort,
+    needs_last_round,
+    phase,
+)
 from ams_orchestrator.promotion import read_progress
 from ams_orchestrator.retention import apply_retention
 from ams_orchestrator.row_counts import RowCounter
@@ -35,7 +42,6 @@ log = logging.getLogger("ams.orchestrator")
 
 _POLL_SECONDS = 0.02
 _SCHEDULE_SECONDS = 0.1
-_LAST_ROUND_SETBACKS = 3
 _QUIET_SCHEDULE_SECONDS = 1.0  # between polls, with a broker but no notice of new data
 
 
@@ -159,10 +165,9 @@ class Orchestrator:
         self._finish_began = min(self._finish_began, snapshot.now)
         if progress.ended >= self._finish_began:
             return False
-        worth_trying = progress.setbacks < _LAST_ROUND_SETBACKS and not self._store.model_in_use(
-            domain
+        return needs_last_round(
+            progress, snapshot.tolerance, bool(self._store.model_in_use(domain))
         )
-        return progress.tolerance != snapshot.tolerance or worth_trying
 
     def _observe(self, past: dict[str, TrainingProgress]) -> dict[str, DomainSnapshot]:
         """Take a snapshot of each domain. Also reviews its audits and announces its model."""

@@ -10,14 +10,7 @@ from enum import Enum, auto
 from pydantic import BaseModel, ConfigDict
 
 from ams.data.tolerance import Tolerance
-from ams.store.training import (
-    EXPENSIVE_ROW_SECONDS,
-    FEWEST_HELD_OUT,
-    MIN_TRAINING_ROWS,
-    Metrics,
-    TrainingResult,
-    held_out_rows,
-)
+from ams.store.training import Metrics, TrainingResult, rows_for_first_round
 
 _MIN_NEW_MISSES = 50
 # Train again when misses have cost the simulation this share of the last training's time.
@@ -27,6 +20,7 @@ _RETRAIN_RISK_SHARE = 0.5
 # A round counts as a setback unless it removes this share of the misses.
 _GAIN = 0.1
 _MAX_SETBACKS = 12
+_LAST_ROUND_SETBACKS = 3
 # The held-out rows understate an adaptive model's gain, so its setbacks are capped while it answers
 # rows or its error falls.
 _MAX_ADAPTIVE_SETBACKS = 2
@@ -83,9 +77,8 @@ def phase(progress: TrainingProgress, snapshot: DomainSnapshot) -> DomainPhase:
     """The state of a domain that is not being trained."""
     if not snapshot.tolerance:
         return DomainPhase.COLLECTING
-    early = snapshot.built_in and snapshot.seconds_per_row >= EXPENSIVE_ROW_SECONDS
-    held_out = FEWEST_HELD_OUT if early else held_out_rows(snapshot.tolerance.risk)
-    if snapshot.rows < held_out + MIN_TRAINING_ROWS:
+    seconds_per_row = snapshot.seconds_per_row * snapshot.built_in
+    if snapshot.rows < rows_for_first_round(snapshot.tolerance.risk, seconds_per_row):
         return DomainPhase.COLLECTING
     if snapshot.idle:
         return DomainPhase.RESTING
@@ -102,7 +95,7 @@ def phase(progress: TrainingProgress, snapshot: DomainSnapshot) -> DomainPhase:
         2, _RETRAIN_RISK_SHARE * snapshot.tolerance.risk * snapshot.new_audits
     ):
         return DomainPhase.DUE
-    if snapshot.new_misses < _MIN_NEW_MISSES:
+    if snapshot.new_misses < min(_MIN_NEW_MISSES, snapshot.rows // 5):
         return DomainPhase.RESTING
     backoff = 2 ** _setbacks(progress, snapshot)
     if snapshot.seconds_per_row:
@@ -113,6 +106,14 @@ def phase(progress: TrainingProgress, snapshot: DomainSnapshot) -> DomainPhase:
     else:
         due = snapshot.new_misses >= _COST_SHARE * snapshot.rows
     return DomainPhase.DUE if due else DomainPhase.RESTING
+
+
+def needs_last_round(
+    progress: TrainingProgress, tolerance: Tolerance | None, has_model: bool
+) -> bool:
+    """Whether a domain that is due gets a round at the run's end, so that the next has a model."""
+    worth_trying = progress.setbacks < _LAST_ROUND_SETBACKS and not has_model
+    return progress.tolerance != tolerance or worth_trying
 
 
 def effort(progress: TrainingProgress, snapshot: DomainSnapshot) -> float:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import sys
 from pathlib import Path
 
@@ -81,6 +82,11 @@ def test_its_workflows_are_valid(page):
     for code in blocks(page, "toml"):
         Path("flow.toml").write_text(code)
         assert (read_workflow if "[[jobs]]" in code else read_domains)(Path("flow.toml")).domains
+
+
+def test_the_api_page_is_what_the_docstrings_give():
+    made = runpy.run_path(str(ROOT / "docs/make_api.py"))["page"]()
+    assert made == (ROOT / "docs/api.md").read_text(), "run python docs/make_api.py"
 
 
 def anchors(path):

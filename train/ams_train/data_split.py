@@ -10,7 +10,7 @@ from ams.data.rows import Rows
 from ams.data.schema import Schema
 from ams.data.tolerance import Tolerance
 from ams.model.network import Model
-from ams.store.training import FEWEST_HELD_OUT, MIN_TRAINING_ROWS, held_out_rows
+from ams.store.training import MIN_TRAINING_ROWS, fewest_for_ensemble, held_out_rows
 from ams_train.backtest import Backtest, GuardMargins
 from ams_train.feedback import find_feedback
 from ams_train.selection import distinct, hold_out, subsample
@@ -120,12 +120,13 @@ def split_rows(
         task.schema, task.parent, len(rows), task.budget, hard=bool(fed)
     )
     # an ensemble can serve uncalibrated, so hold out less
+    fewest_held_out, fewest_training = fewest_for_ensemble(task.budget.seconds_per_row)
     if built_in and architecture.members > 1:
-        wanted = min(least, max(FEWEST_HELD_OUT, round(_HELD_OUT_SHARE * len(rows))))
-        holdout = hold_out(rows, wanted, drawn, floor, random, FEWEST_HELD_OUT)
+        wanted = min(least, max(fewest_held_out, round(_HELD_OUT_SHARE * len(rows))))
+        holdout = hold_out(rows, wanted, drawn, floor, random, fewest_held_out)
     else:
-        holdout = hold_out(rows, least, drawn, floor, random)
-    if holdout is None or len(holdout.training) < MIN_TRAINING_ROWS:
+        holdout, fewest_training = hold_out(rows, least, drawn, floor, random), MIN_TRAINING_ROWS
+    if holdout is None or len(holdout.training) < fewest_training:
         raise UnusableRows(
             f"too few rows: risk={tolerance.risk:g} needs {least} different ones drawn at random "
             f"to calibrate on, and {MIN_TRAINING_ROWS} more to train on"

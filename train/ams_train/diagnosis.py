@@ -36,7 +36,7 @@ def explain_failure(rows: Rows, model: Model, errors: Array) -> str:
     assert tolerance
     finite = np.isfinite(errors).all(axis=1)
     if np.count_nonzero(finite) < 100:
-        return "Few of them have finite answers."
+        return "They are too few yet." if finite.all() else "Few of them have finite answers."
     rows, errors = rows[np.flatnonzero(finite)[:_MAX_ROWS]], errors[finite][:_MAX_ROWS]
     sizes = np.quantile(errors, 0.9, axis=0)
     column = int(sizes.argmax())

@@ -7,12 +7,14 @@ import numpy as np
 
 from ams.data.schema import Schema
 from ams.model.network import Model
+from ams.store.training import COSTLY_ROW_SECONDS
 
 WIDTHS = (32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024)
 _FREE_WIDTH = 128  # up to this width, a network trains in seconds whatever the physics costs
 _TORCH_WIDTH = 192  # from this width on, torch gains more from many cores than its overhead costs
 
 LEAST_TRAINING_ROWS = 20_000
+_SCARCE_ROWS = 2000  # with fewer, an error estimator can hardly be calibrated
 MAX_TRAINING_VALUES = 1 << 24  # rows times columns; this bounds the trainer's memory
 _ROWS_PER_MICROSECOND = 1000  # training rows for each microsecond that a row of physics takes
 
@@ -103,6 +105,7 @@ def choose_architecture(
     `drifting`, an estimator refuses fewer rows than an ensemble does.
     """
     n_in, n_out = schema.n_inputs, schema.n_outputs
+    hard |= budget.seconds_per_row >= COSTLY_ROW_SECONDS and rows < _SCARCE_ROWS
     width = WIDTHS[int(np.searchsorted([2, 4, 24, 128], max(n_in, n_out // 2)))]
     single = Architecture((n_in, *[width] * 3, n_out))
     if hard:  # a fourth layer gains more than a wider third, for the same time

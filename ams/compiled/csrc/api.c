@@ -1,17 +1,17 @@
-/* The functions of ams.h.
+/* The functions of ams.h for the library and its models. executor_api.c and cells.c have the rest.
 
    They work on the core, and Python is loaded only for an executor or a call that needs it. If the
    program is Python itself, or if AMS_OBJECTS configures the library, bridge.py has all the models
    and executors. */
+#include "api.h"
+
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #include "allocators.h"
-#include "base/clock.h"
 #include "client/world.h"
 #include "creation.h"
 #include "data/names.h"
-#include "execution.h"
 #include "executor/process.h"
 #include "log.h"
 #include "monitors.h"
@@ -19,11 +19,7 @@
 
 #define MAX_OUTPUT_NAME 80 /* characters, as in ams/data/schema.py */
 
-static _Atomic enum { STOPPED, IN_CORE, IN_PYTHON } state;
-
-#define REQUIRE_STARTED() \
-    if (state == STOPPED) \
-    return fail(AMS_ERROR_INPUT, "call AMSInit first, and check that it returns 0")
+_Atomic LibraryState library_state;
 
 static void client_started(int rank, int ranks, bool supervised)
 {
@@ -43,19 +39,21 @@ int AMSInit(void)
     Settings settings;
     const int status = settings_from_environment(&settings);
     settings_free(&settings);
-    if (status || state == IN_CORE) return status;
-    const bool in_python = state == IN_PYTHON || host_runs_python() || *variable("AMS_OBJECTS");
+    if (status || library_state == IN_CORE) return status;
+    const bool in_python =
+        library_state == IN_PYTHON || host_runs_python() || *variable("AMS_OBJECTS");
     if (in_python && start_python()) return last_status();
-    state = in_python ? IN_PYTHON : IN_CORE;
+    library_state = in_python ? IN_PYTHON : IN_CORE;
     return AMS_SUCCESS;
 }
 
 int AMSFinalize(void)
 {
-    for (AMSExecutor executor; state == IN_CORE && (executor = next_executor_or_reset()) >= 0;)
+    for (AMSExecutor executor;
+         library_state == IN_CORE && (executor = next_executor_or_reset()) >= 0;)
         AMSDestroyExecutor(executor);
     /* A Python host may start the library again by its own AMSInit, and then share its handles. */
-    if (!host_runs_python()) state = STOPPED;
+    if (!host_runs_python()) library_state = STOPPED;
     return finalize_python();
 }
 
@@ -75,7 +73,7 @@ int AMSRegisterAbstractModel(const char *domain_name, double threshold, const ch
     *model = -1;
     REQUIRE(domain_name);
     REQUIRE_STARTED();
-    if (state == IN_PYTHON) {
+    if (library_state == IN_PYTHON) {
         Result id = {.number = -1};
         const int status = call_python("register_model", &id, "(ydyi)", domain_name, threshold,
                                        surrogate_path, store_data);
@@ -101,7 +99,7 @@ int AMSSetTolerances(AMSCAbstrModel model, int count, const double *rtol, const 
     if (!rtol && !atol) return fail(AMS_ERROR_INPUT, "rtol and atol are both null pointers");
     REQUIRE_STARTED();
     const size_t size = (size_t)count * sizeof(double);
-    if (state == IN_PYTHON)
+    if (library_state == IN_PYTHON)
         return call_python("set_tolerance", NULL, "(iy#y#d)", model, rtol, size, atol, size, risk);
     const double zero = 0;
     Tolerance *tolerance =
@@ -120,7 +118,7 @@ int AMSSetOutputNames(AMSCAbstrModel model, int count, const char *const *names)
     for (int i = 0; i < count; i++)
         append(&json, i ? ", " : "["), append_json_string(&json, names[i]);
     append(&json, "]");
-    if (state == IN_CORE) return set_model_names(model, json.data, count);
+    if (library_state == IN_CORE) return set_model_names(model, json.data, count);
     OWNED char *text = json.data;
     return call_python("set_output_names", NULL, "(iy)", model, text);
 }
@@ -128,8 +126,15 @@ int AMSSetOutputNames(AMSCAbstrModel model, int count, const char *const *names)
 int AMSSetCorrection(AMSCAbstrModel model, AMSCellFn correct, void *args)
 {
     REQUIRE_STARTED();
-    return (state == IN_CORE ? set_model_correction
-                             : forward_correction)(model, (Correction){correct, args});
+    return (library_state == IN_CORE ? set_model_correction
+                                     : forward_correction)(model, (Correction){correct, args});
+}
+
+int AMSSetSmooth(AMSCAbstrModel model, int smooth)
+{
+    REQUIRE_STARTED();
+    return library_state == IN_CORE ? set_model_smooth(model, smooth)
+                                    : call_python("set_smooth", NULL, "(ii)", model, smooth);
 }
 
 int AMSQueryModel(const char *domain_name, AMSCAbstrModel *model)
@@ -139,8 +144,9 @@ int AMSQueryModel(const char *domain_name, AMSCAbstrModel *model)
     REQUIRE(domain_name);
     REQUIRE_STARTED();
     Result id = {.number = find_model(domain_name)};
-    const int status =
-        state == IN_PYTHON ? call_python("query_model", &id, "(y)", domain_name) : AMS_SUCCESS;
+    const int status = library_state == IN_PYTHON
+                           ? call_python("query_model", &id, "(y)", domain_name)
+                           : AMS_SUCCESS;
     return *model = (int)id.number, status;
 }
 
@@ -149,8 +155,8 @@ static int create(AMSCAbstrModel model, Placement placement, AMSExecutor *execut
     REQUIRE(executor);
     *executor = -1;
     REQUIRE_STARTED();
-    return (state == IN_PYTHON ? create_python_executor : create_executor)(model, placement,
-                                                                           executor);
+    return (library_state == IN_PYTHON ? create_python_executor : create_executor)(model, placement,
+                                                                                   executor);
 }
 
 int AMSCreateExecutor(AMSCAbstrModel model, int process_id, int world_size, AMSExecutor *executor)
@@ -164,127 +170,22 @@ int AMSCreateDistributedExecutor(AMSCAbstrModel model, int comm, int process_id,
     return create(model, (Placement){true, comm, process_id, world_size, policy}, executor);
 }
 
-/* An executor's parts: `core` may be NULL, and `python` may be -1. */
-typedef struct {
-    ExecutorEntry *entry; /* NULL if Python has all executors */
-    Executor *core;
-    long long python;
-} Parts;
-
-static void end_parts(const Parts *parts)
-{
-    if (parts->entry) end_use(parts->entry);
-}
-
-/* Declares `parts` for the rest of the function, or returns an error. */
-#define USE_EXECUTOR(handle)                                                \
-    REQUIRE_STARTED();                                                      \
-    __attribute__((cleanup(end_parts))) Parts parts = {.python = (handle)}; \
-    if (state == IN_CORE) {                                                 \
-        if (!(parts.entry = begin_use(handle))) return last_status();       \
-        parts.core = parts.entry->core, parts.python = parts.entry->python; \
-    }                                                                       \
-    const bool in_python = !parts.entry || parts.python >= 0
-
-int AMSDestroyExecutor(AMSExecutor executor)
-{
-    USE_EXECUTOR(executor);
-    if (parts.entry && !remove_executor(parts.entry))
-        return AMS_SUCCESS; /* another thread is at it */
-    if (parts.core) executor_close(parts.core, true);
-    return in_python ? call_python("destroy_executor", NULL, "(L)", parts.python) : AMS_SUCCESS;
-}
-
-static int execute(Request *request)
-{
-    USE_EXECUTOR(request->executor);
-    bool on_device;
-    const int status = check_request(request, &on_device);
-    /* The other ranks of a balanced call wait for this one. */
-    if (status && in_python) call_python("abandon_call", NULL, "(L)", parts.python);
-    if (status) return status;
-    if (parts.core && !on_device) return execute_in_core(parts.entry, request, monotonic_ns());
-    if (!in_python && add_python_executor(parts.entry)) return last_status();
-    if (parts.entry) request->executor = parts.entry->python;
-    return execute_in_python(request);
-}
-
-int AMSCExecute(AMSExecutor executor, DomainCFn physics, void *args, const AMSTensor *ins,
-                int n_ins, const AMSTensor *inouts, int n_inouts, const AMSTensor *outs, int n_outs)
-{
-    return execute(
-        &(Request){executor, 1, physics, args, {{ins, inouts, outs}, {n_ins, n_inouts, n_outs}}});
-}
-
-int AMSCExecuteGrid(AMSExecutor executor, int row_dims, DomainCFn physics, void *args,
-                    const AMSTensor *ins, int n_ins, const AMSTensor *inouts, int n_inouts,
-                    const AMSTensor *outs, int n_outs)
-{
-    return execute(&(Request){
-        executor, row_dims, physics, args, {{ins, inouts, outs}, {n_ins, n_inouts, n_outs}}});
-}
-
-static void add_counters(AMSStats *stats, Executor *executor)
-{
-    WITHOUT_TRAPS;
-    Counters counters = {0};
-    executor_counters(executor, &counters);
-#define ADD(name) stats->name += counters.name
-    ADD(calls), ADD(rows), ADD(surrogate_rows), ADD(physics_rows);
-    ADD(no_model), ADD(not_finite), ADD(novel), ADD(uncertain), ADD(recomputed), ADD(bypassed);
-    ADD(audits), ADD(violations), ADD(sampled_out), ADD(dropped);
-    ADD(physics_seconds), ADD(total_seconds);
-    if (counters.models.count > stats->models) stats->models = counters.models.count;
-    if (counters.withdrawn.count > stats->withdrawn) stats->withdrawn = counters.withdrawn.count;
-    counters_free(&counters);
-}
-
-int AMSGetStats(AMSExecutor executor, AMSStats *stats)
-{
-    REQUIRE(stats);
-    *stats = (AMSStats){0};
-    USE_EXECUTOR(executor);
-    if (in_python && call_python("stats", &(Result){0, stats, sizeof *stats}, "(L)", parts.python))
-        return last_status();
-    if (parts.core) add_counters(stats, parts.core);
-    return AMS_SUCCESS;
-}
-
-int AMSGetCounter(AMSExecutor executor, const char *name, double *value)
-{
-    REQUIRE(value);
-    *value = 0;
-    REQUIRE(name);
-    USE_EXECUTOR(executor);
-    WITHOUT_TRAPS;
-    Counters counters = {0};
-    double in_core;
-    if (parts.core) executor_counters(parts.core, &counters);
-    const int status = counter_by_name(&counters, name, &in_core);
-    counters_free(&counters);
-    if (status || (in_python && call_python("counter", &(Result){0, value, sizeof *value}, "(Ls)",
-                                            parts.python, name)))
-        return last_status();
-    *value += in_core;
-    return AMS_SUCCESS;
-}
-
 int AMSMonitorStart(const char *tag)
 {
     REQUIRE_STARTED();
-    return start_timer(tag, state == IN_PYTHON);
+    return start_timer(tag, library_state == IN_PYTHON);
 }
 
 int AMSMonitorStop(const char *tag)
 {
     REQUIRE_STARTED();
-    return stop_timer(tag, state == IN_PYTHON);
+    return stop_timer(tag, library_state == IN_PYTHON);
 }
 
 int AMSMonitorCount(const char *tag, double amount)
 {
     REQUIRE_STARTED();
-    return add_to_counter(tag, amount, state == IN_PYTHON);
+    return add_to_counter(tag, amount, library_state == IN_PYTHON);
 }
 
 int AMSConfigureFSDatabase(AMSDBType db_type, const char *path)
@@ -292,20 +193,11 @@ int AMSConfigureFSDatabase(AMSDBType db_type, const char *path)
     if (db_type != AMS_NONE) REQUIRE(path);
     REQUIRE_STARTED();
     if (db_type == AMS_NONE && !python_is_loaded()) return AMS_SUCCESS;
-    if ((state == IN_CORE && start_python()) ||
+    if ((library_state == IN_CORE && start_python()) ||
         call_python("configure_database", NULL, "(iy)", (int)db_type, path ?: ""))
         return last_status();
     set_writes_rank_files(db_type != AMS_NONE);
     return AMS_SUCCESS;
-}
-
-int AMSGetDatabaseName(AMSExecutor executor, char *name, size_t size)
-{
-    REQUIRE(name);
-    if (size) *name = 0;
-    USE_EXECUTOR(executor);
-    return in_python ? call_python("database_name", &(Result){0, name, size}, "(L)", parts.python)
-                     : AMS_SUCCESS;
 }
 
 int AMSRegisterAllocator(AMSResourceType resource, const char *name, AMSAllocateFn allocate,

@@ -43,6 +43,15 @@ int AMSExecuteCells(AMSExecutor executor, AMSCellFn physics, void *args, int64_t
                        1, NULL, 0, &out, 1);
 }
 
+int AMSJacobianCells(AMSExecutor executor, AMSCellFn physics, void *args, int64_t cells,
+                     const double *inputs, int n_inputs, double *outputs, int n_outputs,
+                     double *derivatives)
+{
+    const AMSTensor in = matrix(inputs, cells, n_inputs), out = matrix(outputs, cells, n_outputs);
+    return AMSJacobian(executor, physics ? compute_rows : NULL, &(CellPhysics){physics, args}, &in,
+                       1, NULL, 0, &out, 1, derivatives);
+}
+
 typedef struct {
     AMSGridCellFn function;
     void *args;

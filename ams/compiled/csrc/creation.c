@@ -76,6 +76,7 @@ static int create_in_python(const Registration *r, Placement placement, AMSExecu
                          sizeof(double) * (size_t)t->n_atol, t->risk))
         return last_status();
     if (forward_correction((int)model.number, r->correction) ||
+        call_python("set_smooth", NULL, "(ii)", (int)model.number, r->smooth) ||
         call_python("set_output_names", NULL, "(iy)", (int)model.number, r->names_json ?: "[]"))
         return last_status();
     return create_python_executor((int)model.number, placement, executor);
@@ -167,7 +168,8 @@ static int create_in_core(ExecutorEntry *entry, Settings *settings, Placement pl
                                    r->store_data,
                                    .may_skip = true,
                                    .call_seconds = COMPILED_CALL_SECONDS,
-                                   .correction = r->correction};
+                                   .correction = r->correction,
+                                   .smooth = r->smooth};
     entry->core = executor_open(&config, settings);
     model_release(given);
     return entry->core ? 0 : last_status();

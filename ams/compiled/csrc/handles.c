@@ -112,6 +112,14 @@ int set_model_correction(AMSCAbstrModel model, Correction correction)
     return found ? 0 : last_status();
 }
 
+int set_model_smooth(AMSCAbstrModel model, bool smooth)
+{
+    WITH_CORE_LOCK;
+    Registration *found = model_of(model);
+    if (found) found->smooth = smooth;
+    return found ? 0 : last_status();
+}
+
 AMSExecutor add_executor(const ExecutorEntry *made)
 {
     ExecutorEntry *entry = memcpy(NEW_ALIGNED(ExecutorEntry), made, sizeof *made);

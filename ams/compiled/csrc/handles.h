@@ -15,6 +15,7 @@ typedef struct {
     char *names_json;     /* an array of the outputs' names, or NULL */
     int n_names;
     Correction correction;
+    bool smooth;
 } Registration;
 
 Registration registration_copy(const Registration *registration);
@@ -41,6 +42,7 @@ int get_model(AMSCAbstrModel model, Registration *registration);
 int set_model_tolerance(AMSCAbstrModel model, Tolerance *tolerance);
 int set_model_names(AMSCAbstrModel model, char *names_json, int count);
 int set_model_correction(AMSCAbstrModel model, Correction correction);
+int set_model_smooth(AMSCAbstrModel model, bool smooth);
 
 /* Takes over the entry's registration and its executor. */
 AMSExecutor add_executor(const ExecutorEntry *entry);

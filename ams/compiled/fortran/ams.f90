@@ -9,7 +9,8 @@ module ams
     AMSDestroyExecutor, AMSTensorView, AMSTensorData, AMSExecute, AMSPhysics, AMSGetStats, &
     AMSConfigureFSDatabase, AMSGetDatabaseName, AMSSetAllocator, AMSGetAllocatorName, &
     AMSOpen, AMSExecuteCells, AMSSetOutputNames, AMSSetCorrection, AMSCorrection, AMSGetCounter, &
-    AMSMonitorStart, AMSMonitorStop, AMSMonitorCount
+    AMSMonitorStart, AMSMonitorStop, AMSMonitorCount, AMSSetSmooth, AMSHold, AMSRelease, &
+    AMSJacobian
 
   integer, parameter, public :: AMS_SUCCESS = 0, AMS_ERROR_INPUT = 1, AMS_ERROR_PHYSICS = 2, &
     AMS_ERROR_PYTHON = 3, AMS_ERROR_OTHER = 4, AMS_HOST = 0, AMS_DEVICE = 1, AMS_PINNED = 2, &
@@ -131,6 +132,12 @@ contains
     if (present(rtol)) relative = rtol
     if (present(atol)) absolute = atol
     status = c_tolerances(model, count, relative, absolute, real_or(risk, 0.01_c_double))
+  end function
+
+  integer function AMSSetSmooth(model, smooth) result(status)
+    integer, intent(in) :: model
+    logical, intent(in) :: smooth
+    status = c_smooth(model, merge(1, 0, smooth))
   end function
 
   integer function AMSSetCorrection(model, correct) result(status)

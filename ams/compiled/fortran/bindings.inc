@@ -10,6 +10,14 @@
       import
       integer(i8), value :: executor
     end function
+    integer(c_int) function AMSHold(executor) bind(C, name="AMSHold")
+      import
+      integer(i8), value :: executor
+    end function
+    integer(c_int) function AMSRelease(executor) bind(C, name="AMSRelease")
+      import
+      integer(i8), value :: executor
+    end function
     integer(c_int) function AMSGetStats(executor, stats) bind(C, name="AMSGetStats")
       import
       integer(i8), value :: executor
@@ -72,6 +80,20 @@
       type(c_funptr), value :: physics
       type(c_ptr), value :: args
       type(c_tensor) :: ins(*), inouts(*), outs(*)
+    end function
+    integer(c_int) function c_jacobian(executor, physics, args, ins, n_ins, inouts, n_inouts, &
+        outs, n_outs, derivatives) bind(C, name="AMSJacobian")
+      import
+      integer(i8), value :: executor
+      integer(c_int), value :: n_ins, n_inouts, n_outs
+      type(c_funptr), value :: physics
+      type(c_ptr), value :: args
+      type(c_tensor) :: ins(*), inouts(*), outs(*)
+      real(c_double) :: derivatives(*)
+    end function
+    integer(c_int) function c_smooth(model, smooth) bind(C, name="AMSSetSmooth")
+      import
+      integer(c_int), value :: model, smooth
     end function
     integer(c_int) function c_open(name, rtol, atol, executor) bind(C, name="AMSOpen")
       import

@@ -15,6 +15,22 @@
       a, c(a + 1:b), b - a, c(b + 1:), size(c) - b)
   end function
 
+  ! AMSExecute, which also fills derivatives(input column, output column, row).
+  recursive integer function AMSJacobian(executor, physics, ins, inouts, outs, derivatives) &
+      result(status)
+    integer(AMSExecutor), intent(in) :: executor
+    procedure(AMSPhysics) :: physics
+    type(AMSTensor), intent(in), optional :: ins(:), inouts(:), outs(:)
+    real(c_double), intent(out) :: derivatives(*)
+    type(one_call), target :: this
+    type(c_tensor), allocatable :: c(:)
+    integer :: a, b
+    this%physics => physics
+    call join_fields(ins, inouts, outs, 1, this%given, c, a, b)
+    status = c_jacobian(executor, c_funloc(callback), c_loc(this), c(:a), a, c(a + 1:b), b - a, &
+      c(b + 1:), size(c) - b, derivatives)
+  end function
+
   ! Lists all fields, also as C takes them. The ins end at `a`, and the inouts at `b`.
   subroutine join_fields(ins, inouts, outs, row_dims, given, c, a, b)
     type(AMSTensor), intent(in), optional :: ins(:), inouts(:), outs(:)

@@ -115,7 +115,7 @@ int AMSSetTolerances(AMSCAbstrModel model, int count, const double *rtol, const 
                      double risk);
 
 /* Names each output field or each output column, `outs` then `inouts`, for summaries and reports.
- * It holds for the executors that are made afterwards, and so does the next function. */
+ * It holds for the executors that are made afterwards, and so do the next two functions. */
 int AMSSetOutputNames(AMSCAbstrModel model, int count, const char *const *names);
 
 /* Has `correct` called on each of the surrogate's answers, before audits see it, to restore
@@ -123,6 +123,9 @@ int AMSSetOutputNames(AMSCAbstrModel model, int count, const char *const *names)
  * answers for the outs and the inouts, which it may change. If it does not return 0, the physics
  * computes the row. NULL removes it. */
 int AMSSetCorrection(AMSCAbstrModel model, AMSCellFn correct, void *args);
+
+/* Makes the answers a repeatable, continuous function in float64, as implicit solvers need it. */
+int AMSSetSmooth(AMSCAbstrModel model, int smooth);
 
 /* Gives the id of a registered domain, or -1. */
 int AMSQueryModel(const char *domain_name, AMSCAbstrModel *model);
@@ -167,9 +170,26 @@ int AMSExecuteGridCells(AMSExecutor executor, int row_dims, AMSGridCellFn physic
                         const AMSTensor *ins, int n_ins, const AMSTensor *inouts, int n_inouts,
                         const AMSTensor *outs, int n_outs);
 
+/* Between these two, this thread's calls keep one model and one threshold, unless audits fail. So
+ * do the calls of threads that have no hold of their own. Holds nest. */
+int AMSHold(AMSExecutor executor);
+int AMSRelease(AMSExecutor executor);
+
+/* AMSCExecute, which also fills derivatives[row][output column][input column] with central
+ * differences of the smooth answers. Outputs are the outs and then the inouts, and inputs the ins
+ * and then the inouts. The tensors must be on the host. An integer input gets zeros. */
+int AMSJacobian(AMSExecutor executor, DomainCFn physics, void *args, const AMSTensor *ins,
+                int n_ins, const AMSTensor *inouts, int n_inouts, const AMSTensor *outs, int n_outs,
+                double *derivatives);
+
+/* The same for AMSExecuteCells: derivatives[cells][n_outputs][n_inputs]. */
+int AMSJacobianCells(AMSExecutor executor, AMSCellFn physics, void *args, int64_t cells,
+                     const double *inputs, int n_inputs, double *outputs, int n_outputs,
+                     double *derivatives);
+
 int AMSGetStats(AMSExecutor executor, AMSStats *stats);
 
-/* A count or a sum by its name in docs/monitoring.md, such as "too_cheap" or "predict_seconds". */
+/* A count or a sum by its name in docs/wrapping.md, such as "too_cheap" or "predict_seconds". */
 int AMSGetCounter(AMSExecutor executor, const char *name, double *value);
 
 /* These time a part of the program, for `ams status` and `ams report`. A thread stops the timers

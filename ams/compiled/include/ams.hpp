@@ -195,6 +195,8 @@ template <class Correct> void AMSSetCorrection(AMSCAbstrModel model, Correct &co
     check(::AMSSetCorrection(model, callback, const_cast<std::remove_const_t<Correct> *>(&correct)));
 }
 
+inline void AMSSetSmooth(AMSCAbstrModel model) { check(::AMSSetSmooth(model, 1)); }
+
 inline AMSCAbstrModel AMSQueryModel(const std::string &domain_name)
 {
     AMSCAbstrModel model;
@@ -232,11 +234,12 @@ inline void AMSDestroyExecutor(Executor &executor)
     check(::AMSDestroyExecutor(executor.release()));
 }
 
-// Fills `outs` and updates `inouts`. physics(ins, inouts, outs) gets three `const Tensors &`, as
-// DomainCFn describes them, and writes in place. What it throws is thrown from here.
+namespace detail {
+
+// With `derivatives`, the call is AMSJacobian.
 template <class Physics>
-void AMSExecute(const Executor &executor, Physics &&physics, const Tensors &ins,
-                const Tensors &inouts, const Tensors &outs, int row_dims = 1)
+void execute(const Executor &executor, Physics &physics, const Tensors &ins, const Tensors &inouts,
+             const Tensors &outs, int row_dims, double *derivatives)
 {
     struct Call {
         Physics &physics;
@@ -266,13 +269,52 @@ void AMSExecute(const Executor &executor, Physics &&physics, const Tensors &ins,
         }
     const int a = static_cast<int>(ins.size()), b = static_cast<int>(inouts.size());
     // A call that is refused is still made, since the other ranks of a balanced one wait for it.
-    int status = ::AMSCExecuteGrid(executor.handle(), row_dims, writable ? callback : nullptr,
-                                   &call, all.data(), a, all.data() + a, b, all.data() + a + b,
-                                   static_cast<int>(outs.size()));
+    if (!writable) callback = nullptr;
+    const int c = static_cast<int>(outs.size());
+    const ::AMSTensor *first = all.data();
+    const int status = derivatives ? ::AMSJacobian(executor.handle(), callback, &call, first, a,
+                                                   first + a, b, first + a + b, c, derivatives)
+                                   : ::AMSCExecuteGrid(executor.handle(), row_dims, callback, &call,
+                                                       first, a, first + a, b, first + a + b, c);
     if (!writable) throw Error(AMS_ERROR_INPUT, "a tensor in inouts or outs views constant data");
     if (call.thrown) std::rethrow_exception(call.thrown);
     check(status);
 }
+
+}  // namespace detail
+
+// Fills `outs` and updates `inouts`. physics(ins, inouts, outs) gets three `const Tensors &`, as
+// DomainCFn describes them, and writes in place. What it throws is thrown from here.
+template <class Physics>
+void AMSExecute(const Executor &executor, Physics &&physics, const Tensors &ins,
+                const Tensors &inouts, const Tensors &outs, int row_dims = 1)
+{
+    detail::execute(executor, physics, ins, inouts, outs, row_dims, nullptr);
+}
+
+// The same, and it fills derivatives[row][output column][input column].
+template <class Physics>
+void AMSJacobian(const Executor &executor, Physics &&physics, const Tensors &ins,
+                 const Tensors &inouts, const Tensors &outs, double *derivatives)
+{
+    if (!derivatives) throw Error(AMS_ERROR_INPUT, "derivatives is a null pointer");
+    detail::execute(executor, physics, ins, inouts, outs, 1, derivatives);
+}
+
+// Keeps one model and one threshold for its own scope.
+class Hold {
+public:
+    explicit Hold(const Executor &executor) : handle_(executor.handle())
+    {
+        check(::AMSHold(handle_));
+    }
+    ~Hold() { ::AMSRelease(handle_); }
+    Hold(const Hold &) = delete;
+    Hold &operator=(const Hold &) = delete;
+
+private:
+    ::AMSExecutor handle_;
+};
 
 // Fills outputs[cells][n_outputs] from inputs[cells][n_inputs]. physics(inputs, outputs) gets the
 // pointers of one cell. What it throws is thrown from here.

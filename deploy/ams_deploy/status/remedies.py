@@ -3,7 +3,7 @@
 from ams.core.binding import MIN_RATE
 from ams.settings import Mode
 from ams.store.heartbeat import ServiceRole
-from ams.store.training import MIN_TRAINING_ROWS, held_out_rows
+from ams.store.training import rows_for_first_round
 from ams_deploy.status.records import DomainStatus, StoreStatus
 from ams_deploy.status.units import duration
 
@@ -114,7 +114,7 @@ def _for_no_model(domain: DomainStatus, status: StoreStatus) -> str:
     if obstacle := _why_not_training(domain, status):
         return obstacle
     assert domain.tolerance
-    needed = held_out_rows(domain.tolerance.risk) + MIN_TRAINING_ROWS
+    needed = rows_for_first_round(domain.tolerance.risk, domain.stats.seconds_per_row)
     if domain.stored_rows < needed:
         return (
             f"The first model needs {needed:,} stored rows, and there are {domain.stored_rows:,}; "

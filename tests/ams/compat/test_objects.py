@@ -123,7 +123,7 @@ def test_a_published_model_is_used_only_with_a_tolerance(start, store_writer):
     start({"threshold": 1e30, "model_path": ""})
     executor = call()[0]
     ams.AMSRegisterAbstractModel("d", rtol=1e-3)
-    versions = [ams.compat.api.executor_stats(each).models for each in (executor, call()[0])]
+    versions = [ams.compat.api.runner_of(each).stats().models for each in (executor, call()[0])]
     assert versions == [[], [1]]
 
 

@@ -63,7 +63,8 @@ def test_the_functions_of_the_header(sanitized, scenario, runtime):
 
 
 @pytest.mark.parametrize(
-    "scenario", ["plain_cells", "integers_on_a_grid", "correction_and_counters"]
+    "scenario",
+    ["plain_cells", "integers_on_a_grid", "correction_and_counters", "smooth_and_derivatives"],
 )
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_physics_of_one_cell_and_the_correction(sanitized, scenario, runtime):

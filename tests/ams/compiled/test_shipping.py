@@ -39,7 +39,7 @@ def test_a_static_binary_runs_a_shipped_model_in_an_empty_environment(static_bin
     files = sorted(Path("machine").rglob("*"))
     # Where the kernel allows user namespaces, that folder is all that the program sees.
     confined = [need("unshare"), "--map-root-user", "--root", "machine", "./sim"]
-    if subprocess.run(confined, capture_output=True).returncode:
+    if subprocess.run(confined, capture_output=True, env={}).returncode:
         confined = [need("env"), "--chdir", "machine", "./sim"]
 
     answered, audits, wrong = counts(confined, AMS_MODELS="models")

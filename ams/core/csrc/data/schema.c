@@ -42,6 +42,7 @@ Schema *schema_from_json(const Json *json)
 {
     Schema *schema = NEW(Schema);
     schema->flat = json_flag(json, "flat");
+    schema->compiled = json_flag(json, "compiled");
     schema->context = duplicate_text(json_string(json, "context") ?: "");
     int status = 0;
     for (FieldKind kind = INS; !status && kind < KINDS; kind++)

@@ -23,6 +23,7 @@ typedef struct {
     int columns[KINDS], n_inputs, n_outputs;
     char *context; /* a digest of the arguments that a wrapped function takes beside its fields */
     bool flat;     /* the columns came without a division into fields */
+    bool compiled; /* the program is in C, C++ or Fortran */
 } Schema;
 
 /* NULL, with an error, if it is malformed or has too few or too many columns. */

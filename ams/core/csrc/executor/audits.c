@@ -16,7 +16,7 @@ double choose_audit_rate(Call *call)
     workspace_end_lease(call->workspace);
     Auditor *auditor = &call->model->record->auditor;
     const double rate = auditor_rate(auditor, (double)call->rows, (double)call->misses);
-    auditor_count(auditor, (double)call->rows, (double)call->misses, rate);
+    auditor_count(auditor, (double)call->rows, (double)call->misses, accounted_rate(call, rate));
     *lease = (RateLease){rate, call->rows, call->misses ? 0 : UNLOCKED_ROWS / call->rows,
                          .random = {random_bits(&call->model->history->seeds)}};
     call->workspace->unlocked_rows_left = 0; /* so that the counters hear of the new rate */
@@ -64,7 +64,7 @@ void judge_first_batch(Call *call)
     workspace_end_lease(call->workspace);
     Auditor *auditor = &model->record->auditor;
     call->judgement = auditor_judge(auditor, (double)(call->rows - call->misses), call->audits,
-                                    call->violations, call->rate);
+                                    call->violations, accounted_rate(call, call->rate));
     if (call->violations || call->judgement.finding != AUDITS_PASS) model->history->epoch++;
     if (call->judgement.finding != AUDITS_ALARM) return;
     if (!model->adaptation) return withdraw(call);
@@ -133,8 +133,9 @@ int adapt_to_batches(Call *call)
     for (const Batch *batch = batches; batch < end; batch++)
         count += compare_batch(call, batch, rows + count);
 
-    /* The model for a device has no neighbours. */
-    const bool remembers = model_neighbours(call->model->model) && !call->on_device;
+    /* The model for a device has no neighbours, and a smooth executor never uses them. */
+    const bool remembers =
+        model_neighbours(call->model->model) && !call->on_device && !call->executor->smooth;
     for (const Batch *batch = batches; remembers && batch < end; batch++)
         model_remember_rows(call->model->model, batch->inputs, batch->outputs, batch->count);
     WITH_CORE_LOCK;

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/host.h"
 #include "executor/audits.h"
+#include "executor/blending.h"
 #include "executor/counting.h"
 
 int call_begin(Call *call, bool precomputed)
@@ -16,7 +17,10 @@ int call_begin(Call *call, bool precomputed)
     if (executor->closed)
         return fail(AMS_ERROR_INPUT, "%s: the executor is closed", executor->domain);
     if (executor->client) client_ensure_running(executor->client);
-    ActiveModel *model = (call->workspace = executor_take_workspace(executor))->model;
+    call->workspace = executor_take_workspace(executor);
+    if ((executor->smooth || executor->holds) && hold_begin_call(call))
+        return executor_return_workspace(executor, call->workspace), last_status();
+    ActiveModel *model = call->workspace->model;
     call->route = choose_route((Situation){
         .has_model = model && !model->model->withdrawn,
         .collects = executor->collects,
@@ -33,7 +37,7 @@ int call_begin(Call *call, bool precomputed)
 void call_use_model(Call *call, ActiveModel *model)
 {
     if (model == call->model) return;
-    call->model = model;
+    call->model = model, call->held = false;
     call->route.outcome = model ? BY_SURROGATE : FOR_NO_MODEL;
     WITH_CORE_LOCK;
     workspace_use_model(call->workspace, model);
@@ -98,7 +102,7 @@ static int update_gate(Call *call)
 static int predict(Call *call)
 {
     const Workspace *workspace = call->workspace;
-    if (update_gate(call)) return last_status();
+    if (!call->held && update_gate(call)) return last_status();
     call->threshold = workspace->threshold;
     if (call->ops->predict(call)) return last_status();
     if (!workspace->n_boxes) return 0;
@@ -150,7 +154,9 @@ static int judge_audits(Call *call)
         if (pack_batch(call, OTHER_ROWS)) return last_status();
         if (call->n_batches == 2 && compute_batch(call, &call->batches[1])) return last_status();
     }
-    return call->model->adaptation ? adapt_to_batches(call) : 0;
+    const int status = call->model->adaptation ? adapt_to_batches(call) : 0;
+    if (call->held && call->judgement.finding != AUDITS_PASS) hold_note_failure(call);
+    return status;
 }
 
 /* 7. With balancing, compute for the ranks that still have rows. */
@@ -159,8 +165,14 @@ static int help_team(Call *call)
     return call->ops->help_other_ranks ? AS_THE_HOST(call, call->ops->help_other_ranks(call)) : 0;
 }
 
-/* 8. Put the physics' rows among the predictions, and hand all of them to the caller. */
-static int scatter(Call *call) { return call->ops->scatter(call); }
+/* 8. Put the physics' rows among the predictions, and hand all of them to the caller. A smooth
+   call first blends them with their predictions. */
+static int scatter(Call *call)
+{
+    const bool blends =
+        call->smooth && call->model && call->n_batches && call->judgement.finding == AUDITS_PASS;
+    return (blends ? blend_first_batch(call) : 0) ?: call->ops->scatter(call);
+}
 
 /* 9. Keep every row that the physics computed, with why it did and at what odds. */
 static int collect(Call *call)
@@ -205,7 +217,9 @@ int call_reserve_batch(Call *call, Batch *batch, ptrdiff_t count)
 {
     const Schema *schema = call->executor->schema;
     const bool compared = call->model && call->model->tolerance, kept = call->route.collect;
-    const size_t rows = (size_t)count, matrices = compared || kept ? rows * sizeof(double) : 0;
+    const size_t rows = (size_t)count, matrices = compared || kept || (call->smooth && call->model)
+                                                      ? rows * sizeof(double)
+                                                      : 0;
     const size_t inputs = matrices * (size_t)schema->n_inputs,
                  outputs = matrices * (size_t)schema->n_outputs;
     const size_t sizes[] = {inputs,

@@ -50,6 +50,9 @@ typedef struct {
     int (*fetch_results)(Call *call, Batch *batch);
     /* Computes rows for the other ranks of a balanced call. */
     int (*help_other_ranks)(Call *call);
+    /* Overwrites the physics' results for these rows of the first batch with a row-major matrix. */
+    int (*replace_results)(Call *call, const ptrdiff_t *rows, ptrdiff_t count,
+                           const double *values);
     /* Puts the physics' rows among the predictions, and hands all of them to the caller. */
     int (*scatter)(Call *call);
     /* Passes the batch's rows to `call_store_rows`, now or before the call ends. */
@@ -64,6 +67,7 @@ struct Call {
     Route route;
     ptrdiff_t rows;
     bool on_device, corrects; /* the second if the user has a hook */
+    bool held, smooth;        /* as hold.h sets them */
     FloatState host_floats;   /* the traps to run the user's code with */
     int64_t began_ns;
 
@@ -78,12 +82,19 @@ struct Call {
     Batch batches[2];
 };
 
+/* The rate that an audit is accounted with. Drawn at p, it stands for (1 - p) / p unseen answers. A
+   smooth call gives out the audited answers too, which makes that 1 / p. */
+static inline double accounted_rate(const Call *call, double rate)
+{
+    return call->smooth ? rate / (1 + rate) : rate;
+}
+
 /* Member by member: clearing the whole struct would take a good part of a small call. */
 static inline void call_init(Call *call, const CallOps *ops, Executor *executor, ptrdiff_t rows,
                              int64_t began_ns)
 {
     call->ops = ops, call->executor = executor, call->rows = rows, call->began_ns = began_ns;
-    call->on_device = call->corrects = false;
+    call->on_device = call->corrects = call->held = call->smooth = false;
     call->threshold = call->rate = 0;
     call->misses = call->excluded = call->drawn = call->audits = call->violations = 0;
     call->judgement = (Judgement){AUDITS_PASS, 0};

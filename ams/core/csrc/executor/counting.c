@@ -10,8 +10,9 @@ static void count_audits(Counters *counters, const Call *call)
     const Schema *schema = call->executor->schema;
     const Batch *batch = call->batches;
     const bool passed = call->judgement.finding == AUDITS_PASS;
+    const double rate = accounted_rate(call, call->rate);
     /* The answers that an audit stands for. */
-    const double weight = passed ? 1 / call->rate - 1 : 0;
+    const double weight = passed ? 1 / rate - 1 : 0;
     for (ptrdiff_t i = 0; i < batch->count; i++)
         if (batch->verdicts[i] == (ACCEPTED | DRAWN))
             count_audit(counters, call->model->tolerance, batch->inputs + i * schema->n_inputs,
@@ -21,8 +22,7 @@ static void count_audits(Counters *counters, const Call *call)
     counters->audits += call->audits;
     counters->violations += call->violations;
     counters->violation_weight += (double)call->violations * weight;
-    if (call->judgement.counted)
-        add_penalties(counters->penalties, call->judgement.counted, call->rate);
+    if (call->judgement.counted) add_penalties(counters->penalties, call->judgement.counted, rate);
     const bool withdrawn = !passed && model->withdrawn;
     count_checks(counters,
                  (PublicationChecks){model->sequence, call->audits, call->violations, withdrawn});
@@ -97,7 +97,8 @@ void count_call(Call *call)
             counters->physics_seconds += SECONDS(call->physics_ns); /* for other ranks */
     }
     if (call->model) add_version(&counters->models, call->model->model->version);
-    if (call->rate) counters->max_weight = fmax(counters->max_weight, 1 / call->rate);
+    if (call->rate)
+        counters->max_weight = fmax(counters->max_weight, 1 / accounted_rate(call, call->rate));
     if (call->concurrency > counters->concurrency) counters->concurrency = call->concurrency;
     counters->collect_seconds += SECONDS(call->collect_ns);
     if (call->judgement.finding == AUDITS_ALARM && executor->client)

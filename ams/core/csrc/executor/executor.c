@@ -5,9 +5,11 @@
 #include "base/clock.h"
 #include "base/host.h"
 #include "base/processor.h"
+#include "executor/model_choice.h"
 #include "model/shipped.h"
 
 #define REMEMBERED_WORKSPACES 8
+#define HINT_SECONDS 10
 
 static Executor *executors;
 static uint64_t serials;
@@ -51,13 +53,18 @@ Executor *executor_open(const ExecutorConfig *config, const Settings *settings)
     executor->stated = stated ?: tolerance_copy(config->tolerance ?: of_model);
     executor->raw_threshold = config->threshold;
     executor->correction = config->correction;
+    executor->smooth = config->smooth;
     executor->given = model_retain(given);
     executor->shipped = shipped;
     executor->given_name = config->given_name ? duplicate_text(config->given_name) : NULL;
     executor->collects = connected && config->store_data && settings->mode != MODE_FROZEN;
-    executor->limits_overhead = config->may_skip && settings->mode == MODE_LEARN &&
-                                executor->stated && (connected || fixed);
+    executor->limits_overhead = config->may_skip && !config->smooth &&
+                                settings->mode == MODE_LEARN && executor->stated &&
+                                (connected || fixed);
     executor->overhead = overhead_new(config->call_seconds, 0);
+    const bool idle =
+        executor->stated && !connected && !config->given_name && !shipped && !*variable("AMS_MODE");
+    executor->seconds_until_hint = idle ? HINT_SECONDS : INFINITY;
     executor->stream = stream_new();
     if (connected)
         executor->client =
@@ -140,73 +147,6 @@ void executor_drop_given_model(Executor *executor)
     executor->given = NULL;
 }
 
-/* Whether the store has given the domain to another routine, in this run or before. */
-static void check_for_foreign_domain(Executor *executor)
-{
-    const Schema *stored = executor->channel ? executor->channel->schema : NULL;
-    if (!stored) return;
-    OWNED char *difference = schema_difference(executor->schema, stored);
-    const bool foreign = difference || !schema_same_context(executor->schema, stored);
-    if (foreign && !executor->foreign)
-        log_message(LOG_WARNING,
-                    "%s: the store knows this domain with other arguments, so the physics "
-                    "answers; use another domain name or store to learn it with these",
-                    executor->domain);
-    executor->foreign = foreign;
-}
-
-/* A learnt model, if it fits the executor. Otherwise the log says why not. */
-static ActiveModel *try_model(Executor *executor, LoadedModel *model)
-{
-    const Tolerance *tolerance = executor->tolerance;
-    const bool shipped = model == executor->shipped;
-    OWNED char *name = shipped ? duplicate_text("the model in AMS_MODELS")
-                               : format_text("model %u", model->version);
-    OWNED char *problem = model_incompatibility(model, executor->schema, tolerance);
-    if (problem) {
-        log_message(shipped ? LOG_WARNING : LOG_INFO, "%s: not using %s: %s", executor->domain,
-                    name, problem);
-        return NULL;
-    }
-    log_message(LOG_INFO, "%s: using %s", executor->domain, name);
-    return active_model_new(model, tolerance ? NAN : executor->raw_threshold, tolerance,
-                            executor->history);
-}
-
-/* The published model if it fits, and otherwise the shipped or the given one. */
-static ActiveModel *choose_model(Executor *executor, LoadedModel *published)
-{
-    /* A given model yields only to models that are calibrated for a stated tolerance. */
-    const bool may_replace =
-        executor->tolerance || (!isnan(executor->raw_threshold) && !executor->given_name);
-    ActiveModel *learnt = published && may_replace ? try_model(executor, published) : NULL;
-    if (learnt) return learnt;
-    if (executor->active && executor->active->model == (executor->given ?: executor->shipped))
-        return active_model_retain(executor->active);
-    if (executor->shipped) return try_model(executor, executor->shipped);
-    return executor->given ? active_model_new(executor->given, executor->raw_threshold,
-                                              executor->tolerance, executor->history)
-                           : NULL;
-}
-
-/* The background thread has loaded any new model, so nothing waits here. */
-static void update_model(Executor *executor, Workspace *workspace)
-{
-    WITH_CORE_LOCK;
-    workspace->stream_epoch = executor->stream->epoch;
-    if (executor->closed) return workspace_use_model(workspace, NULL);
-    check_for_foreign_domain(executor);
-    LoadedModel *published = executor->channel ? executor->channel->model : NULL;
-    if (!executor->chosen || executor->published_serial != (published ? published->serial : 0)) {
-        ActiveModel *old = executor->active;
-        executor->active = choose_model(executor, published);
-        active_model_release(old);
-        executor->published_serial = published ? published->serial : 0;
-        executor->chosen = true;
-    }
-    workspace_use_model(workspace, executor->active);
-}
-
 static bool claim(Workspace *workspace)
 {
     return !atomic_exchange_explicit(&workspace->busy, true, memory_order_acquire);
@@ -261,8 +201,21 @@ static void update_flag(atomic_bool *flag, bool value)
     if (*flag != value) *flag = value; /* a write would take the cache line from other threads */
 }
 
+static void say_how_to_start(Executor *executor)
+{
+    const Schema *schema = executor->schema;
+    executor->seconds_until_hint = INFINITY;
+    log_message(
+        LOG_WARNING,
+        "%s has taken %d s with nothing learning; start the program with `ams run -- COMMAND`%s, "
+        "or set AMS_MODE=off to silence this",
+        executor->domain, HINT_SECONDS,
+        schema && schema->compiled ? "" : " or use `with ams.session():`");
+}
+
 void executor_record_timing(Executor *executor, Timing timing, Outcome outcome, bool skipped)
 {
+    if ((executor->seconds_until_hint -= timing.seconds) <= 0) say_how_to_start(executor);
     OverheadController *overhead = &executor->overhead;
     if (!executor->limits_overhead || executor->closed || outcome == FOR_BYPASSED || !timing.rows)
         return;
@@ -326,6 +279,7 @@ void executor_close(Executor *executor, bool wait)
     executor->stream->closed = true;
     executor->stream->epoch++;
     executor->in_debt = false;
+    executor_drop_holds(executor);
     active_model_release(executor->active);
     model_release(executor->given), model_release(executor->shipped);
     if (executor->history) history_leave(executor->history);
@@ -374,6 +328,8 @@ void executors_after_fork(void)
         executor->serial = ++serials;
         executor->workspaces = NULL;
         executor->active = NULL;
+        executor->holds = NULL;
+        executor->standing_hold = (Hold){0};
         join_history(executor);
         executor->chosen = executor->in_debt = executor->cheap = executor->probing = false;
         executor->overhead =

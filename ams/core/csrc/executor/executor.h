@@ -3,6 +3,7 @@
 #define AMS_EXECUTOR_H
 
 #include "client/client.h"
+#include "executor/hold.h"
 #include "executor/overhead.h"
 #include "executor/route.h"
 #include "executor/workspace.h"
@@ -25,6 +26,7 @@ typedef struct {
     bool may_skip;
     double call_seconds; /* what the host's own layers add to a call with a model */
     Correction correction;
+    bool smooth;
 } ExecutorConfig;
 
 typedef struct Executor {
@@ -34,7 +36,7 @@ typedef struct Executor {
     Tolerance *stated;
     double raw_threshold;
     Correction correction;
-    bool collects, limits_overhead;
+    bool collects, limits_overhead, smooth;
     Stream *stream;
     RankClient *client; /* NULL without a store and a broker, and then so is the channel */
     Channel *channel;
@@ -43,7 +45,8 @@ typedef struct Executor {
 
     /* What each call reads without the lock. */
     uint64_t serial; /* no other executor has it, and it changes at a fork */
-    atomic_bool closed, foreign, in_debt, cheap, probing;
+    atomic_bool closed, foreign, in_debt, cheap, probing, warned_of_differences;
+    Hold *_Atomic holds; /* the list itself needs the lock */
     Workspace *_Atomic workspaces;
 
     /* Guarded by the core's lock. */
@@ -55,6 +58,9 @@ typedef struct Executor {
     uint64_t published_serial; /* of the publication's model that `active` was chosen from, or 0 */
     bool chosen;
     OverheadController overhead;
+    Hold standing_hold;
+    unsigned gate_changes;     /* how often a hold has had to change */
+    double seconds_until_hint; /* of calls with nothing learning; infinite if that is meant */
 } Executor;
 
 /* Returns it with one reference, or NULL with an error. AMS_TOLERANCES replaces the tolerance,

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/host.h"
 #include "executor/columns.h"
+#include "executor/differences.h"
 
 /* Between columns of answers, or at a power of two all would fall into one set of the cache. */
 #define SPARE_ROWS 8
@@ -120,9 +121,12 @@ static int predict(Call *call)
     float *scratch =
         workspace_scratch(call->workspace, SCRATCH_KERNEL, scratch_bytes(&model->network));
     if (!scratch || describe_fields(native) || lay_out_answers(native)) return last_status();
-    const KernelCall kernel = {call->rows,      native->given.inputs, native->answers,
-                               call->threshold, native->verdicts,     native->scores,
-                               scratch};
+    const KernelCall kernel = {call->rows,      native->given.inputs,  native->answers,
+                               call->threshold, native->verdicts,      native->scores,
+                               scratch,         .smooth = call->smooth};
+    if (!call->smooth && call->workspace->watch.calls++ % WATCH_PERIOD < WATCHED_CALLS &&
+        watch_for_differences(call, native->given.inputs))
+        return last_status();
     const int64_t began = monotonic_ns();
     if (call->rows < BLOCKING_ROWS) {
         call->misses = model_predict(model, &kernel);
@@ -291,6 +295,15 @@ static int fetch_results(Call *call, Batch *batch)
     return 0;
 }
 
+static int replace_results(Call *call, const ptrdiff_t *rows, ptrdiff_t count, const double *values)
+{
+    const NativeCall *native = (NativeCall *)call;
+    for (ptrdiff_t i = 0; i < count; i++)
+        for (int c = 0; c < native->n_outputs; c++)
+            write_cell(&native->packed[WANTED_ROWS].outputs[c], rows[i], *values++);
+    return 0;
+}
+
 static int scatter(Call *call)
 {
     const NativeCall *native = (NativeCall *)call;
@@ -329,6 +342,7 @@ static const CallOps NATIVE_OPS = {
     .pack = pack,
     .run_physics = run_physics,
     .fetch_results = fetch_results,
+    .replace_results = replace_results,
     .scatter = scatter,
     .keep_rows = keep_rows,
 };

@@ -44,8 +44,10 @@ enum {
     SCRATCH_TENSORS,
     SCRATCH_BOXES,
     SCRATCH_CORRECTED,
+    SCRATCH_WATCHED,
     SCRATCH_DRAWN,
     SCRATCH_COMPARED,
+    SCRATCH_BLENDED,
     SCRATCH_BATCH,
     SCRATCH_SECOND_BATCH,
     SCRATCHES
@@ -60,6 +62,14 @@ typedef struct {
     Random random;
 } RateLease;
 
+/* For differences.h. The last watched call's inputs are in SCRATCH_WATCHED. */
+typedef struct {
+    unsigned calls, probes;
+    ptrdiff_t values; /* of that call */
+    ptrdiff_t probed; /* the value that it had moved by `step`, unless that is 0 */
+    double step;
+} DifferenceWatch;
+
 typedef struct Workspace {
     _Alignas(64) atomic_bool busy;
     struct Workspace *next;
@@ -71,6 +81,7 @@ typedef struct Workspace {
     double threshold;
     int n_boxes; /* in SCRATCH_BOXES */
     RateLease lease;
+    DifferenceWatch watch;
 
     /* Calls that have been counted without the lock, and that the overhead controller has yet to
        hear of. All had the same outcome. */

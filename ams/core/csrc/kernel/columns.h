@@ -168,13 +168,12 @@ INLINE void round_whole(Span span, Doubles *values)
     for (int r = 0; r < span.count; r++) ((double *)values)[r] = rint(((double *)values)[r]);
 }
 
-/* From the last layer's results for one column to physical values. */
-INLINE void decode(const OutputColumn column, const KernelCall *call, Span span,
-                   const HalfFloats *results, Doubles *values)
+/* From the last layer's results for one column to physical values, in place. */
+INLINE void decode_doubles(const OutputColumn column, const KernelCall *call, Span span,
+                           Doubles *values)
 {
     Doubles base[HALVES];
-    for (int h = 0; h < span.halves; h++)
-        values[h] = __builtin_convertvector(results[h], Doubles) * column.scale + column.shift;
+    for (int h = 0; h < span.halves; h++) values[h] = values[h] * column.scale + column.shift;
     if (column.base >= 0) {
         load_base(&column, call, span, base);
         for (int h = 0; h < span.halves; h++) values[h] += base[h];
@@ -182,6 +181,13 @@ INLINE void decode(const OutputColumn column, const KernelCall *call, Span span,
     if (column.transform != TRANSFORM_NONE)
         inverse_transform(column.transform, column.unit, span.halves, values);
     if (column.is_integer != 0) round_whole(span, values);
+}
+
+INLINE void decode(const OutputColumn column, const KernelCall *call, Span span,
+                   const HalfFloats *results, Doubles *values)
+{
+    for (int h = 0; h < span.halves; h++) values[h] = __builtin_convertvector(results[h], Doubles);
+    decode_doubles(column, call, span, values);
 }
 
 INLINE void write_column(const Column *column, Span span, const Doubles *values, RowFlags *flags)

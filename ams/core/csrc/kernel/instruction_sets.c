@@ -9,10 +9,10 @@ const InstructionSet *instruction_sets(void)
 {
     static const InstructionSet ALL[] = {
 #ifdef __x86_64__
-        {"avx512", predict_avx512, remember_avx512},
-        {"avx2", predict_avx2, remember_avx2},
+        {"avx512", predict_avx512, predict_smooth_avx512, remember_avx512},
+        {"avx2", predict_avx2, predict_smooth_avx2, remember_avx2},
 #endif
-        {"portable", predict_portable, remember_portable},
+        {"portable", predict_portable, predict_smooth_portable, remember_portable},
         {0},
     };
 #ifdef __x86_64__

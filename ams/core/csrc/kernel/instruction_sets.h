@@ -6,7 +6,7 @@
 
 typedef struct {
     const char *name;
-    Predict *predict;
+    Predict *predict, *predict_smooth;
     Remember *remember;
 } InstructionSet;
 

@@ -142,7 +142,9 @@ typedef struct {
     double threshold; /* rounded to a float only where that cannot trap */
     uint8_t *verdicts;
     float *scores;
-    float *scratch; /* scratch_bytes(network), aligned to 64 bytes */
+    float *scratch;  /* scratch_bytes(network), aligned to 64 bytes */
+    bool smooth;     /* for the kernel of smooth.h */
+    double *weights; /* which sets each row's share of the prediction here, unless it is NULL */
 } KernelCall;
 
 static inline size_t padded(size_t count, size_t step) { return (count + step - 1) / step * step; }
@@ -153,9 +155,13 @@ static inline size_t scratch_bytes(const Network *network)
     return sizeof(float) * MAX_TILE * (network->limits ? 9 : 3) * network->widest;
 }
 
+/* Falls from 1 at t = 0 to 0 at t = 1, with no slope at either end. NaN gives 0. */
+static inline double fade_out(double t) { return t <= 0 ? 1 : t < 1 ? 1 - t * t * (3 - 2 * t) : 0; }
+
 /* Each fills in verdicts, scores and outputs, and returns how many rows it did not accept. */
 typedef ptrdiff_t Predict(const Network *, const KernelCall *);
 Predict predict_portable, predict_avx2, predict_avx512;
+Predict predict_smooth_portable, predict_smooth_avx2, predict_smooth_avx512;
 
 /* Each adds a call's rows, whose outputs are the physics', to the network's neighbours. */
 typedef void Remember(const Network *, const KernelCall *);

@@ -218,7 +218,7 @@ double smallest_network_seconds(const InstructionSet *set, int n_inputs, int n_o
     OWNED Column *columns = new_array((size_t)(n_inputs + n_outputs), sizeof(Column));
     double zeros[ROWS] = {0}, results[ROWS];
     for (int c = 0; c < n_inputs + n_outputs; c++)
-        columns[c] = (Column){(char *)(c < n_inputs ? zeros : results), sizeof(double), false};
+        columns[c] = (Column){(char *)(c < n_inputs ? zeros : results), sizeof(double), AMS_DOUBLE};
     for (int c = 0; c < n_inputs; c++) network.inputs[c].scale = 1;
     for (int c = 0; c < n_outputs; c++) network.outputs[c].base = -1;
     bool built = true;
@@ -229,7 +229,8 @@ double smallest_network_seconds(const InstructionSet *set, int n_inputs, int n_o
     uint8_t verdicts[ROWS];
     float scores[ROWS];
     OWNED float *scratch = aligned_zeros(1, scratch_bytes(&network));
-    const KernelCall call = {ROWS, columns, columns + n_inputs, 0, verdicts, scores, scratch};
+    const KernelCall call = {ROWS,     columns, columns + n_inputs, 0,
+                             verdicts, scores,  .scratch = scratch};
     double quickest = 0;
     for (int i = 0; built && scratch && i < REPEATS; i++) {
         const int64_t began = monotonic_ns();

@@ -166,6 +166,7 @@ static pthread_rwlock_t *neighbours_lock(LoadedModel *model)
 
 ptrdiff_t model_predict(LoadedModel *model, const KernelCall *call)
 {
+    if (call->smooth) return model->instruction_set->predict_smooth(&model->network, call);
     if (!model_neighbours(model)) return model->instruction_set->predict(&model->network, call);
     pthread_rwlock_rdlock(neighbours_lock(model));
     const ptrdiff_t misses = model->instruction_set->predict(&model->network, call);
@@ -181,17 +182,25 @@ void model_remember(LoadedModel *model, const KernelCall *call)
     pthread_rwlock_unlock(&model->neighbours_lock);
 }
 
-void model_remember_rows(LoadedModel *model, const double *inputs, const double *outputs,
-                         ptrdiff_t count)
+Column *matrix_columns(const Network *network, const double *inputs, const double *outputs)
 {
-    const int n_in = model->network.n_in, n_out = model->network.n_out;
-    OWNED Column *columns = new_array((size_t)(n_in + n_out), sizeof(Column));
+    const int n_in = network->n_in, n_out = network->n_out;
+    Column *columns = new_array((size_t)(n_in + n_out), sizeof(Column));
     for (int c = 0; c < n_in; c++)
         columns[c] = (Column){(char *)(inputs + c), 8 * n_in, AMS_DOUBLE};
     for (int c = 0; c < n_out; c++)
         columns[n_in + c] = (Column){(char *)(outputs + c), 8 * n_out, AMS_DOUBLE};
+    return columns;
+}
+
+void model_remember_rows(LoadedModel *model, const double *inputs, const double *outputs,
+                         ptrdiff_t count)
+{
+    OWNED Column *columns = matrix_columns(&model->network, inputs, outputs);
     OWNED float *scratch = aligned_alloc(64, scratch_bytes(&model->network));
-    const KernelCall call = {
-        .rows = count, .inputs = columns, .outputs = columns + n_in, .scratch = scratch};
+    const KernelCall call = {.rows = count,
+                             .inputs = columns,
+                             .outputs = columns + model->network.n_in,
+                             .scratch = scratch};
     if (scratch) model_remember(model, &call);
 }

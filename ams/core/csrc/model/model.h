@@ -58,6 +58,9 @@ void model_remember(LoadedModel *model, const KernelCall *call);
 void model_remember_rows(LoadedModel *model, const double *inputs, const double *outputs,
                          ptrdiff_t count);
 
+/* A new array: the columns of a row-major matrix of inputs, and then those of one of outputs. */
+Column *matrix_columns(const Network *network, const double *inputs, const double *outputs);
+
 /* In a forked child, threads that no longer exist may hold a model's lock. */
 void models_after_fork(void);
 

@@ -70,7 +70,8 @@ static int mark_drawn(Call *call, const ptrdiff_t *rows, ptrdiff_t count)
 
 static int pack(Call *call, Batch *batch)
 {
-    const bool needs_inputs = call->route.collect || (call->model && call->model->tolerance);
+    const bool needs_inputs =
+        call->route.collect || (call->model && (call->model->tolerance || call->smooth));
     PyObject *result = OPERATE(call, "pack", "ii", batch->kind, needs_inputs), *verdicts, *inputs;
     Py_ssize_t count;
     if (!result || !PyArg_ParseTuple(result, "nOO", &count, &verdicts, &inputs))
@@ -107,6 +108,14 @@ static int help_other_ranks(Call *call)
     return status_of(OPERATE(call, "help_other_ranks", ""), true);
 }
 
+static int replace_results(Call *call, const ptrdiff_t *rows, ptrdiff_t count, const double *values)
+{
+    const Py_ssize_t row_bytes = 8 * ((const Schema *)call->executor->schema)->n_outputs;
+    return status_of(OPERATE(call, "replace_results", "y#y#", rows,
+                             (Py_ssize_t)sizeof *rows * count, values, row_bytes * count),
+                     true);
+}
+
 static int scatter(Call *call) { return status_of(OPERATE(call, "scatter", ""), true); }
 
 static int keep_rows(Call *call, const Batch *batch)
@@ -130,9 +139,17 @@ static PyObject *py_begin(CallObject *self, PyObject *args)
         return PyErr_Format(PyExc_ValueError,
                             "a call begins once, and needs an executor with fields");
     self->operations = Py_NewRef(operations);
-    self->ops = (CallOps){predict, exclude,     correct,       mark_drawn,
-                          pack,    run_physics, fetch_results, balanced ? help_other_ranks : NULL,
-                          scatter, keep_rows};
+    self->ops = (CallOps){predict,
+                          exclude,
+                          correct,
+                          mark_drawn,
+                          pack,
+                          run_physics,
+                          fetch_results,
+                          balanced ? help_other_ranks : NULL,
+                          replace_results,
+                          scatter,
+                          keep_rows};
     call_init(&self->call, &self->ops, executor->executor, rows, began);
     self->call.on_device = on_device, self->call.corrects = corrects;
     WITHOUT_TRAPS;
@@ -259,6 +276,7 @@ PyTypeObject CallType = {
                                  {0}},
     .tp_members = (PyMemberDef[]){MEMBER("rows", rows, T_PYSSIZET, READONLY),
                                   MEMBER("threshold", threshold, T_DOUBLE, READONLY),
+                                  MEMBER("smooth", smooth, T_BOOL, READONLY),
                                   MEMBER("rate", rate, T_DOUBLE, READONLY),
                                   MEMBER("audits", audits, T_PYSSIZET, READONLY),
                                   MEMBER("violations", violations, T_PYSSIZET, READONLY),

@@ -15,13 +15,13 @@ static PyObject *executor_object_new(PyTypeObject *type, PyObject *args,
     Settings settings;
     const char *tolerance_json;
     PyObject *given;
-    int store_data, may_skip, native;
-    if (!PyArg_ParseTuple(args, "sO&zdOzppp", &config.domain, parse_settings, &settings,
+    int store_data, smooth, may_skip, native;
+    if (!PyArg_ParseTuple(args, "sO&zdOzpppp", &config.domain, parse_settings, &settings,
                           &tolerance_json, &config.threshold, &given, &config.given_name,
-                          &store_data, &may_skip, &native))
+                          &store_data, &smooth, &may_skip, &native))
         return NULL;
     config.given = PyObject_TypeCheck(given, &ModelType) ? ((ModelObject *)given)->model : NULL;
-    config.store_data = store_data, config.may_skip = may_skip;
+    config.store_data = store_data, config.may_skip = may_skip, config.smooth = smooth;
     OWNED_JSON *json = tolerance_json ? json_parse(tolerance_json, strlen(tolerance_json)) : NULL;
     Tolerance *tolerance = json ? tolerance_from_json(json) : NULL;
     config.tolerance = tolerance;
@@ -102,6 +102,25 @@ PLAIN_METHOD(drop_given_model, executor_drop_given_model(self->executor))
 PLAIN_METHOD(release_buffers, executor_release_buffers(self->executor))
 PLAIN_METHOD(close, executor_close(self->executor, true))
 
+static PyObject *py_hold(ExecutorObject *self, PyObject *smooth)
+{
+    executor_hold(self->executor, smooth == Py_True);
+    Py_RETURN_NONE;
+}
+
+static PyObject *py_release_hold(ExecutorObject *self, PyObject *Py_UNUSED(nothing))
+{
+    return PyBool_FromLong(executor_release_hold(self->executor));
+}
+
+static PyObject *get_gate_changes(ExecutorObject *self, void *Py_UNUSED(closure))
+{
+    lock_core();
+    const unsigned changes = self->executor->gate_changes;
+    unlock_core();
+    return PyLong_FromUnsignedLong(changes);
+}
+
 static PyObject *get_in_debt(ExecutorObject *self, void *Py_UNUSED(closure))
 {
     return PyBool_FromLong(self->executor->in_debt);
@@ -129,9 +148,12 @@ PyTypeObject ExecutorType = {
                                   METHOD("stored_schema", py_stored_schema, METH_NOARGS),
                                   METHOD("drop_given_model", py_drop_given_model, METH_NOARGS),
                                   METHOD("release_buffers", py_release_buffers, METH_NOARGS),
+                                  METHOD("hold", py_hold, METH_O),
+                                  METHOD("release_hold", py_release_hold, METH_NOARGS),
                                   METHOD("close", py_close, METH_NOARGS),
                                   {0}},
     .tp_getset = (PyGetSetDef[]){ATTRIBUTE("in_debt", get_in_debt, NULL),
+                                 ATTRIBUTE("gate_changes", get_gate_changes, NULL),
                                  ATTRIBUTE("closed", get_closed, NULL),
                                  ATTRIBUTE("has_shipped_model", get_has_shipped_model, NULL),
                                  {0}},

@@ -95,11 +95,12 @@ static PyObject *py_predict(ModelObject *self, PyObject *args)
     PyObject *inputs, *outputs;
     Py_buffer verdicts, scores;
     double threshold;
-    if (!PyArg_ParseTuple(args, "O!O!dw*w*", &PyList_Type, &inputs, &PyList_Type, &outputs,
-                          &threshold, &verdicts, &scores))
+    int smooth = false;
+    if (!PyArg_ParseTuple(args, "O!O!dw*w*|p", &PyList_Type, &inputs, &PyList_Type, &outputs,
+                          &threshold, &verdicts, &scores, &smooth))
         return NULL;
     const KernelCall call = {verdicts.len, .threshold = threshold, .verdicts = verdicts.buf,
-                             .scores = scores.buf};
+                             .scores = scores.buf, .smooth = smooth};
     const bool fit = scores.len == call.rows * (Py_ssize_t)sizeof(float) ||
                      refuse("verdicts and scores differ in length");
     const ptrdiff_t misses = fit ? run_kernel(self->model, inputs, outputs, call) : -1;

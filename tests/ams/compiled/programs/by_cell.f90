@@ -40,6 +40,14 @@ contains
     if (status == 0) a = 2 * a
   end function
 
+  integer function product_of(ins, inouts, outs) result(status)
+    type(AMSTensor), intent(in) :: ins(:), inouts(:), outs(:)
+    real(real64), pointer :: x(:,:), y(:)
+    status = size(inouts) + AMSTensorData(ins(1), x)
+    if (status == 0) status = AMSTensorData(outs(1), y)
+    if (status == 0) y = x(:, 1) * x(:, 2)
+  end function
+
   integer function unmark(inputs, outputs) result(status)
     real(real64), intent(in) :: inputs(*)
     real(real64), intent(inout) :: outputs(*)
@@ -57,7 +65,7 @@ program by_cell
   real(real32), target :: z(2, 4, 3)
   integer(int64), target :: flag(5)
   integer(AMSExecutor) :: executor
-  real(real64) :: rows
+  real(real64) :: rows, derivatives(2, 1, 5)
   integer :: model, i, j, n, mark
 
   x = 99
@@ -101,6 +109,15 @@ program by_cell
     call expect(all(abs(bt(i, :, :) - transpose(b(:, :, i))) <= 0), "rows last to rows first")
   end do
   call expect(all(flag == huge(flag) - 1), "flag")
+
+  call expect(AMSRegisterAbstractModel("product", model=model) == 0, "register")
+  call expect(AMSSetSmooth(model, .true.) == 0, "smooth")
+  call expect(AMSOpen("product", 1d-3, executor=executor) == 0, "open")
+  call expect(AMSHold(executor) == 0, "hold")
+  call expect(AMSJacobian(executor, product_of, ins=[AMSTensorView(a(:, :, 1))], &
+    outs=[AMSTensorView(a(:, 1, 2))], derivatives=derivatives) == 0, "jacobian")
+  call expect(AMSRelease(executor) == 0, "release")
+  call expect(all(abs(derivatives(1, 1, :) - a(:, 2, 1)) < 1d-8), "derivatives")
 
   seven = 3
   call expect(AMSOpen("seven", atol=0.1d0, executor=executor) == 0, "open")

@@ -129,12 +129,43 @@ static void names_and_monitors(void)
     REFUSED("1 to 100", AMSMonitorStart(""));
 }
 
+/* The model's mark of 100 fades out between x[0] = 0.5 and 0.625. */
+static void smooth_and_derivatives(void)
+{
+    double x[3][4] = {{0.25, 1, 2, 3}, {0.5625, 1, 2, 3}, {1, 1, 2, 0}}, z[3][3], d[3][3][4];
+    int calls = 0;
+    OK(AMSSetSmooth(model_of(1), 1));
+    const AMSExecutor executor = executor_of(1);
+    OK(AMSHold(executor));
+    OK(AMSJacobianCells(executor, one_cell, &calls, 3, *x, 4, *z, 3, **d));
+    OK(AMSRelease(executor));
+    REFUSED("has not called AMSHold", AMSRelease(executor));
+    EXPECT(z[0][1] == 99 && z[1][1] == 49 && z[2][1] == -1);
+    for (int i = 0; i < 3; i++) {
+        EXPECT(fabs(d[i][0][2] - 3) < 1e-6 && fabs(d[i][2][3] - 2) < 1e-6);
+        EXPECT(fabs(d[i][1][0] - (i == 1 ? -1200 : 0)) < 1e-3);
+    }
+    x[0][1] += 1e-10;
+    OK(AMSExecuteCells(executor, one_cell, &calls, 1, *x, 4, *z, 3));
+    EXPECT(fabs(z[0][1] - 99 - 1e-10) < 1e-13);
+
+    Fields f;
+    double of_fields[ROWS][3][4];
+    lay_out(&f);
+    OK(AMSJacobian(executor_of(0), physics, NULL, &f.in, 1, &f.inout, 1, &f.out, 1, **of_fields));
+    verify(f.inout, f.out, 0);
+    EXPECT(fabs(of_fields[6][2][3] - 2) < 1e-8 && fabs(of_fields[0][1][2] + 1) < 1e-8);
+    f.out.shape[0]--;
+    REFUSED("rows", AMSJacobian(executor, physics, NULL, &f.in, 1, &f.inout, 1, &f.out, 1, **of_fields));
+}
+
 int main(int argc, char **argv)
 {
     EXPECT(argc == 2);
     SCENARIO(plain_cells);
     SCENARIO(integers_on_a_grid);
     SCENARIO(correction_and_counters);
+    SCENARIO(smooth_and_derivatives);
     SCENARIO(names_and_monitors);
     return 1;
 }

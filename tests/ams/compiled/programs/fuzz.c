@@ -62,7 +62,9 @@ static void run_model(Bytes bytes)
     for (int c = 0; c < n_in + n_out; c++) columns[c] = (Column){(char *)(values + c * ROWS), 8, AMS_DOUBLE};
     uint8_t verdicts[ROWS];
     float scores[ROWS];
-    const KernelCall call = {1 + (ptrdiff_t)below(ROWS), columns, columns + n_in, 0, verdicts, scores, scratch};
+    double weights[ROWS];
+    const KernelCall call = {1 + (ptrdiff_t)below(ROWS), columns, columns + n_in, 0, verdicts, scores,
+                             scratch, .smooth = below(3) == 0, .weights = weights};
     model_remember(model, &call);
     model_predict(model, &call);
     model_release(model);

@@ -104,5 +104,16 @@ int main()
     const auto diagonal = [](const double *in, double *out) { *out = hypot(in[0], in[1]); };
     AMSExecuteCells(AMSOpen("diagonal", 1e-3), diagonal, 2, lengths, 2, diagonals, 1);
     EXPECT(diagonals[0] == 5 && diagonals[1] == 13);
+
+    AMSSetSmooth(AMSRegisterAbstractModel("square"));
+    const Executor smooth = AMSOpen("square", 1e-3);
+    const Hold hold(smooth);
+    const auto square = [](auto &a, auto &, auto &c) {
+        for (int i = 0; i < a[0].rows(); i++)
+            c[0].template at<double>(i) = pow(a[0].template at<double>(i), 2);
+    };
+    double slopes[2];
+    AMSJacobian(smooth, square, {Tensor::view(lengths, {2})}, {}, {Tensor::view(diagonals)}, slopes);
+    EXPECT(diagonals[1] == 16 && fabs(slopes[1] - 8) < 1e-8);
     std::cout << "passed" << std::endl;
 }
