@@ -70,9 +70,10 @@ def history(case: Path, monitor: str) -> Array:
 def history_error(case: Path, reference: Path, monitor: str) -> tuple[float, float]:
     """The largest error from the first write on, and that of the integral over the whole run."""
     (times, ours), (exact_times, exact) = history(case, monitor), history(reference, monitor)
-    errors = np.interp(exact_times, times, ours) / exact - 1
+    later = exact_times >= 0.05
+    errors = np.interp(exact_times[later], times, ours) / exact[later] - 1
     integrals = ours @ np.diff(times, prepend=0), exact @ np.diff(exact_times, prepend=0)
-    return np.abs(errors[exact_times >= 0.05]).max(), integrals[0] / integrals[1] - 1
+    return np.abs(errors).max(), integrals[0] / integrals[1] - 1
 
 
 def field_error(case: Path, reference: Path, name: str) -> float:
@@ -99,6 +100,8 @@ def report(case: Path, reference: Path) -> None:
     )
     if case == reference:
         return
+    tails = [sum(each["chemistry"][-len(each["chemistry"]) // 4 :]) for each in (exact, ours)]
+    print(f"  the chemistry of the last quarter of the steps: {tails[0] / tails[1]:.1f}x")
     peak, _ = history_error(case, reference, "peak")
     rate, heat = history_error(case, reference, "heat")
     print(f"  peak T within {peak:.3%}, heat release rate {rate:.3%}, total heat {heat:+.3%}")

@@ -69,8 +69,9 @@ Foam::scalar Foam::AmsChemistryModel<ReactionThermo, ThermoType>::integrate
     }
 
     // The standard model begins with the sub-step that the cell last ended with. Here the result
-    // must depend on the inputs alone.
-    scalar subStep = this->deltaTChemIni_;
+    // must depend on the inputs alone, so it begins with the longest that the user allows, if they
+    // have named one.
+    scalar subStep = this->deltaTChemMax_ < GREAT ? this->deltaTChemMax_ : this->deltaTChemIni_;
     for (scalar remaining = inputs[TIME_STEP]; remaining > SMALL;)
     {
         scalar step = remaining;

@@ -10,8 +10,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-RTOL, ATOL = 1e-3, 1e-7
-# A tenth of that tolerance. The tutorial's solver, seulex, takes more than twice as long for it.
+RTOL, ATOL = 3e-3, 3e-7
+# The tutorial's solver, seulex, takes more than twice as long for this accuracy.
 INTEGRATOR = "{ solver rodas34; relTol 1e-4; absTol 1e-10; }"
 # Each step's peak temperature and total heat release go to postProcessing/.
 MONITORS = """{

@@ -99,7 +99,7 @@ def test_the_integrator_is_tightened_and_a_bad_tolerance_is_named(cases):
     flame["set_entry"](Path("learnt/system/controlDict"), "endTime", 2e-6)
     flame["set_entry"](properties, "odeCoeffs/relTol", 0.1)
     assert (
-        "tightening odeCoeffs.relTol to 0.0001" in run(["reactingFoam", "-case", "learnt"]).stdout
+        "tightening odeCoeffs.relTol to 0.0003" in run(["reactingFoam", "-case", "learnt"]).stdout
     )
     flame["set_entry"](properties, "chemistryType/rtol", -1)
     assert "rtol" in run(["reactingFoam", "-case", "learnt"], 1).stderr

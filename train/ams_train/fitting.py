@@ -38,6 +38,7 @@ _KNEES = {1: 0.7, 2: 0.15}
 _CURVE_POINTS = 40
 _FOCUS = 3  # the factor by which `_focus` oversamples its rows
 _FAILED_EFFORT = 1.5  # an effort above this follows several rounds that brought nothing
+_OUTRUN = 10  # times the error on trained rows; an igniting flame has 20 to 50
 _DRIFTING_SHARE = 0.02
 _CHUNK_VALUES = 1 << 20
 
@@ -109,6 +110,9 @@ def fit(
         if warm
         else 0
     )
+    if need and parent and parent.card.training:
+        unseen = np.count_nonzero(rows.provenance["call"] > parent.card.training.last_call)
+        need *= _worth_of_fitting(starts[0], table[:unseen], table[len(table) // 2 :])
     effort = max(
         effort, need * affordable_steps(architecture, len(rows), task.budget) / _WARM_STEPS
     )
@@ -256,6 +260,20 @@ def _fit_member(
     if progress.refining or _underfit_share(layers, table) > _UNDERFIT_SHARE:
         layers = run(layers, refining=True)
     return layers, errors
+
+
+def _worth_of_fitting(layers: list[Layer], unseen: Array, trained: Array) -> float:
+    """A factor on a round's extra steps. It is below 1 where the inputs outrun the model.
+
+    If the errors on rows that came since are many times those on its own rows, a closer fit gains
+    little, and a long round leaves the ranks with a stale model.
+    """
+    if not len(unseen):
+        return 1.0
+    new, old = (
+        np.median(worst_errors(layers, x[:: len(x) // 2000 + 1])) for x in (unseen, trained)
+    )
+    return float(min(1, _OUTRUN * old / max(new, 1e-30)) ** 2)
 
 
 def _underfit_share(layers: list[Layer], table: Array) -> float:
