@@ -35,6 +35,8 @@ def set_up(case: Path, method: str, args: argparse.Namespace) -> None:
     flame.copy_tutorial(case, args.cells, args.end_time, "_TDAC" if "TDAC" in method else "")
     if method == "TDAC-ISAT-only":
         flame.set_entry(case / "constant/chemistryProperties", "reduction/active", "off")
+    if method == "tighter":  # the standard model again, which shows how sensitive the flame is
+        flame.set_entry(case / "constant/chemistryProperties", "odeCoeffs/relTol", 8e-5)
     if method == "AMS":
         flame.select_ams(case)
 
@@ -116,7 +118,8 @@ def report(case: Path, reference: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--methods", nargs="+", default=["TDAC", "TDAC-ISAT-only", "AMS"])
+    usual = ["TDAC", "TDAC-ISAT-only", "AMS"]
+    parser.add_argument("--methods", nargs="+", choices=[*usual, "tighter"], default=usual)
     parser.add_argument("--cells", type=int, nargs=2, default=(50, 20))
     parser.add_argument("--end-time", type=float, default=0.15)
     parser.add_argument("--keep", type=Path, help="keep the runs here, and reuse the finished ones")

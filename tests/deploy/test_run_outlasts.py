@@ -101,7 +101,12 @@ def test_a_workflow_outlasts_a_signal_that_it_cannot_pass_on(spawn):
 
 @pytest.mark.parametrize(("umask", "mode"), [(0o002, 0o664), (0o077, 0o600)])
 def test_every_file_follows_the_umask(store, umask, mode):
-    code = 'import numpy, ams; ams.surrogate("d", rtol=0.1)(abs)(numpy.ones(3))'
+    code = f"""
+import glob, time, numpy, ams
+ams.surrogate("d", rtol=0.1)(abs)(numpy.ones(3))
+while not glob.glob("{store}/logs/*.log"):  # a short run would start no service
+    time.sleep(0.01)
+"""
     run([*AMS, "run", "--mode", "collect", "--", *script(code)], umask=umask)
     modes = {path.suffix: path.stat().st_mode & 0o777 for path in store.rglob("*.*")}
     assert {".sqlite", ".h5", ".log"} <= modes.keys() and set(modes.values()) == {mode}

@@ -40,29 +40,41 @@ def cases(library, monkeypatch):
     """A coarse flame, with standard chemistry in `standard` and with AMS in `learnt`."""
     monkeypatch.setenv("PATH", with_openfoam(os.environ["PATH"]))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(library), prepend=":")
-    flame["copy_tutorial"](Path("standard"), (20, 2), 0.02)
+    flame["copy_tutorial"](Path("standard"), (20, 2), 0.1)
     flame["select_ams"](shutil.copytree("standard", Path("learnt")))
 
 
-def last(case, monitor):
-    return np.loadtxt(Path(case, "postProcessing", monitor, "0/volFieldValue.dat"))[-1, 1]
+def results(case):
+    """The last peak temperature, and the heat that the whole run has released."""
+    peak, heat = (
+        np.loadtxt(f"{case}/postProcessing/{x}/0/volFieldValue.dat") for x in ("peak", "heat")
+    )
+    shutil.rmtree(f"{case}/postProcessing")
+    return peak[-1, 1], heat[:, 1] @ np.diff(heat[:, 0], prepend=0)
 
 
 def status():
     return json.loads(ams_command("status", "--json").stdout)["domains"]["chemistry"]
 
 
+@pytest.mark.timeout(400)
 def test_a_flame_is_learnt_and_burns_as_with_standard_chemistry(cases):
     run(["reactingFoam", "-case", "standard"])
+    exact = results("standard")
     for _ in range(2):  # the first run is too short to be sure of a model before its end
-        shutil.rmtree("learnt/postProcessing", ignore_errors=True)
         summary = ams_command("run", "--", "reactingFoam", "-case", "learnt").stderr
-    assert last("learnt", "peak") == pytest.approx(last("standard", "peak"), rel=0.01)
-    assert last("learnt", "heat") == pytest.approx(last("standard", "heat"), rel=0.01)
+        assert results("learnt") == pytest.approx(exact, rel=0.01)
     assert status()["surrogate_rows"] > 100 and "CH4" in [
         each["output"] for each in status()["bias"]
     ]
     assert "missed" not in summary
+
+
+def test_without_a_model_it_is_standard_chemistry(cases):
+    for case in ("standard", "learnt"):
+        flame["set_entry"](Path(case, "system/controlDict"), "endTime", 0.02)
+        run(["reactingFoam", "-case", case])
+    assert results("learnt") == pytest.approx(results("standard"), rel=1e-3)
 
 
 def test_in_parallel_each_rank_takes_part(cases):
@@ -77,20 +89,11 @@ def test_in_parallel_each_rank_takes_part(cases):
     ):
         flame["set_entry"](Path("learnt/system/decomposeParDict"), entry, value)
     flame["set_entry"](Path("learnt/system/controlDict"), "endTime", 1e-4)
+    # conda-forge's solvers look for this library in a folder of another name.
+    preloaded = ":".join(map(str, launcher.parent.parent.glob("lib/mpich*/libPstream.so")))
+    solver = ["env", f"LD_PRELOAD={preloaded}", "reactingFoam", "-parallel", "-case", "learnt"]
     run(["decomposePar", "-case", "learnt"])
-    ams_command(
-        "run",
-        "--mode",
-        "collect",
-        "--",
-        launcher,
-        "-n",
-        2,
-        "reactingFoam",
-        "-parallel",
-        "-case",
-        "learnt",
-    )
+    ams_command("run", "--mode", "collect", "--", launcher, "-n", 2, *solver)
     assert status()["ranks"] == 2 and status()["stored_rows"] == status()["rows"] > 500
 
 
