@@ -105,7 +105,7 @@ def costly() -> None:
 
 def short() -> None:
     timed([*RUN, "-c", SHORT, "5"])
-    program = ["-c", SHORT, "0.3"]
+    program = ["-c", SHORT, "0.37"]
     pairs = [(timed([sys.executable, *program])[0], timed([*RUN, *program])[0]) for _ in range(9)]
     print(
         f"short: {spread((b - a for a, b in pairs), ' s')} are added to "

@@ -66,12 +66,18 @@ def surrogate(
         if isinstance(function, staticmethod | classmethod):
             return type(function)(decorate(function.__func__))
         physics = RowsLast(function, axes) if rows_last and axes else function
-        methods = SurrogateMethods(WrappedFunction(physics, config), axes)
+        wrapped = WrappedFunction(physics, config)
+        methods, plain_rows = SurrogateMethods(wrapped, axes), axes == 1 and not rows_last
 
         @functools.wraps(function)
         def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-            result: R = methods(args, kwargs)
-            return result
+            # Physics that is too cheap for a model would feel every further line of Python.
+            if plain_rows and (runner := wrapped.runner) and runner.core.in_debt:
+                result: R = runner.core.call_directly(function, args, kwargs)
+                if result is not NotImplemented:
+                    return result
+            answer: R = methods(args, kwargs)
+            return answer
 
         for name in ("stats", "hold", "jacobian", "pretrain"):
             vars(wrapper)[name] = getattr(methods, name)

@@ -7,8 +7,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ams.arrays import Values, dtype_name
 from ams.data.schema import check_columns
 from ams.errors import InputError
@@ -55,12 +53,6 @@ class Routine:
         if self.cells.takes_quickly(args, kwargs):
             return self.cells.answer_numbers(args)
         began, runner, failure = time.perf_counter_ns(), self._wrapped.runner, None
-        if runner and runner.core.in_debt and self._row_dims == 1:
-            for value in args:
-                if type(value) is np.ndarray and value.ndim and len(value):
-                    result = self._function(*args, **kwargs)
-                    runner.core.count_direct_call(len(value), time.perf_counter_ns() - began, True)
-                    return result
         if runner and self._pattern and not (kwargs or self._guard.needs_whole):
             # A second try would draw other audits and might miss the fault, so it is passed on.
             try:

@@ -1,5 +1,7 @@
 """The `ams` command. Each command imports what it needs when it runs, so that help is quick."""
 
+import atexit
+import gc
 from typing import Annotated
 
 import typer
@@ -21,6 +23,8 @@ from ams_deploy.commands import (
     train,
 )
 from ams_deploy.failures import exit_on_error
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -69,5 +73,9 @@ def _root(
 
 
 def main() -> None:
+    # A command loads many libraries and may end soon after. Looking for cycles among their objects
+    # would take a tenth of a second at its start, and as long again at its exit.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     with exit_on_error():
         app(prog_name="ams")

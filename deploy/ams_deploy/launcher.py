@@ -26,8 +26,10 @@ from ams_orchestrator.schedulers.interface import Scheduler
 if TYPE_CHECKING:
     from ams_deploy.run_broker import RunBroker
 
-_POLL_SECONDS = 0.03
-_HEAD_START_SECONDS = 1.0  # at most, of the launcher over the services
+_POLL_SECONDS = 0.02
+# The services start after this long. The launcher loads its own libraries meanwhile, and a command
+# that ends sooner needs no others.
+_HEAD_START_SECONDS = 0.7
 _PARTITIONS = {Mode.OFF: [], Mode.LEARN: [STAGE, ML]}
 # These are passed on to the command, to which they may mean "write a checkpoint".
 _FORWARDED = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGQUIT)
@@ -151,7 +153,7 @@ class _Launcher:
         self, work: ForegroundCommand | SimulationJobs, supervisor: ServiceSupervisor
     ) -> int:
         """Keep the services up until the simulation ends."""
-        forwarded, latest_start = 0, time.monotonic() + _HEAD_START_SECONDS
+        forwarded, services_start = 0, time.monotonic() + _HEAD_START_SECONDS * self._may_be_short
         while (code := work.exit_code()) is None:
             with self._non_fatal("cannot learn the time limit"):
                 if not self._signals and self._plan.deadline.time_to_stop():
@@ -163,12 +165,7 @@ class _Launcher:
                 work.interrupt(number)
                 forwarded += 1
             with self._non_fatal("cannot keep the services running"):
-                # The launcher loads its own libraries first, since a short run needs only those.
-                if (
-                    self.reporter.is_ready
-                    or not self._may_be_short
-                    or time.monotonic() > latest_start
-                ):
+                if time.monotonic() >= services_start:
                     supervisor.ensure_running()
             with self._non_fatal("cannot keep the broker running"):
                 if self._broker:

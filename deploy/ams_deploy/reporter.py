@@ -35,7 +35,6 @@ class RunReporter:
         self._began, self._date = time.monotonic(), time.time()
         self._quarantined = self._quarantine()
         self._simulation_seconds: float | None = None
-        self.is_ready = False  # whether it has loaded all that the end of the run needs
 
     @contextmanager
     def reporting(self, jobs: Mapping[str, str]) -> Iterator[None]:
@@ -44,12 +43,11 @@ class RunReporter:
 
         def report() -> None:
             next_record = time.monotonic() + _FIRST_RECORD_SECONDS
-            if self._mode is not Mode.OFF:
+            if self._mode is not Mode.OFF:  # load what the end of the run needs
                 with suppress(Exception):  # the summary shows it
                     importlib.import_module("ams_deploy.summary")
                     importlib.import_module("ams_deploy.short_runs")
                 self.record(jobs, None)
-            self.is_ready = True
             while self._mode is not Mode.OFF and not done.wait(_POLL_SECONDS):
                 if self._display.progress_due():
                     self._show_progress()

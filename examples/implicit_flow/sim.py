@@ -122,7 +122,7 @@ def by_newton(y: Array, steps: int = 20) -> tuple[Array, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="A stiff flow of supercritical water.")
-    parser.add_argument("--cells", type=int, default=400)
+    parser.add_argument("--cells", type=int, default=100)
     parser.add_argument(
         "--save", type=Path, help="write each solver's calls, seconds and result (.json)"
     )

@@ -3,6 +3,7 @@
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #include <numpy/arrayobject.h>
 
+#include "base/clock.h"
 #include "executor/native.h"
 
 #define FEW_FIELDS 16
@@ -111,4 +112,20 @@ PyObject *execute_arrays(Executor *executor, PyObject *physics, PyObject *const 
     OWNED AMSTensor *tensors = resize(NULL, count * sizeof *tensors);
     OWNED PyObject **arrays = resize(NULL, count * sizeof *arrays);
     return describe_and_execute(executor, physics, kinds, began_ns, tensors, arrays);
+}
+
+PyObject *call_directly(Executor *executor, PyObject *function, PyObject *args, PyObject *keywords)
+{
+    if (PyArray_ImportNumPyAPI() < 0) return NULL;
+    npy_intp rows = 0;
+    for (Py_ssize_t i = 0; !rows && i < PyTuple_GET_SIZE(args); i++) {
+        PyObject *value = PyTuple_GET_ITEM(args, i);
+        if (PyArray_CheckExact(value) && PyArray_NDIM((PyArrayObject *)value))
+            rows = PyArray_DIM((PyArrayObject *)value, 0);
+    }
+    if (!rows) Py_RETURN_NOTIMPLEMENTED;
+    const int64_t began = monotonic_ns();
+    PyObject *result = PyObject_Call(function, args, keywords);
+    if (result) executor_count_direct_call(executor, rows, monotonic_ns() - began, true);
+    return result;
 }

@@ -10,4 +10,8 @@
 PyObject *execute_arrays(Executor *executor, PyObject *physics, PyObject *const kinds[KINDS],
                          int64_t began_ns);
 
+/* Calls a wrapped function for an executor that is in debt, and counts the rows of its first array.
+   Returns NotImplemented, with no call, if no positional argument has rows. */
+PyObject *call_directly(Executor *executor, PyObject *function, PyObject *args, PyObject *keywords);
+
 #endif

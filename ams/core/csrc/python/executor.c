@@ -60,6 +60,13 @@ static PyObject *py_execute(ExecutorObject *self, PyObject *const *args, Py_ssiz
                : execute_arrays(self->executor, args[0], args + 1, began);
 }
 
+static PyObject *py_call_directly(ExecutorObject *self, PyObject *const *args, Py_ssize_t count)
+{
+    if (count != 3 || !PyTuple_Check(args[1]) || !PyDict_Check(args[2]))
+        return PyErr_Format(PyExc_TypeError, "call_directly takes a function, a tuple and a dict");
+    return call_directly(self->executor, args[0], args[1], args[2]);
+}
+
 static PyObject *py_count_direct_call(ExecutorObject *self, PyObject *args)
 {
     long long rows, nanoseconds;
@@ -143,6 +150,7 @@ PyTypeObject ExecutorType = {
     .tp_dealloc = (destructor)executor_object_free,
     .tp_methods = (PyMethodDef[]){METHOD("bind", py_bind, METH_VARARGS),
                                   METHOD("execute", py_execute, METH_FASTCALL),
+                                  METHOD("call_directly", py_call_directly, METH_FASTCALL),
                                   METHOD("count_direct_call", py_count_direct_call, METH_VARARGS),
                                   METHOD("counters", py_counters, METH_NOARGS),
                                   METHOD("stored_schema", py_stored_schema, METH_NOARGS),
