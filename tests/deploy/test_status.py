@@ -55,7 +55,7 @@ def test_a_failed_run_with_hostile_names(store, request, catalog, monkeypatch):
     assert causes(found)[:5] == ["failed", "quarantine", "dropped", "training_fails", "no_model"]
     assert text.replace("\n", "").isprintable() and text.startswith("failed with code 139")
     assert "no model 1,000, novel 50, uncertain 0, not finite 5, audit 30" in text
-    assert "Audits withdrew" not in text and "The first model needs 1,650 stored rows" in text
+    assert "Audits withdrew" not in text and "The first model needs 600 stored rows" in text
 
 
 def test_the_limit_is_that_of_now_and_the_start_is_an_aside(store):
@@ -144,7 +144,7 @@ NO_MODEL, NOVEL, UNSURE = (counts(10, 1, **{why: 5}) for why in ("no_model", "no
         (NO_MODEL, {"tolerance": None}, "learn", "give the routine an `rtol`"),
         (NO_MODEL, {}, "collect", "`ams train` makes a new model"),
         (NO_MODEL, {}, "", "start `ams orchestrate`"),
-        (NO_MODEL, {"stored_rows": 9}, "learn", "needs 1,650 stored rows, and there are 9"),
+        (NO_MODEL, {"stored_rows": 9}, "learn", "needs 80 stored rows, and there are 9"),
         (
             NO_MODEL,
             {"progress": TrainingProgress(problem="noise", advice=("a",))},

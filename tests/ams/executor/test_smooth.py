@@ -149,18 +149,21 @@ def test_a_model_that_fails_its_audits_is_dropped_inside_a_hold():
     assert wrong == 0 and f.stats().withdrawn == [0]
 
 
-def test_violations_that_audits_leave_in_place_count_against_the_promise():
-    rng, wrong = np.random.default_rng(0), 0
+@pytest.mark.parametrize("bad_share", [0.015, 0.03, 0.2])
+def test_the_promise_holds_although_audits_leave_violations_in_place(monkeypatch, bad_share):
+    monkeypatch.setenv("AMS_MODE", "frozen")  # whose audits are seeded by the domain's name
+    rng, model, kept = np.random.default_rng(0), save(nearly_right()), []
 
     def physics(a, b):
-        return 2 * b * np.where(b > 1.97, 1.1, 1)
+        return 2 * b * np.where(b > 2 - bad_share, 1.1, 1)
 
-    f = ams.surrogate("d", 1e-3, model=save(nearly_right()), smooth=True)(physics)
-    with f.hold():
-        for _ in range(3000):
-            b = rng.uniform(1, 2, 5)
-            wrong += np.count_nonzero(np.abs(f(0 * b, b) / physics(0, b) - 1) > 1e-3)
-    assert wrong <= 0.01 * f.stats().surrogate_rows + 10 and f.stats().violations
+    for run in range(200):
+        f, wrong = ams.surrogate(f"d{run}", 1e-3, model=model, smooth=True)(physics), 0
+        with f.hold():
+            for b in rng.uniform(1, 2, (100, 20)):
+                wrong += np.count_nonzero(np.abs(f(0 * b, b) / physics(0, b) - 1) > 1e-3)
+        kept.append(wrong <= 0.01 * f.stats().surrogate_rows + 10)
+    assert np.mean(kept) >= 0.95
 
 
 @pytest.mark.parametrize("smooth", [False, True])

@@ -15,8 +15,10 @@ double choose_audit_rate(Call *call)
     WITH_CORE_LOCK;
     workspace_end_lease(call->workspace);
     Auditor *auditor = &call->model->record->auditor;
-    const double rate = auditor_rate(auditor, (double)call->rows, (double)call->misses);
-    auditor_count(auditor, (double)call->rows, (double)call->misses, accounted_rate(call, rate));
+    const double wanted = auditor_rate(auditor, (double)call->rows, (double)call->misses);
+    /* A smooth call draws more, so that its `accounted_rate` is the wanted one. */
+    const double rate = !call->smooth ? wanted : wanted < 0.5 ? wanted / (1 - wanted) : 1;
+    auditor_count(auditor, (double)call->rows, (double)call->misses, rate);
     *lease = (RateLease){rate, call->rows, call->misses ? 0 : UNLOCKED_ROWS / call->rows,
                          .random = {random_bits(&call->model->history->seeds)}};
     call->workspace->unlocked_rows_left = 0; /* so that the counters hear of the new rate */
