@@ -159,9 +159,18 @@ def test_a_torch_model_leaves_the_hosts_openmp_alone():
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
-def test_rows_arrive_once_from_forks_that_never_finalize(sanitized, store, runtime):
-    # The leak checker takes the threads that a fork leaves behind for leaks.
+def test_rows_arrive_after_an_exit_inside_the_physics(sanitized, store, runtime):
+    # The leak checker cannot see the frames of the Python call that is still under way.
     passes(sanitized["host"], "exits", ASAN_OPTIONS="detect_leaks=0", **RUNTIMES[runtime])
+    assert sorted(stored_rows(store).inputs[:, 1]) == list(range(7))
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_rows_arrive_once_from_forks_that_never_finalize(store, runtime):
+    # GCC 12's ASan does not lock its allocator over a fork, so a child hangs if another thread was
+    # allocating. This runs with glibc's allocator, which does, and has it overwrite freed memory.
+    host = build(PROGRAMS / "host.c", ".", "-fopenmp")
+    passes(host, "forks", MALLOC_PERTURB_="165", **RUNTIMES[runtime])
     drain(store)
     inputs, outputs = ams.Store(store).read("d")
     assert sorted(inputs[:, 1]) == sorted(3 * list(range(7)))

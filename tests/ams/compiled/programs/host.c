@@ -180,12 +180,12 @@ static int stopping(void *args, const AMSTensor *x, int a, const AMSTensor *y, i
     exit(puts("passed") < 0);
 }
 
-/* Three processes make a call each and never finalise. The last exits inside the physics. */
-static void exits(void)
+/* This process and its children make a call each and never finalise. It exits inside the physics. */
+static void exit_after_forks(int children)
 {
     AMSExecutor executor = executor_of(0);
     one_call(executor, 0);
-    for (int i = 0, status; i < 2; i++) {
+    for (int i = 0, status; i < children; i++) {
         pid_t child = fork();
         if (!child) one_call(executor, 0), exit(0);
         EXPECT(waitpid(child, &status, 0) == child && status == 0);
@@ -194,6 +194,16 @@ static void exits(void)
     lay_out(&f);
     execute(executor, stopping, NULL, &f);
     EXPECT(0);
+}
+
+static void exits(void)
+{
+    exit_after_forks(0);
+}
+
+static void forks(void)
+{
+    exit_after_forks(2);
 }
 
 int main(int argc, char **argv)
@@ -205,5 +215,6 @@ int main(int argc, char **argv)
     SCENARIO(learns);
     SCENARIO(torch_model);
     SCENARIO(exits);
+    SCENARIO(forks);
     return 1;
 }
