@@ -38,6 +38,7 @@ class CellRoutine:
         self.schema: Schema | None = None
         self._result: CellResult | None = None
         self._given_up = False
+        self._bound: object = None  # the core that has been told of the schema
         # For calls with so many numbers and nothing else: the defaults that follow them.
         self._quick_count = -1
         self._defaults: tuple[float, ...] = ()
@@ -65,7 +66,7 @@ class CellRoutine:
         if obstacle := self._obstacle(arguments):
             wrapped.guard.warn(obstacle)
         if obstacle or self._given_up or not wrapped.admits(arguments, ()):
-            return wrapped.bypass(compute, 1)
+            return wrapped.bypass(compute, self._rows_in(arguments))
 
         ins = [np.array(value, float)[None] for value in arguments.inputs]
         watched = partial(self._compute, compute, arguments, ins)
@@ -79,6 +80,14 @@ class CellRoutine:
             self._defaults = tuple(map(float, arguments.inputs[len(args) :]))
             self._quick_count = len(args)
         return self._answer(watched, ins)
+
+    def _rows_in(self, arguments: Arguments) -> int:
+        """Arrays with masks or labels are no fields, but a call with them has their rows."""
+        for value in arguments.others.values() if self._implied else ():
+            match getattr(value, "shape", None):
+                case (int(rows), *_):
+                    return rows
+        return 1
 
     def _obstacle(self, arguments: Arguments) -> str:
         if arguments.traced:
@@ -179,7 +188,9 @@ class CellRoutine:
     ) -> None:
         """For a runner that has no fields yet, or whose array operations are in Python."""
         assert self.schema
-        runner.bind(self.schema)
+        if runner.core is not self._bound:
+            runner.bind(self.schema)
+            self._bound = runner.core
         layout = LayoutTransform(TensorBundle(ins, [], outs), 1)
         runner.run(physics, layout, self.schema.context, spent)
 

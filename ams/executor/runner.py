@@ -202,16 +202,16 @@ class Runner:
     def _bind(self, layout: LayoutTransform, context: str) -> None:
         """Fix the domain's fields at the first call, and hold later calls to them."""
         try:
-            schema = layout.schema(context).named(self._config.output_names)
+            schema = layout.schema(context)
             if self._signature is None and self._backends.own:
                 self._try_own_model(layout, schema)
         except InputError as error:
             raise in_domain(self.domain, error) from None
-        self.core.bind(json.dumps(asdict(replace(schema, compiled=process.embedded))))
+        self.bind(replace(schema, compiled=process.embedded))
         self._signature = layout.signature()
 
     def bind(self, schema: Schema) -> None:
-        """Fix the fields ahead of calls that will pass them all as float64."""
+        """Tell the core the fields. `run` does so itself, but `core.execute` does not."""
         try:
             schema = schema.named(self._config.output_names)
         except InputError as error:

@@ -94,6 +94,13 @@ def test_a_scalar_with_a_unit_passes_through_and_counts_by_value(quantity):
     assert not f(X, quantity(1.0, "Pa")).any() and not f(X, quantity(2.0, "bar")).any()
 
 
+@pytest.mark.parametrize("make", [np.ma.masked_array, pd.Series])
+def test_rows_count_where_the_only_array_has_a_mask_or_labels(make):
+    f = ams.surrogate("d", rtol=1e-3)(lambda x: 2 * x)
+    assert repr(f(make(X))) == repr(2 * make(X))
+    assert f.stats().bypassed == f.stats().rows == len(X)
+
+
 def test_a_masked_scalar_passes_through():
     f = marked([[1]])(lambda x, limit: x * (limit is np.ma.masked))
     f(X, np.ma.masked)
