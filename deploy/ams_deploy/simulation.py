@@ -71,7 +71,11 @@ class ForegroundCommand:
         self._process.send_signal(number)
 
     def interrupt(self, number: int) -> None:
-        """Forward a stop signal, and schedule SIGTERM and SIGKILL. Each repeat escalates."""
+        """Forward a stop signal, and schedule SIGTERM and SIGKILL.
+
+        Only a third signal kills at once, since a SIGTERM can come both from the scheduler and
+        from a script that passes it on.
+        """
         self._interrupts += 1
         now = time.monotonic()
         if self._interrupts == 1 and number == signal.SIGINT:

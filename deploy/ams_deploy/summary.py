@@ -104,7 +104,7 @@ def figures(domain: DomainStatus, overhead: float) -> list[tuple[str, str]]:
         ("time saved", saving_text(stats, domain.concurrent_processes, overhead)),
     ]
     if stats.bypassed:
-        why = "the arguments beside the fields were not those that the domain was learnt with"
+        why = "a model could not stand in for their calls; the warning above says why"
         table.append(("bypassed", f"{stats.bypassed:,} rows: {why}"))
     if stats.passed_over:
         why = "a model, or collecting rows for one, was costing more time than it saved"

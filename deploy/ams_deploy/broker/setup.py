@@ -20,7 +20,7 @@ DATA_FOLDER = "queues"
 LOOPBACK = "127.0.0.1"
 
 # By default RabbitMQ takes 40% of the node, and may not see a job's limit. Beyond this it blocks
-# its publishers, and they spool. It is enough for the connections of 2,000 nodes.
+# its publishers, and they spool. It is enough for the connections of about 800 nodes.
 _MEMORY_BYTES = 2 << 30
 _MEMORY_KEY = "vm_memory_high_watermark"
 

@@ -157,7 +157,8 @@ def _no_calls(status: StoreStatus) -> Bottleneck:
     return Bottleneck(
         "no_calls",
         f"No wrapped routine has reported a call{' yet' * status.running}.",
-        "Check that the program calls one, and that AMS_STORE or AMS_BROKER reaches its ranks.",
+        "Check that the program calls one, that it gives no warning that the physics answers "
+        "instead, and that AMS_STORE or AMS_BROKER reaches its ranks.",
     )
 
 

@@ -20,8 +20,9 @@ _FIXED = {
         "The routine may depend on something that is not among its inputs: pass that as a field.",
     ),
     "bypassed": (
-        "calls whose other arguments are not those that the domain was learnt with",
-        "Pass what varies as a field, or give each setting a domain name of its own.",
+        "calls that a model cannot stand in for, as when their other arguments have changed",
+        "The program's warning names the cause. Pass what varies as a field, or give each setting "
+        "a domain name of its own.",
     ),
     "too_cheap": (
         "physics that is cheaper than a network, so AMS has stepped aside",
