@@ -98,14 +98,14 @@ def random_model(rng, n_in, hidden, n_out, gated):
     return Model(Schema.of_columns(n_in, n_out), inputs, outputs, layers, gate)
 
 
-def random_refined(rng, n_in, hidden, n_out, *, ensemble, laws=None, neighbours=0):
+def random_refined(rng, n_in, hidden, n_out, *, ensemble, laws=None, neighbours=0, stencil=1):
     """With an ensemble or else a gate. Unless `laws` is None, with bounds and so many laws."""
     model = random_model(rng, n_in, hidden, n_out, gated=True)
     tolerance = Tolerance.of(*rng.uniform(0.2, 0.6, (2, n_out)), 0.01)
     model = replace(model, tolerance=tolerance)
     if ensemble:  # the second member differs in its depth and its width
         second = random_layers(rng, [n_in, *(width + 7 for width in hidden[1:]), n_out])
-        model = replace(model, gate=None, ensemble=Ensemble(second, neighbours, 0.7))
+        model = replace(model, gate=None, ensemble=Ensemble(second, neighbours, 0.7, stencil))
     if laws is None:
         return model
     # The outputs that only one law has are unbounded, so that all the laws can be met.

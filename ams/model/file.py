@@ -65,6 +65,7 @@ def encode_model(model: Model) -> bytes:
         "layers": chain("member", model.ensemble.layers),
         "neighbours": model.ensemble.neighbours,
         "radius": model.ensemble.radius,
+        "stencil": model.ensemble.stencil,
     }
     if model.constraints:
         tensors["bounds"] = np.ascontiguousarray(model.constraints.bounds, "<f8")
@@ -153,7 +154,8 @@ def _assemble(description: Any, tensors: dict[str, Array], card: Card) -> Model:
         gate = Gate(error_estimator, whitening, float(gate["limit"]), float(gate["gain"]))
     if ensemble := description.get("ensemble"):
         layers = chain("member", ensemble["layers"])
-        ensemble = Ensemble(layers, int(ensemble["neighbours"]), float(ensemble["radius"]))
+        neighbours, stencil = int(ensemble["neighbours"]), int(ensemble.get("stencil", 1))
+        ensemble = Ensemble(layers, neighbours, float(ensemble["radius"]), stencil)
     constraints = None
     if tensors.keys() & {"bounds", "laws"}:
         constraints = Constraints(tensors["bounds"].astype("<f8"), tensors["laws"].astype("<f8"))

@@ -14,7 +14,8 @@ from ams.model.card import Card
 
 MAX_WIDTH = 8192
 MAX_LAYERS = 64
-MAX_LAWS, MAX_NEIGHBOURS = 32, 1 << 16  # shared with core/csrc/kernel/network.h
+# Shared with core/csrc/kernel/network.h.
+MAX_LAWS, MAX_NEIGHBOURS, MAX_STENCIL = 32, 1 << 16, 32
 MAX_NEIGHBOUR_BYTES = 1 << 28
 MAX_COUNTEREXAMPLES = 64
 
@@ -83,14 +84,15 @@ class Ensemble:
     difference in tolerances.
 
     A rank remembers the last `neighbours` rows that the physics computed. Each member adds its own
-    residual at the nearest of them, weighted by `1 / (1 + (distance / radius) ** 2)`. Distances
-    are between the network's scaled inputs. A share of the network's error at that row is added to
-    the difference.
+    residual, interpolated from a `stencil` of so many that are near the row. The correction fades
+    over a distance of `radius` between the network's scaled inputs. docs/formats.md has the
+    formulas.
     """
 
     layers: tuple[Layer, ...]
     neighbours: int = 0
     radius: float = 1.0
+    stencil: int = 1
 
 
 @dataclass(frozen=True)
@@ -176,6 +178,7 @@ class Model:
             most = min(MAX_NEIGHBOURS, MAX_NEIGHBOUR_BYTES // (4 * (n_in + 2 * n_out)))
             _require(0 <= ensemble.neighbours <= most, f"it may have 0 to {most} neighbours")
             _require(ensemble.radius > 0, "the radius of the correction must be above 0")
+            _require(1 <= ensemble.stencil <= MAX_STENCIL, f"a stencil has 1 to {MAX_STENCIL} rows")
         if self.constraints:
             bounds, laws = self.constraints.bounds, self.constraints.laws
             _require(bounds.shape == (n_out, 2), "the bounds do not fit the outputs")

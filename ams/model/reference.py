@@ -9,6 +9,7 @@ from ams.arrays import Array, as_columns, column_spans, join
 from ams.data.rows import Reason
 from ams.floats import quiet_floats
 from ams.model.constraints import constrain, in_tolerances
+from ams.model.kriging import choose_stencils, interpolate
 from ams.model.network import Activation, Layer, Model, Transform
 
 LEAST_ERROR, MOST_ERROR = 1e-4, 1e30  # that a score stands for, as in core/csrc/kernel/network.h
@@ -180,21 +181,34 @@ class ReferenceBackend:
 
     def _ensemble(self, inputs: Array, x: Array) -> tuple[Array, Array]:
         """The corrected members' mean, and the estimate of its error in tolerances."""
-        model, (known, known_errors, *residuals) = self.model, self._neighbours
-        assert model.ensemble and model.tolerance
+        model = self.model
+        assert model.tolerance
         results = [forward(layers, x) for layers in model.members]
-        inherited = np.zeros(len(x))
-        if len(known):
-            squares = np.zeros((len(x), len(known)), np.float32)
-            for ours, theirs in zip(x.T, known.T, strict=True):
-                squares += np.square(ours[:, None] - theirs)
-            weights = 1 / (1 + squares.min(axis=1, keepdims=True) / model.ensemble.radius**2)
-            for result, residual in zip(results, residuals, strict=True):
-                result += weights * residual[squares.argmin(axis=1)]
-            variable, constant = known_errors[squares.argmin(axis=1)].T
-            apart = 1 - CLOSE / (CLOSE + np.sqrt(squares.min(axis=1)) / model.ensemble.radius)
-            inherited = INHERITED * apart * variable + constant
+        inherited = self._correct(x, results)
         first, second = (_physical(model.outputs, result, inputs) for result in results)
         mean = 0.5 * first + 0.5 * second
         errors = in_tolerances(first - second, model.tolerance.allowed(mean))
         return np.where(model.outputs["is_integer"] != 0, np.rint(mean), mean), errors + inherited
+
+    def _correct(self, x: Array, results: list[Array]) -> Array:
+        """Correct the members' results by the neighbours. Returns each row's inherited error."""
+        ensemble, (known, known_errors, *residuals) = self.model.ensemble, self._neighbours
+        assert ensemble
+        if not len(known):
+            return np.zeros(len(x))
+        squares = np.zeros((len(x), len(known)), np.float32)
+        for ours, theirs in zip(x.T, known.T, strict=True):
+            squares += np.square(ours[:, None] - theirs)
+        nearest, distances = squares.argmin(axis=1), np.sqrt(squares.min(axis=1)) / ensemble.radius
+        size = min(ensemble.stencil, len(known))
+        kriged = (distances > 0) & np.isfinite(distances) & (size > 1)
+        for result, residual in zip(results, residuals, strict=True):
+            result[~kriged] += (residual[nearest] / (1 + distances[:, None] ** 2))[~kriged]
+
+        stencils = choose_stencils(squares[kriged], size)
+        steps = (known[stencils].astype(float) - x[kriged, None]) / ensemble.radius
+        members = [(y[kriged], r[stencils]) for y, r in zip(results, residuals, strict=True)]
+        results[0][kriged], results[1][kriged], distances[kriged] = interpolate(steps, *members)
+        variable, constant = known_errors[nearest].T
+        inherited: Array = INHERITED * (1 - CLOSE / (CLOSE + distances)) * variable + constant
+        return inherited

@@ -40,6 +40,16 @@ def test_cheap_physics_and_steady_inputs_keep_a_cheap_model(seconds, inputs, mem
     assert members == 1 or design.row_seconds < 0.1 * seconds
 
 
+@pytest.mark.parametrize(
+    ("columns", "seconds", "stencil"),
+    [(54, 4e-5, 1), (8, 4e-5, 8), (8, 1e-2, 16), (54, 3e-4, 16), (54, 3e-3, 32), (54, 0, 32)],
+)
+def test_the_stencil_grows_with_the_cost_and_the_inputs(columns, seconds, stencil):
+    schema, budget = Schema.of_columns(columns, columns), TrainingBudget(seconds)
+    design = choose_architecture(schema, None, 5000, budget, hard=True)
+    assert (design.members, design.stencil) == (2, stencil)
+
+
 def test_rows_follow_the_cost_up_to_a_bound_on_memory():
     assert max_training_rows(WIDE, 1e-6) == 20_000 < max_training_rows(WIDE, 1e-4)
     assert 1080 * max_training_rows(Schema.of_columns(540, 540), 10) <= MAX_TRAINING_VALUES

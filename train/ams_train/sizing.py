@@ -1,6 +1,7 @@
 """Sizes a model's architecture, and a round's rows and steps, by what the physics costs."""
 
 import itertools
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +22,8 @@ _ROWS_PER_MICROSECOND = 1000  # training rows for each microsecond that a row of
 # Times on one core with AVX-512. They decide only orders of magnitude.
 _KERNEL_SECONDS = 3e-11  # for a multiplication in the kernel, with its addition
 _ENSEMBLE_SECONDS = 3e-7  # for a row, beside its multiplications
+_KRIGING_SECONDS = 1.3e-10  # for each pair of a stencil's neighbours, and each column
+_FACTORISING_COLUMNS = 25  # the stencil's equations take as long to solve as so many columns
 _TRAINING_SECONDS = 1.3e-11  # for a floating-point operation in a step
 _GPU_STEP_SECONDS = 4e-3  # assumed, not measured: launching a step's small kernels dominates
 
@@ -31,6 +34,9 @@ _HARD_SAVING, _DRIFT_SAVING, _KEPT_SAVING = 0.05, 0.002, 0.1
 _SEARCH_SHARE = 0.005  # of the physics' time, for more than the fewest neighbours
 _NEIGHBOURS = (256, 512, 1024, 2048, 4096, 8192)
 _MAX_NEIGHBOUR_VALUES = 1 << 20
+_KRIGING_SHARE = 0.02  # of the physics' time, for a stencil of more than the nearest neighbour
+_STENCILS = (1, 8, 16, 32)
+_FEW_INPUTS = 16  # up to this many, the largest stencil does no better than the one before it
 _GROWTH_GAIN = 0.3  # the share of the misses that the next width takes away
 
 # A round trains for this share of the time that the physics took for its rows, up to a limit.
@@ -52,12 +58,13 @@ class Architecture:
     """A model's layer `widths`, from inputs to outputs, and its ensemble's size.
 
     A single network has an error estimator. An ensemble of two `members` has none, and is corrected
-    by up to `neighbours` exact rows.
+    by a `stencil` of so many among the last `neighbours` exact rows.
     """
 
     widths: tuple[int, ...]
     members: int = 1
     neighbours: int = 0
+    stencil: int = 1
 
     @property
     def weights(self) -> int:
@@ -75,7 +82,8 @@ class Architecture:
         if self.members == 1:
             return _KERNEL_SECONDS * (self.weights + self.widths[1] ** 2)  # with the gate
         products = 2 * self.weights + self.neighbours * self.widths[0]
-        return _KERNEL_SECONDS * products + _ENSEMBLE_SECONDS
+        kriging = _kriging_seconds(self.stencil, self.widths[0] + self.widths[-1])
+        return _KERNEL_SECONDS * products + _ENSEMBLE_SECONDS + kriging
 
     def wider(self) -> "Architecture":
         """This architecture with the next larger hidden width, if there is one."""
@@ -117,7 +125,8 @@ def choose_architecture(
     pays = pair.row_seconds - single.row_seconds < saving * budget.seconds_per_row
     if not budget.seconds_per_row:
         pays = kept or hard
-    architecture = replace(pair, neighbours=_neighbours(schema, budget)) if pays else single
+    pair = replace(pair, neighbours=_neighbours(schema, budget), stencil=_stencil(schema, budget))
+    architecture = pair if pays else single
     if not (parent and parent.card.training and len(parent.members) == architecture.members):
         return architecture
 
@@ -172,3 +181,14 @@ def _neighbours(schema: Schema, budget: TrainingBudget) -> int:
         seconds = _SEARCH_SHARE * budget.seconds_per_row
         most = min(most, seconds / (_KERNEL_SECONDS * schema.n_inputs))
     return max(count for count in _NEIGHBOURS if count <= max(most, _NEIGHBOURS[0]))
+
+
+def _stencil(schema: Schema, budget: TrainingBudget) -> int:
+    columns = schema.n_inputs + schema.n_outputs
+    seconds = _KRIGING_SHARE * budget.seconds_per_row or math.inf
+    sizes = _STENCILS if schema.n_inputs > _FEW_INPUTS else _STENCILS[:-1]
+    return max(size for size in sizes if _kriging_seconds(size, columns) <= seconds)
+
+
+def _kriging_seconds(stencil: int, columns: int) -> float:
+    return _KRIGING_SECONDS * stencil * (stencil - 1) * (columns + _FACTORISING_COLUMNS)

@@ -17,7 +17,6 @@ from ams_train.constraints import describe_bounds, describe_laws, find_constrain
 from ams_train.data_split import DataSplit, TrainingTask
 from ams_train.fitting import FitProgress, fit
 from ams_train.gate import fit_gate
-from ams_train.radius import choose_radius
 from ams_train.sizing import LEAST_TRAINING_ROWS
 from ams_train.transforms import input_errors
 
@@ -72,8 +71,8 @@ def make_surrogate(
     )
     ensemble = gate = None
     if others:
-        radius = choose_radius(task.parent, seen, tolerance)
-        ensemble = Ensemble(others[0], fitted.architecture.neighbours, radius)
+        architecture = fitted.architecture
+        ensemble = Ensemble(others[0], architecture.neighbours, stencil=architecture.stencil)
     else:  # the error estimator is fitted to the whole model, which needs a placeholder gate
         blank = Layer(np.zeros_like(layers[-1].weight[:1]), np.zeros(1, np.float32))
         gate = Gate((blank,), blank, 1, 0)

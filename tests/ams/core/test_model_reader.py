@@ -58,6 +58,8 @@ def test_the_unchanged_description_is_taken():
         ({("ensemble", "neighbours"): MAX_NEIGHBOURS + 1}, "neighbours"),
         ({("ensemble", "radius"): 0.0}, "radius"),
         ({("ensemble", "radius"): np.nan}, "radius"),
+        ({("ensemble", "stencil"): 0}, "stencil"),
+        ({("ensemble", "stencil"): 33}, "stencil"),
         ({("ensemble", "layers"): []}, "1 to 64 layers"),
         ({("layers",): [["none", 0]] * 65}, "1 to 64 layers"),
         ({("layers",): [["none", 0]] * 3}, "no tensor layers.2.weight"),

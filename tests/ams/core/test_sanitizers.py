@@ -17,7 +17,7 @@ def test_no_mutation_of_a_model_or_a_publication_harms_the_reader_or_the_kernel(
     models = [
         random_model(rng, 2, [7], 2, gated=False),
         random_refined(rng, 3, [9, 5], 2, ensemble=False, laws=1),
-        random_refined(rng, 2, [6, 6], 3, ensemble=True, laws=2, neighbours=20),
+        random_refined(rng, 2, [6, 6], 3, ensemble=True, laws=2, neighbours=20, stencil=9),
     ]
     models[1] = replace(models[1], counterexamples=np.full((2, 4), 3.0))
     publications = sorted(ROOT.glob("tests/formats/v*/store/exchange/published/*/*.frame"))

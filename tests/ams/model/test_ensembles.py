@@ -73,14 +73,17 @@ def test_ensembles_and_constraints_match_the_oracle(
 @pytest.mark.parametrize("name", NATIVE)
 @given(
     neighbours=st.sampled_from([1, 3, 4, 5, 16, 17, 70, 300]),
+    stencil=st.sampled_from([1, 2, 7, 16, 32]),
     batches=st.lists(st.sampled_from(ROW_COUNTS), min_size=1, max_size=4),
     **SHAPES,
 )
 def test_the_correction_matches_the_oracle_after_each_batch(
-    monkeypatch, name, neighbours, batches, seed, n_in, hidden, n_out, rows, dtypes
+    monkeypatch, name, neighbours, stencil, batches, seed, n_in, hidden, n_out, rows, dtypes
 ):
     rng = np.random.default_rng(seed)
-    model = random_refined(rng, n_in, hidden, n_out, ensemble=True, laws=1, neighbours=neighbours)
+    model = random_refined(
+        rng, n_in, hidden, n_out, ensemble=True, laws=1, neighbours=neighbours, stencil=stencil
+    )
     backend, oracle = opener(name, monkeypatch)(model), ReferenceBackend(model)
     for count in batches:
         exact = spoilt_rows(rng, count, n_in, dtypes[0]), spoilt_rows(rng, count, n_out, dtypes[1])
@@ -129,6 +132,40 @@ def test_the_correction_fades_with_the_distance(on_host):
     np.testing.assert_allclose(np.exp(scores) - LEAST_ERROR, expected, atol=1e-6)
 
 
+def corrected(on_host, physics, stencil, points, inputs):
+    """The errors and the expected errors of a model of zeros that remembers these points."""
+    n_in = points.shape[1]
+    backend = on_host(constant_members([0], [0], n_in=n_in, neighbours=512, stencil=stencil))
+    backend.remember(points, physics(points)[:, None])
+    outputs, _, scores = answer(backend, inputs, 1)
+    return np.abs(outputs[:, 0] - physics(inputs)), np.exp(scores)
+
+
+@pytest.mark.parametrize("n_in", [1, 3, 10])
+def test_a_stencil_follows_a_slope_that_the_nearest_row_misses(on_host, n_in):
+    rng = np.random.default_rng(0)
+    points, inputs = rng.uniform(0, 0.1, (200, n_in)), rng.uniform(0, 0.1, (100, n_in))
+    nearest, kriged = (
+        corrected(on_host, lambda x: 1 + 10 * x.sum(axis=1), stencil, points, inputs)[0].mean()
+        for stencil in (1, 16)
+    )
+    assert kriged < nearest / 20
+
+
+def test_a_jump_among_the_neighbours_raises_the_score_though_the_members_agree(on_host):
+    points = np.random.default_rng(0).uniform(-1, 1, (500, 2))
+    inputs = np.column_stack([np.linspace(-0.9, 0.9, 400), np.zeros(400)])
+    errors, expected = corrected(on_host, lambda x: 100.0 * (x[:, 0] > 0), 16, points, inputs)
+    assert (errors > 1).any() and (expected[errors > 1] > 0.2).all()
+    assert expected[inputs[:, 0] < -0.6].max() < 0.01
+
+
+def test_neighbours_that_repeat_each_other_or_nearly_the_row_do_no_harm(on_host):
+    points = np.repeat(column([1e-20, 1e-7, 0.5, 1]), 8, axis=0)
+    errors, _ = corrected(on_host, lambda x: 2 + x[:, 0], 32, points, column([0, 2e-7, 0.75]))
+    assert errors.max() < 1e-3
+
+
 @pytest.mark.parametrize("capacity", [1, 5, 16, 67])
 @pytest.mark.parametrize("batch", [1, 3, 64, 65, 150])
 def test_only_the_latest_rows_are_remembered(on_host, capacity, batch):
@@ -142,8 +179,9 @@ def test_only_the_latest_rows_are_remembered(on_host, capacity, batch):
 
 
 @pytest.mark.parametrize("capacity", [1, 3, 6, 16])
-def test_of_equally_near_rows_the_latest_counts(on_host, capacity):
-    backend = on_host(constant_members([0], [0], neighbours=capacity))
+@pytest.mark.parametrize("stencil", [1, 4])
+def test_of_rows_at_the_same_place_the_latest_counts(on_host, capacity, stencil):
+    backend = on_host(constant_members([0], [0], neighbours=capacity, stencil=stencil))
     for value in range(40):
         backend.remember(column([7]), column([value]))
         assert recalled(backend, [7] * 65) == [value] * 65
@@ -195,7 +233,9 @@ def test_a_model_without_neighbours_remembers_nothing(on_host, model):
 @pytest.mark.parametrize("ensemble", [True, False])
 def test_a_refined_answer_does_not_depend_on_its_place_in_the_call(monkeypatch, name, ensemble):
     rng = np.random.default_rng(1)
-    model = random_refined(rng, 4, [33, 17], 5, ensemble=ensemble, laws=2, neighbours=50)
+    model = random_refined(
+        rng, 4, [33, 17], 5, ensemble=ensemble, laws=2, neighbours=50, stencil=16
+    )
     backend, inputs = opener(name, monkeypatch)(model), rng.uniform(0.5, 2.5, (150, 4))
     backend.remember(rng.uniform(0.5, 2.5, (70, 4)), rng.uniform(0.5, 2.5, (70, 5)))
     alone = [answer(backend, row[None], 5)[0][0] for row in inputs]

@@ -111,6 +111,8 @@ def rewritten(path, value):
         ("ensemble/neighbours", np.inf, "damaged"),
         ("ensemble/radius", 0, "radius"),
         ("ensemble/radius", np.nan, "radius"),
+        ("ensemble/stencil", 0, "stencil has 1 to 32"),
+        ("ensemble/stencil", 33, "stencil has 1 to 32"),
         ("ensemble/layers", [], "1 to 64 layers"),
         ("ensemble", None, "gives 2 values, but must give 3"),
         ("tolerance", None, "need a tolerance"),

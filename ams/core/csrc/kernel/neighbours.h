@@ -1,6 +1,7 @@
-/* Corrects an ensemble's members by their residuals at the nearest row that the physics computed.
+/* Corrects an ensemble's members by their residuals at the nearest rows that the physics computed.
 
    Features and results are [column][TILE], as dense.h has them. */
+#include "kriging.h"
 
 /* Neighbours that are compared with a tile together, so that their sums hide each other's
    latency. */
@@ -11,17 +12,25 @@
 #define INHERITED 0.2f
 #define CLOSE 0.01f
 
-/* For `depth` vectors of rows: the index of the nearest neighbour, and its squared distance. The
-   ring is searched from its oldest row, so that the latest wins a tie. */
-INLINE void find_nearest(const Network *network, const Floats *features, Ints *nearest,
-                         Floats *distances, const int depth)
+/* The ring's rows are dealt, from the oldest, into as many hands as the stencil has neighbours, and
+   each hand gives its nearest. That serves as well as the nearest overall, and needs no sorting. */
+typedef struct {
+    Ints positions[MAX_STENCIL][DEPTH]; /* in the ring, from its oldest row */
+    Floats squares[MAX_STENCIL][DEPTH]; /* of the distances */
+} Nearest;
+
+/* For `depth` vectors of rows, from vector `from` on. The latest neighbour wins a tie. */
+INLINE void find_nearest(const Network *network, const Floats *features, Nearest *nearest, int from,
+                         const int depth)
 {
     const Neighbours *known = network->neighbours;
     const int n_in = network->n_in;
-    for (int v = 0; v < depth; v++) nearest[v] = (Ints){0}, distances[v] = splat(INFINITY);
-    for (int first = known->next % known->count, left = known->count; left;) {
-        const int before_end = known->count - first < left ? known->count - first : left;
-        const int size = before_end < GROUP ? before_end : GROUP;
+    for (int hand = 0; hand < known->stencil; hand++)
+        for (int v = from; v < from + depth; v++)
+            nearest->positions[hand][v] = (Ints){0}, nearest->squares[hand][v] = splat(INFINITY);
+    for (int first = known->next % known->count, done = 0, hand = 0; done < known->count;) {
+        const int left = known->count - (first > done ? first : done);
+        const int size = left < GROUP ? left : GROUP;
         /* The ring has room for a whole group beyond its end. */
         const float *group = known->features + (size_t)first * n_in;
         Floats sums[GROUP][DEPTH];
@@ -30,51 +39,74 @@ INLINE void find_nearest(const Network *network, const Floats *features, Ints *n
         for (int c = 0; c < n_in; c++)
             for (int k = 0; k < GROUP; k++)
                 for (int v = 0; v < depth; v++) {
-                    const Floats step = features[c * DEPTH + v] - group[k * n_in + c];
+                    const Floats step = features[c * DEPTH + from + v] - group[k * n_in + c];
                     sums[k][v] += step * step;
                 }
-        for (int k = 0; k < GROUP; k++)
+        for (int k = 0; k < GROUP && k < size; k++, done++) {
+            Ints *positions = nearest->positions[hand] + from;
+            Floats *squares = nearest->squares[hand] + from;
             for (int v = 0; v < depth; v++) {
-                const Ints index = (Ints){0} + (first + k);
-                const Ints nearer = (sums[k][v] <= distances[v]) & (index < first + size);
-                distances[v] = choose(nearer, sums[k][v], distances[v]);
-                nearest[v] = (nearer & index) | (~nearer & nearest[v]);
+                const Ints nearer = sums[k][v] <= squares[v];
+                squares[v] = choose(nearer, sums[k][v], squares[v]);
+                positions[v] = (nearer & done) | (~nearer & positions[v]);
             }
-        left -= size;
+            hand = hand + 1 < known->stencil ? hand + 1 : 0;
+        }
         first = first + size < known->count ? first + size : 0;
     }
 }
 
-/* Also sets each row's `errors` to what its neighbour's error says of it. The correction draws the
-   members together just where the network is poor, so their difference alone would mislead. */
+/* Corrects row `r` of the tile, and returns what its nearest neighbour's error says of its own. The
+   correction draws the members together just where the network is poor, so their difference alone
+   would mislead. */
+INLINE double correct_row(const Network *network, const Nearest *nearest, int r,
+                          const float *features, float *first, float *second)
+{
+    const Neighbours *known = network->neighbours;
+    Stencil stencil;
+    stencil.size = known->stencil < known->count ? known->stencil : known->count;
+    float least = INFINITY;
+    int latest = 0;
+    for (int i = 0; i < stencil.size; i++) {
+        const int position = nearest->positions[i][r / LANES][r % LANES];
+        const float square = nearest->squares[i][r / LANES][r % LANES];
+        stencil.slots[i] = (known->next + position) % known->count;
+        if (square < least || (square == least && position > latest))
+            least = square, latest = position;
+    }
+    const size_t slot = (size_t)((known->next + latest) % known->count);
+    /* In radii; for a stencil, the distance of a single neighbour that would say as much. */
+    float distance = sqrtf(least) / known->radius;
+    if (stencil.size > 1 && least > 0 && least < INFINITY) {
+        distance = 1 / sqrtf((float)interpolate(network, features, &stencil, first, second));
+    } else {
+        const int n_out = network->n_out;
+        const float *residuals = known->residuals + slot * 2 * n_out;
+        const float weight = 1 / (1 + distance * distance);
+        for (int c = 0; c < n_out; c++) {
+            first[c * TILE] += weight * residuals[c];
+            second[c * TILE] += weight * residuals[n_out + c];
+        }
+    }
+    const float apart = 1 - CLOSE / (CLOSE + distance);
+    return INHERITED * apart * known->errors[slot].variable + known->errors[slot].constant;
+}
+
+/* Also sets each row's `inherited` error. */
 static TARGET __attribute__((noinline)) void correct_by_nearest(const Network *network,
                                                                 const Floats *features, int count,
                                                                 Floats *first, Floats *second,
-                                                                double *errors)
+                                                                double *inherited)
 {
-    const Neighbours *known = network->neighbours;
-    if (!known->count) return;
-    Ints nearest[DEPTH];
-    Floats distances[DEPTH];
+    if (!network->neighbours->count) return;
+    Nearest nearest;
     if (count > TILE - LANES)
-        find_nearest(network, features, nearest, distances, DEPTH);
+        find_nearest(network, features, &nearest, 0, DEPTH);
     else
-        for (int v = 0; v * LANES < count; v++)
-            find_nearest(network, features + v, nearest + v, distances + v, 1);
-
-    const int n_out = network->n_out;
-    for (int r = 0; r < count; r++) {
-        const size_t slot = nearest[r / LANES][r % LANES];
-        const float *residuals = known->residuals + slot * 2 * n_out;
-        const float squared = distances[r / LANES][r % LANES];
-        const float weight = 1 / (1 + squared / (known->radius * known->radius));
-        const float apart = 1 - CLOSE / (CLOSE + sqrtf(squared) / known->radius);
-        errors[r] = INHERITED * apart * known->errors[slot].variable + known->errors[slot].constant;
-        for (int c = 0; c < n_out; c++) {
-            ((float *)first)[c * TILE + r] += weight * residuals[c];
-            ((float *)second)[c * TILE + r] += weight * residuals[n_out + c];
-        }
-    }
+        for (int v = 0; v * LANES < count; v++) find_nearest(network, features, &nearest, v, 1);
+    for (int r = 0; r < count; r++)
+        inherited[r] = correct_row(network, &nearest, r, (const float *)features + r,
+                                   (float *)first + r, (float *)second + r);
 }
 
 /* `first` and `second` are the members' results for the span, and become their residuals. A row in

@@ -19,6 +19,7 @@
 #define LEAST_ERROR 1e-4
 #define MOST_ERROR 1e30
 #define MAX_NEIGHBOURS (1 << 16)
+#define MAX_STENCIL 32
 
 /* These two enums repeat ams/model/network.py. */
 enum { NONE, SILU, LEAKY_RELU, TANH, SIGMOID, GELU, GELU_TANH, SOFTPLUS, ELU };
@@ -68,9 +69,10 @@ typedef struct {
 /* A ring of the latest rows that the physics computed. */
 typedef struct {
     int capacity, count, next;
+    int stencil; /* how many of them correct one row */
     float radius;
     float *features;   /* [capacity + LINE][n_in], as the first layer gets them */
-    float *residuals;  /* [capacity][member][n_out], as the last layer should have added */
+    float *residuals;  /* [capacity + LINE][member][n_out], as the last layer should have added */
     RowErrors *errors; /* [capacity] */
 } Neighbours;
 

@@ -137,10 +137,13 @@ static int read_ensemble(Network *network, const TensorFile *file, const Json *e
     if (slots < 0 || (size_t)slots * 4 * (n_in + 2 * n_out) > MAX_NEIGHBOUR_BYTES ||
         !(known->radius > 0))
         return refuse("the number of neighbours or their radius is out of range");
+    const Json *stencil = json_member(ensemble, "stencil", JSON_NUMBER);
     known->capacity = (int)slots;
+    known->stencil = stencil ? (int)json_count(stencil, MAX_STENCIL) : 1;
+    if (known->stencil < 1) return refuse("the size of the stencil is out of range");
     if (!(known->errors = aligned_zeros((size_t)slots, sizeof(RowErrors))) ||
         !(known->features = aligned_zeros(((size_t)slots + LINE) * n_in, sizeof(float))) ||
-        !(known->residuals = aligned_zeros((size_t)slots * 2 * n_out, sizeof(float))))
+        !(known->residuals = aligned_zeros(((size_t)slots + LINE) * 2 * n_out, sizeof(float))))
         return last_status();
     return read_chain(network, file, "member", json_member(ensemble, "layers", JSON_ARRAY),
                       network->n_in, network->n_out, &network->n_second);

@@ -66,6 +66,7 @@ static void run_model(Bytes bytes)
     const KernelCall call = {1 + (ptrdiff_t)below(ROWS), columns, columns + n_in, 0, verdicts, scores,
                              scratch, .smooth = below(3) == 0, .weights = weights};
     model_remember(model, &call);
+    for (int i = 0; i < ROWS; i += 2) values[i] += 0.01; /* so that neighbours are interpolated */
     model_predict(model, &call);
     model_release(model);
     models_run++;
