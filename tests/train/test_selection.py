@@ -30,14 +30,6 @@ def test_misses_that_were_not_drawn_are_never_held_out():
     assert hold_out(rows, least=1001, fresh=0, floor=0, random=RNG(0)) is None
 
 
-def test_an_ensemble_need_not_wait_for_unique_rows_after_a_uniform_start():
-    rows = random_rows(3000)
-    rows.inputs[np.arange(3000) % 50 > 0] = 1
-    assert hold_out(rows, least=500, fresh=0, floor=0, random=RNG(0)) is None
-    split = hold_out(rows, least=500, fresh=0, floor=0, random=RNG(0), fewest=200)
-    assert (len(split.held_out), split.repeated.sum()) == (500, 490)
-
-
 def test_a_row_that_an_earlier_round_trained_on_is_never_held_out():
     rows = random_rows(3000)
     first = hold_out(rows, least=500, fresh=0, floor=0, random=RNG(0))

@@ -97,11 +97,9 @@ def hold_out(
     drawn = (rows.provenance["drawn"] == 1) & np.isfinite(rows.inputs).all(axis=1)
     repeated, usable = repeats(rows), drawn & (keys >= floor)
     # Repeated rows say nothing about new inputs, so only unique rows count towards the number,
-    # unless their share is below RARE. With `fewest`, repeated rows also count while unique ones
-    # are too few, as after a uniform initial state: an ensemble's neighbours can answer those.
-    unique = usable & ~repeated
-    if usable.any() and (novel := unique.sum() / usable.sum()) > RARE and unique.sum() >= fewest:
-        usable, fresh = unique, int(fresh * novel)
+    # unless their share is below RARE.
+    if usable.any() and (novel := 1 - repeated[usable].mean()) > RARE:
+        usable, fresh = usable & ~repeated, int(fresh * novel)
     eligible = np.sort(keys[usable])
     if len(eligible) < (fewest or least):
         return None
