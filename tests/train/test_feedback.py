@@ -9,6 +9,7 @@ import ams
 from ams.data.schema import Field, Schema
 from ams.data.tolerance import Tolerance
 from ams.model.backend import evaluate
+from ams.model.network import OUTPUT_COLUMN, plain_columns
 from ams.model.reference import features
 from ams_train import sizing
 from ams_train.constraints import find_constraints
@@ -75,6 +76,22 @@ def test_answers_keep_the_laws_and_bounds_that_the_card_lists(learnt):
     given = answers.verdicts == 0
     assert answers.predictions[given].min() >= 0
     assert np.abs((answers.predictions - x)[given] @ ELEMENTS.T).max() < 1e-12
+
+
+def test_a_law_is_found_in_narrow_data_though_the_solver_keeps_it_only_roughly():
+    # As early in a run, each direction varies less than the last, so no gap sets the law apart.
+    rng, schema = np.random.default_rng(0), Schema((), (Field("y", (9,), "float64"),), ())
+    directions = np.linalg.qr(np.column_stack([np.ones(9), rng.normal(size=(9, 8))]))[0].T
+    spreads = np.geomspace(1, 4e-7, 8)
+    changes = rng.normal(size=(500, 9)) * [3e-8, *spreads] @ directions
+    x = 1 + rng.random((500, 9))
+    tolerance = Tolerance.of(1e-5, 1e-9, 0.01).by_column(schema)
+    columns = plain_columns(OUTPUT_COLUMN, 9)
+    found = find_constraints(
+        rows_of(x, x + 0.1 * changes), schema, tolerance, columns, np.arange(9)
+    )
+    assert len(found.laws) == 1
+    np.testing.assert_allclose(found.laws[0, :9] / found.laws[0, 0], 1, rtol=0.02)
 
 
 def test_one_row_that_breaks_a_law_removes_it_and_leaves_the_other(learnt):

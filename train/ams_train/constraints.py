@@ -14,9 +14,9 @@ from ams.model.network import MAX_LAWS, Constraints, Transform
 _UNDERSHOOT = 1e-3
 # Thresholds on singular values, relative to a column's size. Those of laws are below _NEARLY_EXACT,
 # and the next larger one is _GAP times as large. Smooth, low-dimensional data show no such gap;
-# then all below _EXACT count as laws. A false law only sends new states to the physics until the
-# next round.
-_EXACT, _NEARLY_EXACT, _GAP = 1e-8, 1e-4, 30
+# then all below _EXACT count as laws. A stiff integrator keeps methane's elements to about 1e-7. A
+# false law only sends new states to the physics until the next round.
+_EXACT, _NEARLY_EXACT, _GAP = 3e-7, 1e-4, 30
 # How far off, relative to a value, the physics' arithmetic may be, in each precision.
 _NOISE = {"float32": 4e-6, "float64": 1e-9}
 # In tolerances: how far enforcing one law may move any row, and how far enforcing all of them may
