@@ -25,9 +25,9 @@ def interpolate(
     """
     size = steps.shape[1]
     products = steps @ steps.transpose(0, 2, 1) * (1 - NUGGET * (1 - np.eye(size)))
-    residuals = 0.5 * first[1] + 0.5 * second[1]
+    factor, residuals = np.linalg.cholesky(products), 0.5 * first[1] + 0.5 * second[1]
     ones, means, gaps = (
-        np.linalg.solve(np.linalg.cholesky(products), values)
+        np.linalg.solve(factor, values)
         for values in (np.ones((len(steps), size, 1)), residuals, first[1] - second[1])
     )
     q, mean, gap, squares = (

@@ -2,10 +2,12 @@
 
    The residual is modelled as a constant plus a linear function of the features, both random. With
    s_i the step from the row to neighbour i, in radii, the covariance of two neighbours' residuals
-   is 1 + A_ij, where A_ij = s_i . s_j, and that of a neighbour's and the row's own is 1. The
-   weights are then A^-1 1 / (1 + q), with q = 1' A^-1 1, and the variance that is left is 1 / (1 +
-   q) (Cressie, Statistics for Spatial Data, chapter 3). One neighbour at a distance d has q = 1 /
-   d^2.
+   is 1 + A_ij, where A_ij = s_i . s_j, and that of a neighbour's and the row's own is 1. Then
+   (Cressie, Statistics for Spatial Data, chapter 3):
+
+     q = 1' A^-1 1, which is 1 / d^2 for one neighbour at a distance d
+     the weights are A^-1 1 / (1 + q)
+     the variance that is left is 1 / (1 + q)
 
    This is in float64, since A is nearly singular wherever neighbours lie in a plane. */
 
